@@ -1,0 +1,1 @@
+"""Errors, settings and file handling that every other package uses."""

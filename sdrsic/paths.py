@@ -1,0 +1,17 @@
+"""Where a workspace keeps things. dvc.yaml names the same places."""
+
+from pathlib import Path
+
+RAW = Path("data/raw")
+DATASETS = Path("data/datasets")
+TOKENS = Path("data/tokens")
+FEATURES = Path("data/features")
+SUMMARIZERS = Path("data/summarizers")
+SUMMARIES = Path("data/summaries")
+MODELS = Path("data/models")
+PREDICTIONS = Path("data/predictions")
+METRICS = Path("metrics")
+
+
+def feature_file(dataset: str, encoder: str) -> Path:
+    return FEATURES / f"{dataset}-{encoder}.h5"

@@ -1,0 +1,106 @@
+"""What depends on the machine: device, workers, memory, progress.
+
+These come from environment variables and not from params.yaml, so they never enter dvc.lock
+and a laptop accepts the features that a GPU made.
+"""
+
+import ctypes
+import os
+import platform
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from sdrsic.core.errors import SdrsicError
+
+if TYPE_CHECKING:
+    import numpy as np
+    import torch
+
+LOG_INTERVAL = 20.0  # seconds between progress lines when there is no terminal
+
+
+def setting(name: str, default: int, minimum: int = 1) -> int:
+    """A whole number from the environment."""
+    text = os.environ.get(name) or str(default)
+    if not text.isdecimal() or int(text) < minimum:
+        raise SdrsicError(f"{name} is {text!r}: it should be a whole number, at least {minimum}.")
+    return int(text)
+
+
+def workers() -> int:
+    """How many threads read and decode files."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return setting("SDRSIC_WORKERS", min(cores, 16))
+
+
+def memory_budget() -> int:
+    """The most bytes of features to hold in main memory; larger files are streamed."""
+    return setting("SDRSIC_MEMORY_MB", 2048, minimum=0) << 20
+
+
+def pick_device(name: str | None = None) -> "torch.device":
+    """The named device, else SDRSIC_DEVICE, else CUDA, MPS or the CPU, whichever comes first."""
+    import torch
+
+    present = ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    name = name or os.environ.get("SDRSIC_DEVICE") or present[0]
+    if name not in present + [f"cuda:{index}" for index in range(torch.cuda.device_count())]:
+        raise SdrsicError(f"This machine has no device {name!r}. Set SDRSIC_DEVICE to one of: {', '.join(present)}.")
+    return torch.device(name)
+
+
+def to_device(array: "np.ndarray", device: "torch.device") -> "torch.Tensor":
+    """Send an array to the device. CUDA copies from pinned memory, so the host does not wait."""
+    import torch
+
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed blocks. Otherwise each large tensor is mapped, and its pages faulted, anew."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 256 << 20)
+        libc.mallopt(trim_threshold, 512 << 20)
+
+
+def say(message: str) -> None:
+    """Tell the user something, on standard error so that results can be piped."""
+    print(message, file=sys.stderr, flush=True)
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield ``advance(n)``. Shows the time left: a bar on a terminal, a line now and then in a log."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.markup import escape
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=2) as bar:
+            task = bar.add_task(escape(label), total=total)
+            yield lambda count: bar.advance(task, count)
+        return
+
+    start = last = time.monotonic()
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done, last
+        done += count
+        now = time.monotonic()
+        if now - last >= LOG_INTERVAL and 0 < done < total:
+            last = now
+            say(f"{label}: {done / total:.0%}, {clock((now - start) * (total - done) / done)} left")
+
+    yield advance
