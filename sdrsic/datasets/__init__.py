@@ -1,0 +1,1 @@
+"""Annotation layouts, the files that ingestion writes, and the demo."""

@@ -1,0 +1,54 @@
+"""Annotation layouts. Each is one module, listed here, whose ``read(path)`` gives None for another layout's file."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from sdrsic.core.errors import SdrsicError, some
+from sdrsic.imagery.images import walk
+
+LAYOUTS = ("karpathy", "coco")
+EXPECTED = "Karpathy-style JSON (`images`, each with `filename`, `split` and `sentences`) or COCO captions"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One image of an annotation file."""
+
+    name: str  # its file name, with any folder that the annotations give; its id throughout the pipeline
+    number: int | str | None  # its id in the annotations
+    split: str | None
+    captions: list[str]
+
+
+def read_annotations(path: Path) -> list[Entry]:
+    """The entries of an annotation file, or of the only one under a folder."""
+    if not path.exists():
+        raise SdrsicError(f"{path} does not exist.")
+    found, faults = {}, []
+    for file in [path / name for name in walk(path, (".json",))] if path.is_dir() else [path]:
+        try:
+            if (entries := _read(file)) is not None:
+                found[file] = entries
+        except SdrsicError as error:
+            faults.append(error)
+    if len(found) > 1:
+        raise SdrsicError(f"{path} holds several annotation files: {some(list(found))}. Keep one of them there.")
+    if not found:
+        raise faults[0] if faults else SdrsicError(f"{path} holds no annotations. Expected {EXPECTED}.")
+
+    ((file, entries),) = found.items()
+    seen = set()
+    for entry in entries:
+        if entry.name in seen:
+            raise SdrsicError(f"{file} lists {entry.name} twice. Put all its captions in one entry.")
+        seen.add(entry.name)
+    return entries
+
+
+def _read(file: Path) -> list[Entry] | None:
+    for layout in LAYOUTS:
+        entries: list[Entry] | None = import_module(f"{__name__}.{layout}").read(file)
+        if entries is not None:
+            return entries
+    return None

@@ -1,0 +1,40 @@
+"""Karpathy-style JSON, as UCM-Captions, Sydney-Captions and RSICD are published."""
+
+from pathlib import Path
+from typing import Any
+
+from sdrsic.core.errors import SdrsicError
+from sdrsic.core.files import read_json
+from sdrsic.datasets.layouts import Entry
+
+SPLITS = {"train": "train", "restval": "train", "test": "test"} | dict.fromkeys(["val", "valid", "validation"], "val")
+
+
+def read(path: Path) -> list[Entry] | None:
+    content = read_json(path)
+    images = content.get("images") if isinstance(content, dict) else None
+    if not isinstance(images, list) or not any(isinstance(image, dict) and "sentences" in image for image in images):
+        return None
+    return [_entry(image, f"{path}: images[{index}]") for index, image in enumerate(images)]
+
+
+def _entry(image: Any, where: str) -> Entry:
+    if not isinstance(image, dict) or not isinstance(image.get("filename"), str):
+        raise SdrsicError(f"{where} has no `filename`. Give it the name of its image file.")
+    name = "/".join(str(image[key]).strip() for key in ("filepath", "filename") if image.get(key))
+    split = image.get("split")
+    if split is not None and str(split).strip().lower() not in SPLITS:
+        raise SdrsicError(f"{where} ({name}) has the split {split!r}. Use train, val or test.")
+    # `raw`, never `tokens`: the two disagree in UCM, where the tokens have the typos.
+    sentences = image.get("sentences")
+    if not isinstance(sentences, list) or not all(
+        isinstance(sentence, dict) and isinstance(sentence.get("raw"), str) for sentence in sentences
+    ):
+        raise SdrsicError(f'{where} ({name}) needs `sentences` of the form [{{"raw": "A caption."}}].')
+    number = image.get("cocoid", image.get("imgid"))
+    return Entry(
+        name.replace("\\", "/").removeprefix("./"),
+        number if isinstance(number, int | str) else None,
+        split and SPLITS[split.strip().lower()],
+        [sentence["raw"] for sentence in sentences],
+    )

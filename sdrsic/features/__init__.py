@@ -1,0 +1,1 @@
+"""Frozen image encoders and the HDF5 files that cache their output."""

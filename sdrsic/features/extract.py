@@ -1,0 +1,90 @@
+"""Streaming images through an encoder, with a fixed amount in memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import numpy as np
+import torch
+
+from sdrsic.core.errors import SdrsicError
+from sdrsic.features.store import About, write_features
+from sdrsic.imagery.images import Source
+from sdrsic.imagery.listing import read_image_list
+from sdrsic.runtime import progress, say, setting, workers
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class ImageEncoder(Protocol):
+    about: About
+    device: torch.device
+    width: int
+
+    def pixels(self, source: Source) -> np.ndarray: ...
+
+    def encode(self, pixels: np.ndarray) -> np.ndarray: ...
+
+
+def extract(encoder: ImageEncoder, image_list: Path, folder: Path, out: Path) -> None:
+    """Write the features of every listed image."""
+    count = sum(1 for _ in read_image_list(image_list))
+
+    def batches() -> Iterator[np.ndarray]:
+        with progress(f"Extracting {out.stem}", count) as advance:
+            for batch in encode_images(encoder, (f"{folder}/{path}" for _, path in read_image_list(image_list))):
+                yield batch
+                advance(len(batch))
+
+    ids = (name for name, _ in read_image_list(image_list))
+    write_features(out, encoder.about, (count, encoder.width), ids, batches())
+
+
+def encode_images(
+    encoder: ImageEncoder, sources: Iterable[Source], skip: Callable[[Source, SdrsicError], None] | None = None
+) -> Iterator[np.ndarray]:
+    """Features in batches, in order. An unreadable image is an error, unless ``skip`` takes note of it."""
+    size = setting("SDRSIC_BATCH_SIZE", 4 if encoder.device.type == "cpu" else 128)
+
+    def read(chunk: list[Source]) -> list[np.ndarray]:
+        images = []
+        for source in chunk:
+            try:
+                images.append(encoder.pixels(source))
+            except SdrsicError as error:
+                if skip is None:
+                    raise
+                skip(source, error)
+        return images
+
+    remaining = iter(sources)
+    chunks = iter(lambda: list(islice(remaining, size)), [])
+    limit = size
+    for images in _prefetch(read, chunks):
+        while images:
+            try:
+                features = encoder.encode(np.stack(images[:limit]))
+            except torch.OutOfMemoryError:
+                if (limit := min(limit, len(images)) // 2) == 0:
+                    raise SdrsicError(f"One image does not fit on {encoder.device}. Set SDRSIC_DEVICE=cpu.") from None
+                say(f"Out of memory on {encoder.device}: going on with batches of {limit}")
+            else:
+                yield features
+                images = images[limit:]
+
+
+def _prefetch(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+    """``map`` on worker threads that stay a few items ahead."""
+    threads = workers()
+    pending: deque[Future[U]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

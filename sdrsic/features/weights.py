@@ -1,0 +1,58 @@
+"""Encoder weights, from the Hugging Face hub or a local file. There is no fallback to random ones."""
+
+import logging
+import pickle
+import re
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from sdrsic.core.errors import SdrsicError
+from sdrsic.runtime import say
+
+HUB_FILE = "model.safetensors"
+HUB_NAME = re.compile(r"[\w-]+/[\w.-]+")
+FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
+
+
+def is_hub_name(weights: str) -> bool:
+    return bool(HUB_NAME.fullmatch(weights)) and not weights.endswith(FILE_SUFFIXES) and not Path(weights).is_file()
+
+
+def find_weights(weights: str) -> Path:
+    """The file that ``weights`` names. A hub repository is downloaded once and then read from the cache."""
+    if not is_hub_name(weights):
+        path = Path(weights).expanduser()
+        if not path.is_file():
+            raise SdrsicError(f"The encoder's weights file {path} does not exist. Give a file or a hub name.")
+        return path
+
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if isinstance(cached := try_to_load_from_cache(weights, HUB_FILE), str):
+        return Path(cached)
+    say(f"Downloading {weights} from the Hugging Face hub")
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    try:
+        return Path(hf_hub_download(weights, HUB_FILE))
+    except Exception as error:  # the hub's client lets through the errors of whichever HTTP library it uses
+        raise SdrsicError(
+            f"Could not download {weights} from the Hugging Face hub ({type(error).__name__}). Check the name and "
+            f"the network, or fetch its {HUB_FILE} elsewhere and give that file as the encoder's `weights`."
+        ) from None
+
+
+def load_weights(network: torch.nn.Module, path: Path, architecture: str) -> None:
+    """Fill every tensor of the network, or refuse. The classifier, ``fc``, is not used and may be absent."""
+    try:
+        with path.open("rb") as file:
+            is_safetensors = file.read(9)[8:] == b"{"
+        state = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
+    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError):
+        raise SdrsicError(f"{path} is damaged, or is neither a safetensors file nor a PyTorch state dict.") from None
+    try:
+        network.load_state_dict({key: value for key, value in state.items() if not key.startswith("fc.")}, assign=True)
+    except (RuntimeError, AttributeError):
+        raise SdrsicError(f"{path} does not hold the weights of torchvision's {architecture}.") from None

@@ -1,0 +1,1 @@
+"""The tokenizer, vocabularies and ragged arrays of word ids."""
