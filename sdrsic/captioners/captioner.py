@@ -1,0 +1,79 @@
+"""A decoder with its settings, vocabulary and encoder: features in, captions out, saved as a model folder."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from sdrsic.captioners.interface import CaptionerSettings, decoder_class, parse_settings
+from sdrsic.core.errors import SdrsicError, some
+from sdrsic.core.files import atomic, read_versioned, write_json
+from sdrsic.features.store import About, Features
+from sdrsic.runtime import progress
+from sdrsic.sequence.search import Rows, beam_search
+from sdrsic.text.vocabulary import PAD, START, UNKNOWN, Vocabulary
+
+FORMAT = 1
+ABOUT, WEIGHTS = "model.json", "weights.safetensors"
+BATCH = 256  # images searched at once
+
+
+class Captioner:
+    def __init__(
+        self, settings: CaptionerSettings, vocabulary: Vocabulary, encoder: About, width: int, device: torch.device
+    ) -> None:
+        self.settings, self.vocabulary, self.encoder, self.width = settings, vocabulary, encoder, width
+        self.decoder = decoder_class(settings.architecture)(settings, width, len(vocabulary)).to(device)
+        self._never = torch.tensor([PAD, START, UNKNOWN], device=device)
+
+    @torch.no_grad()
+    def caption(self, features: Tensor) -> list[str]:
+        """The likeliest caption made of real words, for each row of features."""
+        step, first = self.decoder.start(self.decoder.embed(features))
+
+        def words_only(words: Tensor, state: Rows) -> tuple[Tensor, Rows]:
+            log_probs, state = step(words, state)
+            return log_probs.index_fill_(1, self._never, -torch.inf), state
+
+        found = beam_search(words_only, first, self.settings.beam, self.settings.max_length)
+        return [self.vocabulary.decode(ids) for ids in found]
+
+    def caption_all(self, features: Features) -> Iterator[str]:
+        with progress("Captioning", len(features)) as advance:
+            for block in features.blocks(BATCH):
+                yield from self.caption(features[block])
+                advance(len(block))
+
+    def save(self, folder: Path, training: dict[str, Any]) -> None:
+        """``training`` says where the model came from; loading does not need it."""
+        with atomic(folder / WEIGHTS) as scratch:
+            scratch.write_bytes(save({name: value.cpu().clone() for name, value in self.decoder.state_dict().items()}))
+        about = {"settings": self.settings.model_dump(), "encoder": self.encoder, "feature_width": self.width}
+        write_json(
+            folder / ABOUT, {"format": FORMAT, **about, "training": training, "vocabulary": self.vocabulary.words}
+        )
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> Self:
+        path = folder / ABOUT
+        if not path.is_file():
+            inside = sorted(found.parent for found in folder.glob(f"*/{ABOUT}"))
+            hint = f"Choose one of {some(inside)}." if inside else "`sdrsic repro` writes them under data/models."
+            raise SdrsicError(f"{folder} is not a model folder: it has no {ABOUT}. {hint}")
+        about = read_versioned(path, FORMAT)
+        settings = parse_settings(about.get("settings"), "settings", path)
+        try:
+            vocabulary = Vocabulary(about["vocabulary"])
+            captioner = cls(settings, vocabulary, dict(about["encoder"]), about["feature_width"], device)
+            captioner.decoder.load_state_dict(load_file(folder / WEIGHTS))
+        except (KeyError, TypeError, ValueError, RuntimeError, SafetensorError, FileNotFoundError):
+            raise SdrsicError(
+                f"{folder} is damaged: its {WEIGHTS} and {ABOUT} are incomplete or do not belong together. "
+                "Copy it again, or restore it with `dvc checkout`."
+            ) from None
+        captioner.decoder.eval()
+        return captioner

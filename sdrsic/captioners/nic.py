@@ -1,0 +1,61 @@
+"""NIC (Vinyals et al. 2015), which is step 1 of SD-RSIC: an LSTM whose first input is the image."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from sdrsic.captioners.interface import CaptionerSettings, Decoder
+from sdrsic.sequence.lstm import project_context, project_inputs, run_lstm, step_lstm
+from sdrsic.sequence.packing import Packing
+from sdrsic.sequence.search import Rows, Step
+from sdrsic.text.vocabulary import PAD, START
+
+
+class NicSettings(CaptionerSettings):
+    dropout: float = Field(0.5, ge=0, lt=1)
+    image_input: Literal["first", "every_step"] = "first"  # as in the paper, or as in its authors' code
+
+
+class Nic(Decoder):
+    Settings = NicSettings
+
+    def __init__(self, settings: NicSettings, features: int, words: int) -> None:
+        super().__init__(settings, features, words)
+        width = settings.width
+        self.every_step = settings.image_input == "every_step"
+        self.image = nn.Linear(features, width)
+        self.embedding = nn.Embedding(words, width)
+        self.lstm = nn.LSTM(2 * width if self.every_step else width, width)
+        self.dropout = nn.Dropout(settings.dropout)
+        self.output = nn.Linear(width, words)
+
+    def embed(self, features: Tensor) -> Tensor:
+        return self.image(self.standardize(features))  # e_i, (B, W)
+
+    def forward(self, images: Tensor, captions: np.ndarray, packing: Packing) -> Tensor:
+        """Eq. 2 to 4. The LSTM reads the image, the start token, and each word but the last."""
+        reading = Packing((captions != PAD).sum(1) + 1, packing.device)  # the B images, then `packing`
+        previous = np.where(packing.step == 0, START, captions[packing.sequence, packing.step - 1])  # (N,)
+        words, rows = np.unique(previous, return_inverse=True)
+        table = torch.cat([images, self.embedding(packing.send(words))])
+        rows = np.concatenate([reading.order, len(images) + rows])
+        hidden, _ = run_lstm(self.lstm, table, packing.send(rows), reading, context=images if self.every_step else None)
+        return self.output(self.dropout(hidden[len(images) :]))  # (N, V)
+
+    def start(self, images: Tensor) -> tuple[Step, Rows]:
+        context = [project_context(self.lstm, images)] if self.every_step else []
+
+        def step(words: Tensor, state: Rows) -> tuple[Tensor, Rows]:
+            hidden, cell, *context = state
+            distinct, rows = words.unique(return_inverse=True)
+            gates = sum(context, project_inputs(self.lstm, self.embedding(distinct)).index_select(0, rows))
+            hidden, cell = step_lstm(self.lstm, gates, (hidden, cell))
+            return self.output(hidden).log_softmax(1), (hidden, cell, *context)
+
+        return step, (*step_lstm(self.lstm, sum(context, project_inputs(self.lstm, images)), None), *context)
+
+
+DECODER = Nic

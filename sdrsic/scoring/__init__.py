@@ -1,0 +1,1 @@
+"""Caption and summary metrics, all scaled by 100."""

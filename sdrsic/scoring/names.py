@@ -1,0 +1,23 @@
+"""The caption metrics by name."""
+
+from collections.abc import Collection
+
+from sdrsic.core.errors import SdrsicError
+from sdrsic.core.params import PARAMS
+
+TITLES = {
+    "bleu1": "BLEU-1",
+    "bleu2": "BLEU-2",
+    "bleu3": "BLEU-3",
+    "bleu4": "BLEU-4",
+    "meteor": "METEOR",
+    "rouge_l": "ROUGE-L",
+    "cider": "CIDEr",
+}
+NO_JAVA = "METEOR needs Java: install it (`apt install default-jre-headless` or `brew install openjdk`)"
+
+
+def parse_metrics(names: object) -> Collection[str]:
+    if not isinstance(names, list) or not names or not all(str(name) in TITLES for name in names):
+        raise SdrsicError(f"{PARAMS}: metrics is {names!r}: it should list some of {', '.join(TITLES)}.")
+    return names

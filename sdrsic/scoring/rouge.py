@@ -1,0 +1,27 @@
+"""ROUGE F-scores of summaries (Lin 2004), on whole words without stemming."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pycocoevalcap.rouge.rouge import my_lcs
+
+Words = Sequence[str]
+
+
+def rouge(summaries: Sequence[Words], references: Sequence[Words]) -> dict[str, float]:
+    """ROUGE-1, ROUGE-2 and ROUGE-L F1, averaged over pairs."""
+    totals = {"rouge1": 0.0, "rouge2": 0.0, "rougeL": 0.0}
+    for summary, reference in zip(summaries, references, strict=True):
+        for n in (1, 2):
+            ours, theirs = _ngrams(summary, n), _ngrams(reference, n)
+            totals[f"rouge{n}"] += _f1((ours & theirs).total(), ours.total(), theirs.total())
+        totals["rougeL"] += _f1(my_lcs(summary, reference), len(summary), len(reference))
+    return {name: 100 * total / len(references) for name, total in totals.items()}
+
+
+def _ngrams(words: Words, n: int) -> Counter[tuple[str, ...]]:
+    return Counter(tuple(words[start : start + n]) for start in range(len(words) - n + 1))
+
+
+def _f1(shared: int, ours: int, theirs: int) -> float:
+    return 2 * shared / (ours + theirs) if shared else 0.0

@@ -1,0 +1,1 @@
+"""Step 2 of SD-RSIC: the pointer-generator and its pretraining."""

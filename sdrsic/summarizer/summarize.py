@@ -1,0 +1,104 @@
+"""A pointer-generator with its vocabulary: words in, summaries out, saved as a folder."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+import torch
+from pydantic import Field, field_validator
+from safetensors.torch import load_file, save
+
+from sdrsic.core.files import atomic, read_versioned, write_json
+from sdrsic.core.params import Settings
+from sdrsic.runtime import progress
+from sdrsic.sequence.fit import Schedule
+from sdrsic.sequence.search import beam_search
+from sdrsic.summarizer.model import PointerGenerator
+from sdrsic.text.ragged import Ragged
+from sdrsic.text.vocabulary import SPECIALS, UNKNOWN, Vocabulary
+
+FORMAT = 1
+ABOUT, WEIGHTS = "summarizer.json", "weights.safetensors"
+BATCH = 64  # texts decoded at once; each holds a distribution over the whole vocabulary
+
+
+class CoveragePhase(Settings):
+    """The last, short phase of pretraining, which adds the coverage mechanism and its loss."""
+
+    pairs: int = Field(40_000, ge=0)
+    weight: float = Field(1.0, ge=0)
+    learning_rate: float = Field(3e-4, gt=0, le=1)
+
+
+class SummarizerSettings(Schedule):
+    vocabulary_size: int = Field(50_000, gt=len(SPECIALS))
+    cutoffs: list[Annotated[int, Field(gt=len(SPECIALS))]] = [2_000, 10_000]
+    embedding: int = Field(128, ge=1)
+    hidden: int = Field(128, ge=1)
+    source_length: int = Field(55, ge=1)
+    target_length: int = Field(25, ge=1)
+    validation_pairs: int = Field(2_500, ge=1)
+    coverage: CoveragePhase = CoveragePhase()
+    seed: int = Field(0, ge=0, lt=2**32)
+    epochs: int = Field(2, ge=1)
+    batch_size: int = Field(128, ge=1)
+    learning_rate: float = Field(3e-3, gt=0, le=1)
+    clip_norm: float = Field(2.0, gt=0)
+
+    @field_validator("cutoffs")
+    @classmethod
+    def _increasing(cls, cutoffs: list[int]) -> list[int]:
+        if cutoffs != sorted(set(cutoffs)):
+            raise ValueError("it should be increasing")
+        return cutoffs
+
+
+class Summarizer:
+    def __init__(self, settings: SummarizerSettings, vocabulary: Vocabulary, device: torch.device) -> None:
+        self.settings, self.vocabulary = settings, vocabulary
+        self.model = PointerGenerator(len(vocabulary), settings.embedding, settings.hidden, settings.cutoffs).to(device)
+
+    @staticmethod
+    def batches(texts: Sequence[Sequence[str]], extended: Vocabulary) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Texts of like length, never cut: their numbers, and their padded ids in the extended vocabulary."""
+        ids = Ragged.of([extended.encode(text) for text in texts])
+        ids.values[ids.values < UNKNOWN] = UNKNOWN  # a text may spell out "<pad>" or "<end>"
+        for rows in np.split(np.argsort(ids.lengths, kind="stable"), range(BATCH, len(texts), BATCH)):
+            yield rows, ids.padded(rows)
+
+    @torch.no_grad()
+    def summarize(self, texts: Sequence[Sequence[str]]) -> list[list[str]]:
+        """Each text's greedy summary."""
+        extended = self.vocabulary.extended(chain.from_iterable(texts))
+        summaries: list[list[str]] = [[] for _ in texts]
+        with progress("Summarizing", len(texts)) as advance:
+            for rows, sources in self.batches(texts, extended):
+                found = beam_search(*self.model.start(sources), beam=1, max_length=self.settings.target_length)
+                for row, ids in zip(rows, found, strict=True):
+                    summaries[row] = [extended.words[index] for index in ids]
+                advance(len(rows))
+        return summaries
+
+    def save(self, folder: Path) -> None:
+        with atomic(folder / WEIGHTS) as scratch:
+            scratch.write_bytes(save({name: value.cpu().clone() for name, value in self.model.state_dict().items()}))
+        about = {"format": FORMAT, "settings": self.settings.model_dump(), "vocabulary": self.vocabulary.words}
+        write_json(folder / ABOUT, about)
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> Self:
+        path = folder / ABOUT
+        about = read_versioned(path, FORMAT)
+        settings = SummarizerSettings.parse(about["settings"], "settings", path)
+        summarizer = cls(settings, Vocabulary(about["vocabulary"]), device)
+        summarizer.model.load_state_dict(load_file(folder / WEIGHTS))
+        summarizer.model.use_coverage = settings.coverage.pairs > 0
+        summarizer.model.eval()
+        return summarizer
+
+
+def corpus_vocabulary(folder: Path) -> Vocabulary:
+    """A saved summarizer's words, commonest first."""
+    return Vocabulary(read_versioned(folder / ABOUT, FORMAT)["vocabulary"])

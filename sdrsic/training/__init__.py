@@ -1,0 +1,1 @@
+"""Fitting any captioner to cached features and tokenized captions."""

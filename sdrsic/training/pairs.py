@@ -1,0 +1,32 @@
+"""Training examples: an image with one of its captions."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdrsic.datasets.tables import Captions
+from sdrsic.text.ragged import Ragged
+from sdrsic.text.vocabulary import END, Vocabulary
+
+
+@dataclass
+class Pairs:
+    """Repeats of a pair are folded into one, weighted by their number. That leaves Eq. 1 as it is."""
+
+    images: np.ndarray  # (P,) each pair's image, by its place in the captions; increasing
+    captions: Ragged  # each ends in END
+    weights: np.ndarray  # (P,)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+
+def fold(captions: Captions, vocabulary: Vocabulary) -> Pairs:
+    images, ids, weights = [], [], []
+    for image, texts in enumerate(captions.values()):
+        for text, count in Counter(texts).items():
+            images.append(image)
+            ids.append([*vocabulary.encode(text.split()), END])
+            weights.append(count)
+    return Pairs(np.array(images), Ragged.of(ids), np.array(weights, np.float32))

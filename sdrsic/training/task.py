@@ -1,0 +1,90 @@
+"""A captioner with its data, ready for the fit loop."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sdrsic.captioners.captioner import Captioner
+from sdrsic.captioners.interface import CaptionerSettings
+from sdrsic.datasets.tables import read_captions
+from sdrsic.features.store import Features
+from sdrsic.scoring.cider import Cider
+from sdrsic.sequence.packing import Packing
+from sdrsic.text.vocabulary import Vocabulary
+from sdrsic.training.pairs import Pairs, fold
+
+
+@dataclass
+class Batch:
+    """B pairs after the decoder has read them. Per-token tensors are in packed order."""
+
+    pairs: np.ndarray  # (B,) their numbers
+    packing: Packing
+    images: Tensor  # (B, W) image embeddings
+    logits: Tensor  # (N, V)
+    targets: Tensor  # (N,)
+    weights: Tensor  # (N,) how often each token's pair occurs
+
+
+class Likelihood(nn.Module):
+    """Eq. 1's terms: each target word's log-probability under the decoder alone."""
+
+    def forward(self, batch: Batch) -> Tensor:
+        return -nn.functional.cross_entropy(batch.logits, batch.targets, reduction="none")
+
+
+@dataclass
+class CaptionTask:
+    captioner: Captioner
+    pairs: Pairs
+    features: Features
+    val_features: Features
+    val_cider: Cider
+    objective: nn.Module  # Batch -> (N,) log-likelihoods; it may have weights of its own
+
+    @classmethod
+    def load(
+        cls,
+        settings: CaptionerSettings,
+        vocabulary: Vocabulary,
+        tokens: Path,
+        feature_file: Path,
+        seed: int,
+        device: torch.device,
+    ) -> Self:
+        """An untrained captioner with the training and validation splits. The test split is not read."""
+        train, val = read_captions(tokens / "train.json"), read_captions(tokens / "val.json")
+        features, val_features = (Features(feature_file, list(split), device) for split in (train, val))
+        torch.manual_seed(seed)
+        captioner = Captioner(settings, vocabulary, features.about, features.width, device)
+        captioner.decoder.fit_statistics(features[block] for block in features.blocks())
+        return cls(captioner, fold(train, vocabulary), features, val_features, Cider(list(val.values())), Likelihood())
+
+    @property
+    def model(self) -> nn.Module:
+        return nn.ModuleDict({"decoder": self.captioner.decoder, "objective": self.objective})
+
+    def batches(self, size: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """Packing leaves no padding to save, so batches are drawn freely and not by length."""
+        return np.array_split(rng.permutation(len(self.pairs)), -(-len(self.pairs) // size))
+
+    def read(self, rows: np.ndarray) -> Batch:
+        decoder, pairs = self.captioner.decoder, self.pairs
+        captions = pairs.captions.padded(rows)
+        packing = Packing(pairs.captions.lengths[rows], self.features.device)
+        images = decoder.embed(self.features[pairs.images[rows]])
+        targets = packing.send(captions[packing.sequence, packing.step])
+        weights = packing.send(pairs.weights[rows][packing.sequence])
+        return Batch(rows, packing, images, decoder(images, captions, packing), targets, weights)
+
+    def loss(self, rows: np.ndarray) -> Tensor:
+        batch = self.read(rows)
+        return -(self.objective(batch) @ batch.weights) / batch.weights.sum()
+
+    def validate(self) -> dict[str, float]:
+        """CIDEr of freely decoded captions, searched as they will be at test time."""
+        return {"val_cider": self.val_cider.score(list(self.captioner.caption_all(self.val_features)))}
