@@ -1,0 +1,248 @@
+# raw folder -> ingest -+-> image list -> extract ------------+
+#                       +-> captions -> tokenize -+-----------+-> train -> decode -> score -> summary
+# headline corpus -> pretrain --------------------+-> summarize
+#
+# ${key} joins the values of a stage's matrix with hyphens. A stage depends on its data, then on the code it imports,
+# less the code that cannot change what it writes: gate.py, paths.py, runtime.py and the packages' __init__.py.
+
+vars:
+  - sdrsic_format: 1
+
+stages:
+  demo:
+    foreach: ${demo}
+    do:
+      cmd: python -m stages.demo ${item}
+      deps:
+        - stages/demo.py
+        - sdrsic/core
+        - sdrsic/datasets/demo
+        - sdrsic/grid.py
+      outs:
+        - data/raw/${item}
+
+  ingest:
+    foreach: ${grid.datasets}
+    do:
+      cmd: python -m stages.ingest ${item}
+      deps:
+        - data/raw/${item}
+        - stages/ingest.py
+        - sdrsic/core
+        - sdrsic/datasets/folder.py
+        - sdrsic/datasets/ingest.py
+        - sdrsic/datasets/layouts
+        - sdrsic/datasets/tables.py
+        - sdrsic/imagery
+        - sdrsic/text/vocabulary.py
+      outs:
+        - data/datasets/${item}/images.csv
+        - data/datasets/${item}/splits.json
+        - data/datasets/${item}/captions.json
+
+  tokenize:
+    foreach: ${grid.datasets}
+    do:
+      cmd: python -m stages.tokenize ${item}
+      params: [vocabulary]
+      deps:
+        - data/datasets/${item}/splits.json
+        - data/datasets/${item}/captions.json
+        - stages/tokenize.py
+        - sdrsic/core
+        - sdrsic/datasets/tables.py
+        - sdrsic/datasets/tokens.py
+        - sdrsic/text
+      outs:
+        - data/tokens/${item}/train.json
+        - data/tokens/${item}/val.json
+        - data/tokens/${item}/test.json
+        - data/tokens/${item}/vocabulary.json
+
+  extract:
+    matrix:
+      dataset: ${grid.datasets}
+      encoder: ${grid.encoders}
+    cmd: python -m stages.extract ${item.dataset} ${item.encoder}
+    params: ["encoders.${item.encoder}"]
+    deps:
+      - data/datasets/${item.dataset}/images.csv
+      - stages/extract.py
+      - sdrsic/core
+      - sdrsic/features
+      - sdrsic/imagery
+    outs:
+      - data/features/${key}.h5
+
+  pretrain:
+    foreach: ${grid.corpora}
+    do:
+      cmd: python -m stages.pretrain ${item}
+      params: [summarizer]
+      deps:
+        - data/raw/${item}
+        - stages/pretrain.py
+        - sdrsic/core
+        - sdrsic/scoring/rouge.py
+        - sdrsic/sequence
+        - sdrsic/summarizer
+        - sdrsic/text/ragged.py
+        - sdrsic/text/vocabulary.py
+      outs:
+        - data/summarizers/${item}
+      metrics:
+        - metrics/summarizers/${item}.json: {cache: false}
+      plots:
+        - metrics/summarizers/${item}.csv: {cache: false, x: epoch, y: val_rouge1}
+
+  summarize:
+    matrix:
+      dataset: ${grid.datasets}
+      corpus: ${grid.corpora}
+    cmd: python -m stages.summarize ${item.dataset} ${item.corpus}
+    deps:
+      - data/tokens/${item.dataset}/train.json
+      - data/summarizers/${item.corpus}
+      - stages/summarize.py
+      - sdrsic/core
+      - sdrsic/datasets/tables.py
+      - sdrsic/guidance/summaries.py
+      - sdrsic/sequence
+      - sdrsic/summarizer
+      - sdrsic/text/ragged.py
+      - sdrsic/text/vocabulary.py
+      - sdrsic/training/pairs.py
+    outs:
+      - data/summaries/${key}
+      - metrics/summaries/${key}.json: {cache: false}
+
+  train_plain:
+    matrix: &plain
+      dataset: ${grid.datasets}
+      encoder: ${grid.encoders}
+      model: ${grid.models.plain}
+      seed: ${grid.seeds}
+    cmd: python -m stages.train_plain ${item.dataset} ${item.encoder} ${item.model} ${item.seed}
+    params: ["models.${item.model}"]
+    deps:
+      - data/features/${item.dataset}-${item.encoder}.h5
+      - data/tokens/${item.dataset}/train.json
+      - data/tokens/${item.dataset}/val.json
+      - data/tokens/${item.dataset}/vocabulary.json
+      - stages/train_plain.py
+      - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/interface.py
+      - sdrsic/captioners/nic.py
+      - sdrsic/core
+      - sdrsic/datasets/tables.py
+      - sdrsic/features/store.py
+      - sdrsic/grid.py
+      - sdrsic/scoring/cider.py
+      - sdrsic/sequence
+      - sdrsic/text/ragged.py
+      - sdrsic/text/vocabulary.py
+      - sdrsic/training
+    outs:
+      - data/models/${key}
+    plots:
+      - metrics/curves/${key}.csv: {cache: false, x: epoch, y: val_cider}
+
+  train_guided:
+    matrix: &guided
+      dataset: ${grid.datasets}
+      encoder: ${grid.encoders}
+      model: ${grid.models.guided}
+      corpus: ${grid.corpora}
+      seed: ${grid.seeds}
+    cmd: python -m stages.train_guided ${item.dataset} ${item.encoder} ${item.model} ${item.corpus} ${item.seed}
+    params: ["models.${item.model}"]
+    deps:
+      - data/features/${item.dataset}-${item.encoder}.h5
+      - data/tokens/${item.dataset}/train.json
+      - data/tokens/${item.dataset}/val.json
+      - data/tokens/${item.dataset}/vocabulary.json
+      - data/summaries/${item.dataset}-${item.corpus}
+      - data/summarizers/${item.corpus}
+      - stages/train_guided.py
+      - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/interface.py
+      - sdrsic/captioners/nic.py
+      - sdrsic/core
+      - sdrsic/datasets/tables.py
+      - sdrsic/features/store.py
+      - sdrsic/grid.py
+      - sdrsic/guidance
+      - sdrsic/scoring/cider.py
+      - sdrsic/sequence
+      - sdrsic/summarizer
+      - sdrsic/text/ragged.py
+      - sdrsic/text/vocabulary.py
+      - sdrsic/training
+    outs:
+      - data/models/${key}
+      - metrics/guidance/${key}.json: {cache: false}
+    plots:
+      - metrics/curves/${key}.csv: {cache: false, x: epoch, y: val_cider}
+      - metrics/guidance/${key}.csv: {cache: false, x: step, y: alpha}
+
+  decode_plain: &decode
+    matrix: *plain
+    cmd: python -m stages.decode ${item.dataset} ${item.encoder} ${key}
+    deps:
+      - data/models/${key}
+      - data/features/${item.dataset}-${item.encoder}.h5
+      - data/datasets/${item.dataset}/splits.json
+      - stages/decode.py
+      - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/interface.py
+      - sdrsic/captioners/nic.py
+      - sdrsic/core
+      - sdrsic/datasets/tables.py
+      - sdrsic/features/store.py
+      - sdrsic/sequence
+      - sdrsic/text/vocabulary.py
+    outs:
+      - data/predictions/${key}
+
+  decode_guided:
+    <<: *decode
+    matrix: *guided
+
+  score_plain: &score
+    matrix: *plain
+    cmd: python -m stages.score ${item.dataset} ${key}
+    params: [metrics]
+    deps:
+      - data/predictions/${key}
+      - data/tokens/${item.dataset}/val.json
+      - data/tokens/${item.dataset}/test.json
+      - stages/score.py
+      - sdrsic/core
+      - sdrsic/datasets/tables.py
+      - sdrsic/scoring
+      - sdrsic/text/vocabulary.py
+    outs:
+      - metrics/scores/${key}.json: {cache: false}
+
+  score_guided:
+    <<: *score
+    matrix: *guided
+
+  summary:
+    cmd: python -m stages.summary
+    params: [grid, metrics]
+    deps:
+      - metrics/scores
+      - stages/summary.py
+      - sdrsic/core
+      - sdrsic/datasets/tables.py
+      - sdrsic/grid.py
+      - sdrsic/imagery/listing.py
+      - sdrsic/report
+      - sdrsic/scoring/names.py
+      - sdrsic/text/vocabulary.py
+    outs:
+      - metrics/spread.json: {cache: false}
+    metrics:
+      - metrics/summary.json: {cache: false}
+      - metrics/validation.json: {cache: false}

@@ -1,0 +1,60 @@
+# Every setting is described in docs/params.md. One that is left out takes its default.
+
+grid:  # every combination of these is trained and scored
+  datasets: [demo]
+  corpora: [demo_news]
+  encoders: [resnet50]
+  models:
+    plain: [nic]
+    guided: [sdrsic]  # trained once per corpus
+  seeds: [0]
+
+demo: [demo, demo_news]  # generated stand-ins; `sdrsic add` replaces them with real data
+
+vocabulary:
+  min_count: 1
+
+encoders:  # weights: a Hugging Face repository, or a local file
+  resnet50:
+    architecture: resnet50
+    weights: timm/resnet50.a1_in1k
+  resnet18:
+    architecture: resnet18
+    weights: timm/resnet18.a1_in1k
+
+summarizer:
+  vocabulary_size: 50000
+  cutoffs: [2000, 10000]
+  embedding: 128
+  hidden: 128
+  epochs: 2
+  batch_size: 128
+  learning_rate: 0.003
+  coverage:
+    pairs: 40000
+    weight: 1.0
+
+models:  # a variant is one more name here, listed in the grid
+  nic:
+    architecture: nic
+    width: 512
+    dropout: 0.5
+    image_input: first
+    epochs: 40
+    batch_size: 100
+    learning_rate: 0.001
+    beam: 4
+  sdrsic:
+    architecture: nic
+    width: 512
+    dropout: 0.5
+    image_input: first
+    epochs: 40
+    batch_size: 100
+    learning_rate: 0.001
+    beam: 4
+    guidance:
+      mix: probabilities
+      fixed_alpha: null
+
+metrics: [bleu1, bleu2, bleu3, bleu4, meteor, rouge_l, cider]

@@ -1,0 +1,26 @@
+"""Captions for aerial and satellite images.
+
+    import sdrsic
+
+    model = sdrsic.load("data/models/ucm-resnet50-sdrsic-news-0")
+    model.caption("photo.tif")
+
+``load``, ``Model`` and ``SdrsicError`` are the whole public API; every submodule is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sdrsic.core.errors import SdrsicError
+
+if TYPE_CHECKING:
+    from sdrsic.api import Model, load
+
+__all__ = ["Model", "SdrsicError", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import torch only once a model is asked for."""
+    if name in __all__:
+        return getattr(import_module("sdrsic.api"), name)
+    raise AttributeError(f"module 'sdrsic' has no attribute {name!r}")

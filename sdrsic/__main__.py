@@ -1,0 +1,3 @@
+from sdrsic.cli import main
+
+main()

@@ -1,0 +1,35 @@
+"""The ``sdrsic`` command. Each command imports what it needs when it runs, so that help is instant."""
+
+from typing import Annotated
+
+import typer
+
+from sdrsic.cli import add, caption, init, repro, score
+from sdrsic.core.errors import exit_on_error
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(init.init)
+app.command()(add.add)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(repro.repro)
+app.command()(caption.caption)
+app.command()(score.score)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("sdrsic"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Train, score and run models that caption aerial and satellite images."""
+
+
+def main() -> None:
+    with exit_on_error():
+        app(prog_name="sdrsic")

@@ -1,0 +1,1 @@
+"""The grid's results, gathered and printed."""

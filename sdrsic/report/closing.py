@@ -1,0 +1,44 @@
+"""What a run ends with: the results, and a command to try next."""
+
+import shlex
+from collections.abc import Collection, Iterator
+
+from sdrsic.core.files import read_json
+from sdrsic.datasets.tables import read_splits
+from sdrsic.grid import DEMO_DATASET, Grid, Run
+from sdrsic.imagery.listing import read_image_list
+from sdrsic.paths import DATASETS, METRICS, MODELS, RAW
+from sdrsic.report.table import score_table
+from sdrsic.scoring.names import NO_JAVA
+
+# `sdrsic repro` sets this, and prints the results itself once DVC has had its last word.
+DEFERRED = "_SDRSIC_PRINTS_RESULTS"
+
+
+def closing(grid: Grid, metrics: Collection[str], command: str = "sdrsic") -> Iterator[str]:
+    summary, validation = read_json(METRICS / "summary.json"), read_json(METRICS / "validation.json")
+    seeds = f"mean of {len(grid.seeds)} seeds" if len(grid.seeds) > 1 else f"seed {grid.seeds[0]}"
+    scored = set(metrics)
+    for dataset, encoders in summary.items():
+        note = " (generated data: these scores only show that the pipeline runs)" if dataset == DEMO_DATASET else ""
+        rows = {f"{encoder} {model}": row for encoder, models in encoders.items() for model, row in models.items()}
+        scored = scored.intersection(*rows.values())
+        yield f"\n{dataset}, test split, {seeds}{note}\n{score_table(rows)}"
+    if "meteor" in metrics and ("meteor" not in scored or not summary):
+        stages = ["score_plain"] * bool(grid.models.plain) + ["score_guided"] * bool(grid.models.guided)
+        yield f"\n{NO_JAVA}, then run `{command} repro --force --downstream {' '.join(stages)}`."
+
+    def validation_cider(run: Run) -> float:
+        return float(validation.get(run.dataset, {}).get(run.encoder, {}).get(grid.label(run), {}).get("cider", 0))
+
+    best = max((run for run in grid.runs() if run.dataset == grid.datasets[0]), key=validation_cider)
+    yield f"\nCaption an image:\n  {command} caption {shlex.quote(_example(best.dataset))} --model {MODELS / best.name}"
+
+
+def _example(dataset: str) -> str:
+    """A test image, on a machine that has the images."""
+    ingested = DATASETS / dataset
+    if not (ingested / "images.csv").exists() or not (RAW / dataset).exists():
+        return "IMAGE"
+    test = read_splits(ingested / "splits.json")["test"]
+    return next(str(RAW / dataset / path) for name, path in read_image_list(ingested / "images.csv") if name in test)

@@ -1,0 +1,75 @@
+"""Everything that can be known to be wrong with params.yaml before any work starts."""
+
+from collections import Counter
+from typing import Any, Literal
+
+from sdrsic.captioners.interface import parse_settings
+from sdrsic.core.errors import SdrsicError, exit_on_error
+from sdrsic.core.params import PARAMS, Settings, read_yaml
+from sdrsic.datasets.tokens import VocabularySettings
+from sdrsic.features.encoder import EncoderSettings
+from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET, Grid
+from sdrsic.guidance.loss import GuidanceSettings
+from sdrsic.scoring.names import parse_metrics
+from sdrsic.summarizer.summarize import SummarizerSettings
+
+
+class Params(Settings):
+    grid: Grid
+    demo: list[Literal["demo", "demo_news"]]
+    vocabulary: VocabularySettings
+    encoders: dict[str, Any]
+    summarizer: SummarizerSettings
+    models: dict[str, dict[str, Any]]
+    metrics: Any
+
+
+def check_params(values: dict[str, Any]) -> None:
+    params = Params.parse(values, "")
+    parse_metrics(params.metrics)
+    for name, block in params.encoders.items():
+        EncoderSettings.parse(block, f"encoders.{name}")
+    for name, block in params.models.items():
+        parse_settings({key: value for key, value in block.items() if key != "guidance"}, f"models.{name}")
+        if "guidance" in block:
+            GuidanceSettings.parse(block["guidance"], f"models.{name}.guidance")
+    if problem := _grid_problem(params) or _demo_problem(params):
+        raise SdrsicError(f"{PARAMS}: {problem}")
+
+
+def _grid_problem(params: Params) -> str | None:
+    grid, families = params.grid, params.grid.models
+    for section, names in (("encoders", grid.encoders), ("models", families.plain + families.guided)):
+        defined = getattr(params, section)
+        if unknown := [name for name in names if name not in defined]:
+            return f"grid.{section} lists {unknown[0]}, but `{section}` defines only {', '.join(defined)}."
+    if guided := [name for name in families.plain if "guidance" in params.models[name]]:
+        return f"models.{guided[0]} has a `guidance` block, so list it under grid.models.guided, not plain."
+    if plain := [name for name in families.guided if "guidance" not in params.models[name]]:
+        return f"models.{plain[0]} has no `guidance` block. Add one, or list it under grid.models.plain."
+    if families.guided and not grid.corpora:
+        return f"{families.guided[0]} needs a headline corpus. Add one with `sdrsic add --corpus NAME PATH`."
+    if not grid.runs():
+        return "grid.models lists no model. Name at least one."
+    name, count = Counter(run.name for run in grid.runs()).most_common(1)[0]
+    return f"the grid has two runs called {name}. Rename one of their parts." if count > 1 else None
+
+
+def _demo_problem(params: Params) -> str | None:
+    grid = params.grid
+    real = [name for name in grid.datasets if name != DEMO_DATASET]
+    if real and DEMO_CORPUS in grid.corpora:
+        return (
+            f"the demo corpus is generated text and cannot teach a summarizer for {real[0]}. Add a real one:\n"
+            "  sdrsic add --corpus news PATH/TO/HEADLINES\n"
+            "Or, to train without summaries, set grid.corpora and grid.models.guided to []."
+        )
+    for name in (DEMO_DATASET, DEMO_CORPUS):
+        if name in grid.datasets + grid.corpora and name not in params.demo:
+            return f"the grid uses {name}, which is generated only if `demo` lists it. Add it there."
+    return None
+
+
+if __name__ == "__main__":
+    with exit_on_error():
+        check_params(read_yaml(PARAMS))

@@ -1,0 +1,25 @@
+"""Caption the validation and test images, as COCO results."""
+
+from sdrsic.captioners.captioner import Captioner
+from sdrsic.core.files import write_json
+from sdrsic.datasets.tables import HELD_OUT, read_splits
+from sdrsic.features.store import Features
+from sdrsic.paths import DATASETS, MODELS, PREDICTIONS, feature_file
+from sdrsic.runtime import pick_device
+from stages import run
+
+
+def main(dataset: str, encoder: str, name: str) -> None:
+    device, splits = pick_device(), read_splits(DATASETS / dataset / "splits.json")
+    captioner = Captioner.load(MODELS / name, device)
+    for split in HELD_OUT:
+        captions = captioner.caption_all(Features(feature_file(dataset, encoder), list(splits[split]), device))
+        results = [
+            {"image_id": image_id, "file_name": image, "caption": caption}
+            for (image, image_id), caption in zip(splits[split].items(), captions, strict=True)
+        ]
+        write_json(PREDICTIONS / name / f"{split}.json", results)
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,20 @@
+"""Summarize each training image's captions, and cache the word probabilities that the loss needs."""
+
+from sdrsic.core.files import write_json
+from sdrsic.datasets.tables import read_captions
+from sdrsic.guidance.summaries import describe, summarize_captions
+from sdrsic.paths import METRICS, SUMMARIES, SUMMARIZERS, TOKENS
+from sdrsic.runtime import pick_device
+from sdrsic.summarizer.summarize import Summarizer
+from stages import run
+
+
+def main(dataset: str, corpus: str) -> None:
+    captions = read_captions(TOKENS / dataset / "train.json")
+    summaries = summarize_captions(Summarizer.load(SUMMARIZERS / corpus, pick_device()), captions)
+    summaries.save(SUMMARIES / f"{dataset}-{corpus}")
+    write_json(METRICS / "summaries" / f"{dataset}-{corpus}.json", describe(summaries, captions))
+
+
+if __name__ == "__main__":
+    run(main)

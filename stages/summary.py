@@ -1,0 +1,25 @@
+"""Gather the grid's scores over seeds."""
+
+import os
+
+from sdrsic.core.files import write_json
+from sdrsic.core.params import param
+from sdrsic.grid import Grid
+from sdrsic.paths import METRICS
+from sdrsic.report.closing import DEFERRED, closing
+from sdrsic.report.summary import gather, over_seeds
+from stages import run
+
+
+def main() -> None:
+    grid = Grid.of(param("grid"))
+    scores = gather(grid)
+    write_json(METRICS / "summary.json", over_seeds(scores, "test", "mean"))
+    write_json(METRICS / "validation.json", over_seeds(scores, "val", "mean"))
+    write_json(METRICS / "spread.json", over_seeds(scores, "test", "std"))
+    if DEFERRED not in os.environ:
+        print(*closing(grid, param("metrics")), sep="\n", end="\n\n")
+
+
+if __name__ == "__main__":
+    run(main)

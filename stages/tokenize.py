@@ -1,0 +1,17 @@
+"""Tokenize the captions and build the vocabulary."""
+
+from sdrsic.core.params import param
+from sdrsic.datasets.tokens import VocabularySettings, tokenize_dataset
+from sdrsic.paths import DATASETS, TOKENS
+from sdrsic.runtime import say
+from stages import run
+
+
+def main(dataset: str) -> None:
+    settings = VocabularySettings.parse(param("vocabulary"), "vocabulary")
+    vocabulary = tokenize_dataset(DATASETS / dataset, TOKENS / dataset, settings)
+    say(f"{dataset}: a vocabulary of {len(vocabulary):,}")
+
+
+if __name__ == "__main__":
+    run(main)

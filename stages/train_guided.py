@@ -1,0 +1,33 @@
+"""Train a captioner guided by summaries, and measure how much they bear on its loss."""
+
+from sdrsic.captioners.interface import parse_settings
+from sdrsic.core.files import write_csv, write_json
+from sdrsic.core.params import param
+from sdrsic.datasets.tables import read_vocabulary
+from sdrsic.grid import Run
+from sdrsic.guidance.loss import GuidanceSettings, common_vocabulary, guide, measure_guidance
+from sdrsic.guidance.summaries import Summaries
+from sdrsic.paths import METRICS, SUMMARIES, SUMMARIZERS, TOKENS
+from sdrsic.summarizer.summarize import corpus_vocabulary
+from sdrsic.training.train import load_task, train
+from stages import run
+
+
+def main(dataset: str, encoder: str, model: str, corpus: str, seed: str) -> None:
+    this, block = Run(dataset, encoder, model, corpus, int(seed)), param("models", model)
+    guidance = GuidanceSettings.parse(block.pop("guidance"), f"models.{model}.guidance")
+    vocabulary = read_vocabulary(TOKENS / dataset / "vocabulary.json")
+    vocabulary = common_vocabulary(vocabulary, corpus_vocabulary(SUMMARIZERS / corpus), guidance.common_vocabulary)
+    summaries = SUMMARIES / f"{dataset}-{corpus}"
+
+    task = load_task(this, parse_settings(block, f"models.{model}"), vocabulary)
+    guided = guide(task, guidance, Summaries.load(summaries))
+    train(this, task, guidance.model_dump(), sorted(summaries.iterdir()))
+
+    overall, by_step = measure_guidance(task, guided)
+    write_json(METRICS / "guidance" / f"{this.name}.json", overall)
+    write_csv(METRICS / "guidance" / f"{this.name}.csv", by_step)
+
+
+if __name__ == "__main__":
+    run(main)
