@@ -27,7 +27,7 @@ summarizer:
   cutoffs: [2000, 10000]
   embedding: 128
   hidden: 128
-  epochs: 2
+  epochs: 1
   batch_size: 128
   learning_rate: 0.003
   coverage:

@@ -22,9 +22,9 @@ ARCHITECTURES = ("nic",)
 
 class CaptionerSettings(Schedule):
     architecture: str
-    width: int = Field(512, ge=1)
-    beam: int = Field(4, ge=1, le=1000)
-    max_length: int = Field(40, ge=1, le=1000)
+    width: int = Field(default=512, ge=1)
+    beam: int = Field(default=4, ge=1, le=1000)
+    max_length: int = Field(default=40, ge=1, le=1000)
 
 
 class Decoder(nn.Module, ABC):

@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from sdrsic.captioners.interface import CaptionerSettings, Decoder
+from sdrsic.sequence.dropout import Dropout
 from sdrsic.sequence.lstm import project_context, project_inputs, run_lstm, step_lstm
 from sdrsic.sequence.packing import Packing
 from sdrsic.sequence.search import Rows, Step
@@ -15,7 +16,7 @@ from sdrsic.text.vocabulary import PAD, START
 
 
 class NicSettings(CaptionerSettings):
-    dropout: float = Field(0.5, ge=0, lt=1)
+    dropout: float = Field(default=0.5, ge=0, lt=1)
     image_input: Literal["first", "every_step"] = "first"  # as in the paper, or as in its authors' code
 
 
@@ -29,7 +30,7 @@ class Nic(Decoder):
         self.image = nn.Linear(features, width)
         self.embedding = nn.Embedding(words, width)
         self.lstm = nn.LSTM(2 * width if self.every_step else width, width)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.output = nn.Linear(width, words)
 
     def embed(self, features: Tensor) -> Tensor:

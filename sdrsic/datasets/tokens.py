@@ -13,7 +13,7 @@ from sdrsic.text.vocabulary import SPECIALS, Vocabulary
 
 
 class VocabularySettings(Settings):
-    min_count: int = Field(1, ge=1)
+    min_count: int = Field(default=1, ge=1)
 
 
 def tokenize_dataset(ingested: Path, out: Path, settings: VocabularySettings) -> Vocabulary:

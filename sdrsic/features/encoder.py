@@ -11,7 +11,7 @@ from pydantic import Field
 from sdrsic.core.errors import SdrsicError
 from sdrsic.core.files import sha256
 from sdrsic.core.params import Settings
-from sdrsic.features.resnet import build_resnet
+from sdrsic.features.resnet import for_device, plain_resnet
 from sdrsic.features.store import About
 from sdrsic.features.weights import find_weights
 from sdrsic.imagery.images import Source, open_rgb
@@ -21,8 +21,8 @@ from sdrsic.runtime import to_device
 class EncoderSettings(Settings):
     architecture: Literal["resnet18", "resnet50"]
     weights: str = Field(min_length=1)  # a Hugging Face repository, or a local file
-    sha256: str | None = Field(None, pattern="^[0-9a-f]{64}$")
-    image_size: int = Field(224, ge=32, le=2048)
+    sha256: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
+    image_size: int = Field(default=224, ge=32, le=2048)
 
 
 class Preprocessing(Settings):
@@ -44,7 +44,8 @@ class Encoder:
                 "Other weights give other features: give the original file."
             )
         self.device, self._size = device, preprocessing.size
-        self._network, self.width = build_resnet(settings.architecture, path, device)
+        network, self.width = plain_resnet(settings.architecture, path)
+        self._network = for_device(network, device)
         self._mean, self._std = (255 * torch.tensor(x, device=device) for x in (preprocessing.mean, preprocessing.std))
         self.about: About = {
             "encoder": settings.architecture,

@@ -48,7 +48,7 @@ def encode_images(
     encoder: ImageEncoder, sources: Iterable[Source], skip: Callable[[Source, SdrsicError], None] | None = None
 ) -> Iterator[np.ndarray]:
     """Features in batches, in order. An unreadable image is an error, unless ``skip`` takes note of it."""
-    size = setting("SDRSIC_BATCH_SIZE", 4 if encoder.device.type == "cpu" else 128)
+    size = setting("SDRSIC_BATCH_SIZE", 8 if encoder.device.type == "cpu" else 128)
 
     def read(chunk: list[Source]) -> list[np.ndarray]:
         images = []

@@ -20,8 +20,10 @@ SUPPLIED = 0.1  # the part of the mixture above which a word counts as guided
 
 class GuidanceSettings(Settings):
     mix: Literal["probabilities", "logits"] = "probabilities"  # as in the paper, or as in its authors' code
-    fixed_alpha: float | None = Field(None, gt=0, le=1)  # replaces the adaptive weighting LSTM
-    common_vocabulary: int = Field(0, ge=0)  # fill the vocabulary to this size with the corpus's commonest words
+    fixed_alpha: float | None = Field(default=None, gt=0, le=1)  # replaces the adaptive weighting LSTM
+    common_vocabulary: int = Field(
+        default=0, ge=0
+    )  # fill the vocabulary to this size with the corpus's commonest words
 
 
 def common_vocabulary(captions: Vocabulary, corpus: Vocabulary, size: int) -> Vocabulary:

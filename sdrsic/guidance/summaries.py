@@ -85,10 +85,10 @@ def summarize_captions(summarizer: Summarizer, captions: Captions) -> Summaries:
             summarize(images, sources)
             advance(len(images))
 
-    used, top_words = np.unique(top_words, return_inverse=True)
+    used, places = np.unique(top_words, return_inverse=True)
     table = [words.words[index] for index in used]
     named = dict(zip(captions, texts, strict=True))
-    return Summaries(named, table, target_probs, top_words.reshape(shape).astype(np.int32), top_probs)
+    return Summaries(named, table, target_probs, places.reshape(shape).astype(np.int32), top_probs)
 
 
 def describe(summaries: Summaries, captions: Captions) -> dict[str, float]:

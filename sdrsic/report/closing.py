@@ -24,7 +24,7 @@ def closing(grid: Grid, metrics: Collection[str], command: str = "sdrsic") -> It
         rows = {f"{encoder} {model}": row for encoder, models in encoders.items() for model, row in models.items()}
         scored = scored.intersection(*rows.values())
         yield f"\n{dataset}, test split, {seeds}{note}\n{score_table(rows)}"
-    if "meteor" in metrics and ("meteor" not in scored or not summary):
+    if "meteor" in metrics and "meteor" not in scored:
         stages = ["score_plain"] * bool(grid.models.plain) + ["score_guided"] * bool(grid.models.guided)
         yield f"\n{NO_JAVA}, then run `{command} repro --force --downstream {' '.join(stages)}`."
 

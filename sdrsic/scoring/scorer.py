@@ -29,7 +29,7 @@ class Scorer:
         """Scores ×100 of one caption per image. All text must be tokenized, which also keeps METEOR's protocol safe."""
         truth = {image: list(texts) for image, texts in enumerate(references)}
         guess = {image: [caption] for image, caption in enumerate(captions)}
-        scores = {}
+        scores: dict[str, float] = {}
         if any(name.startswith("bleu") for name in self._metrics):
             scores |= {f"bleu{n}": value for n, value in enumerate(Bleu().compute_score(truth, guess, verbose=0)[0], 1)}
         if "rouge_l" in self._metrics:

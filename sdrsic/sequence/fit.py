@@ -21,14 +21,14 @@ from sdrsic.runtime import clock, progress, say
 class Schedule(Settings):
     """How a model is optimised. The defaults are the SD-RSIC paper's, where it gives one."""
 
-    epochs: int = Field(40, ge=1)
-    batch_size: int = Field(100, ge=1)
+    epochs: int = Field(default=40, ge=1)
+    batch_size: int = Field(default=100, ge=1)
     optimizer: Literal["adam", "adagrad"] = "adam"
-    learning_rate: float = Field(1e-3, gt=0, le=1)
-    decay: float = Field(0.8, gt=0, le=1)
-    decay_patience: int = Field(8, ge=1)
-    stop_patience: int = Field(12, ge=1)
-    clip_norm: float = Field(5.0, gt=0)
+    learning_rate: float = Field(default=1e-3, gt=0, le=1)
+    decay: float = Field(default=0.8, gt=0, le=1)
+    decay_patience: int = Field(default=8, ge=1)
+    stop_patience: int = Field(default=12, ge=1)
+    clip_norm: float = Field(default=5.0, gt=0)
 
 
 class Task(Protocol):

@@ -27,25 +27,25 @@ BATCH = 64  # texts decoded at once; each holds a distribution over the whole vo
 class CoveragePhase(Settings):
     """The last, short phase of pretraining, which adds the coverage mechanism and its loss."""
 
-    pairs: int = Field(40_000, ge=0)
-    weight: float = Field(1.0, ge=0)
-    learning_rate: float = Field(3e-4, gt=0, le=1)
+    pairs: int = Field(default=40_000, ge=0)
+    weight: float = Field(default=1.0, ge=0)
+    learning_rate: float = Field(default=3e-4, gt=0, le=1)
 
 
 class SummarizerSettings(Schedule):
-    vocabulary_size: int = Field(50_000, gt=len(SPECIALS))
+    vocabulary_size: int = Field(default=50_000, gt=len(SPECIALS))
     cutoffs: list[Annotated[int, Field(gt=len(SPECIALS))]] = [2_000, 10_000]
-    embedding: int = Field(128, ge=1)
-    hidden: int = Field(128, ge=1)
-    source_length: int = Field(55, ge=1)
-    target_length: int = Field(25, ge=1)
-    validation_pairs: int = Field(2_500, ge=1)
+    embedding: int = Field(default=128, ge=1)
+    hidden: int = Field(default=128, ge=1)
+    source_length: int = Field(default=55, ge=1)
+    target_length: int = Field(default=25, ge=1)
+    validation_pairs: int = Field(default=2_500, ge=1)
     coverage: CoveragePhase = CoveragePhase()
-    seed: int = Field(0, ge=0, lt=2**32)
-    epochs: int = Field(2, ge=1)
-    batch_size: int = Field(128, ge=1)
-    learning_rate: float = Field(3e-3, gt=0, le=1)
-    clip_norm: float = Field(2.0, gt=0)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    epochs: int = Field(default=1, ge=1)
+    batch_size: int = Field(default=128, ge=1)
+    learning_rate: float = Field(default=3e-3, gt=0, le=1)
+    clip_norm: float = Field(default=2.0, gt=0)
 
     @field_validator("cutoffs")
     @classmethod

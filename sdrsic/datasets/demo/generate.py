@@ -31,7 +31,7 @@ def write_dataset(folder: Path, images: int = 280) -> None:
     write_json(folder / "dataset.json", {"dataset": "sdrsic demo (generated)", "images": entries})
 
 
-def write_corpus(folder: Path, pairs: int = 5000) -> None:
+def write_corpus(folder: Path, pairs: int = 8000) -> None:
     """News-like sentences about the scenes; a headline keeps the subject of the first one."""
     rng = Random(1)
     phrases = sorted({phrase for kind in range(12 * len(PAINTERS)) for phrase in paint(rng, kind)[1]})
