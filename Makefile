@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+INSTALLED := .venv/installed
+export PATH := $(BIN):$(PATH)
+
+.PHONY: repro test install bench scale record
+
+repro: $(INSTALLED)  ## run the pipeline
+	@$(BIN)/sdrsic repro
+
+test: $(INSTALLED)  ## lint, check types and run the tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+install: $(INSTALLED)  ## set up .venv
+
+bench: $(INSTALLED)  ## write metrics/speed.json; give UCM=, CORPUS= and RSICD= to time real data
+	$(BIN)/python -m benchmarks.speed $(if $(UCM),--ucm "$(UCM)") $(if $(CORPUS),--corpus "$(CORPUS)") \
+		$(if $(RSICD),--rsicd "$(RSICD)") $(if $(WORKSPACE),--workspace "$(WORKSPACE)")
+	$(BIN)/python -m benchmarks.tables
+
+scale: $(INSTALLED)  ## write metrics/scale.json
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.tables
+
+record: $(INSTALLED)  ## copy the results of WORKSPACE= into metrics/recorded.csv
+	$(BIN)/python -m benchmarks.record "$(WORKSPACE)"
+	$(BIN)/python -m benchmarks.tables
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) scripts/preflight.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
+	@touch $@

@@ -1,0 +1,166 @@
+"""Each job, raced against its baseline. Every function returns its part of speed.json."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import torch
+from pycocoevalcap.cider.cider import Cider as PlainCider
+from torch import Tensor
+
+from benchmarks import baselines
+from benchmarks.timing import Work, gflop, matrix_products, once, race
+from sdrsic.captioners.captioner import Captioner
+from sdrsic.captioners.nic import Nic
+from sdrsic.features.encoder import Encoder, EncoderSettings
+from sdrsic.features.extract import extract
+from sdrsic.features.resnet import plain_resnet
+from sdrsic.features.store import Features
+from sdrsic.features.weights import find_weights
+from sdrsic.imagery.listing import read_image_list, write_image_list
+from sdrsic.runtime import pick_device
+from sdrsic.scoring.cider import Cider
+from sdrsic.sequence.fit import Schedule, Task, make_optimizer, train_epoch
+from sdrsic.summarizer.pretrain import HeadlineTask, headline_task, pretrain
+from sdrsic.summarizer.summarize import SummarizerSettings
+from sdrsic.training.task import CaptionTask
+from sdrsic.workspace.dvc import run_dvc
+
+Figures = dict[str, Any]
+
+
+def contest(key: str, unit: str, rounds: int, product: Work, baseline: Work, limit: bool = True) -> Figures:
+    """The speed-up under ``key``, and under ``details`` the medians and the product's share of the matrix rate."""
+    rivals = {"product": product, "baseline": baseline} | ({"matrix": matrix_products(pick_device())} if limit else {})
+    seconds = race(key, rounds, rivals)
+    details = {"unit": unit, "product_s": seconds["product"], "baseline_s": seconds["baseline"], "rounds": rounds}
+    if limit:
+        rate = gflop(product) / seconds["product"]
+        details |= {"matrix_gflops": 1 / seconds["matrix"], "share_of_matrix_rate": rate * seconds["matrix"]}
+    return {key: seconds["baseline"] / seconds["product"], "details": {key: details}}
+
+
+def steps(task: Task, schedule: Schedule, count: int, optimizer: torch.optim.Optimizer | None = None) -> Work:
+    """The next ``count`` steps of training, in epochs."""
+    batches = task.batches(schedule.batch_size, np.random.default_rng(0))
+    upcoming: Iterator[np.ndarray] = cycle(batches)
+    chosen = optimizer or make_optimizer(task.model, schedule)
+    return once(
+        lambda: train_epoch(task, chosen, list(islice(upcoming, count)), schedule.clip_norm, "steps"),
+        count / len(batches),
+    )
+
+
+@dataclass
+class SteppedTask(CaptionTask):
+    """Every caption, repeats included, padded to the corpus's longest."""
+
+    def __post_init__(self) -> None:
+        self.padded = self.pairs.captions.padded(np.arange(len(self.pairs)))
+
+    def batches(self, size: int, rng: np.random.Generator) -> list[np.ndarray]:
+        order = rng.permutation(np.repeat(np.arange(len(self.pairs)), self.pairs.weights.astype(int)))
+        return np.split(order, range(size, len(order), size))
+
+    def loss(self, rows: np.ndarray) -> Tensor:
+        assert isinstance(self.captioner.decoder, Nic)
+        features = self.features[self.pairs.images[rows]]
+        captions = torch.from_numpy(self.padded[rows]).to(features.device)
+        return baselines.stepped_loss(self.captioner.decoder, features, captions)
+
+
+def training(key: str, task: CaptionTask, twin: CaptionTask) -> Figures:
+    settings, stepped = task.captioner.settings, SteppedTask(**vars(twin))
+    baseline = steps(stepped, settings, 3, torch.optim.Adam(stepped.model.parameters(), settings.learning_rate))
+    return contest(key, "epoch", 15, steps(task, settings, 10), baseline)
+
+
+def guidance(plain: CaptionTask, guided: CaptionTask) -> Figures:
+    nic, sdrsic = (steps(task, task.captioner.settings, 5) for task in (plain, guided))
+    seconds = race("sdrsic_overhead", 32, {"nic": nic, "sdrsic": sdrsic})
+    details = {"unit": "epoch", "product_s": seconds["sdrsic"], "baseline_s": seconds["nic"], "rounds": 32}
+    return {"sdrsic_overhead": seconds["sdrsic"] / seconds["nic"], "details": {"sdrsic_overhead": details}}
+
+
+def search(captioner: Captioner, features: Features) -> Figures:
+    nic, settings = captioner.decoder, captioner.settings
+    assert isinstance(nic, Nic)
+
+    def singly() -> list[str]:
+        found = (
+            baselines.search_one(nic, features[row], settings.beam, settings.max_length) for row in features.blocks(1)
+        )
+        return [captioner.vocabulary.decode(ids) for ids in found]
+
+    def batched() -> list[str]:
+        return list(captioner.caption_all(features))
+
+    same = np.mean(np.array(batched()) == np.array(singly()))
+    return contest("beam_speedup", "test split", 9, once(batched), once(singly)) | {"beam_same_captions": float(same)}
+
+
+def extraction(settings: EncoderSettings, image_list: Path, folder: Path, scratch: Path, count: int = 64) -> Figures:
+    listed = list(read_image_list(image_list))
+    sample = dict(listed[:: max(len(listed) // count, 1)][:count])
+    write_image_list(scratch / "sample.csv", folder, sample)
+    encoder = Encoder.from_settings(settings, pick_device())
+    network = plain_resnet(settings.architecture, find_weights(settings.weights))[0].to(encoder.device)
+    paths, fast, plain = [folder / path for path in sample.values()], scratch / "fast.h5", scratch / "plain.h5"
+
+    product = once(lambda: extract(encoder, scratch / "sample.csv", folder, fast), len(paths))
+    baseline = once(lambda: baselines.extract_singly(network, paths, settings.image_size, plain), len(paths))
+    figures = contest("extract_speedup", "image", 7, product, baseline)
+    with h5py.File(fast) as ours, h5py.File(plain) as theirs:
+        cosine = torch.cosine_similarity(
+            torch.tensor(ours["features"][:]).double(), torch.tensor(theirs["features"][:])
+        )
+    return figures | {"extract_min_cosine": cosine.min().item()}
+
+
+def cider(captions: list[str], references: list[list[str]]) -> Figures:
+    cached, truth, guess = Cider(references), dict(enumerate(references)), {i: [c] for i, c in enumerate(captions)}
+
+    def plain() -> float:
+        return 100 * float(PlainCider().compute_score(truth, guess)[0])
+
+    figures = contest("cider_speedup", "validation split", 15, once(lambda: cached.score(captions)), once(plain), False)
+    return figures | {"cider_difference": abs(cached.score(captions) - plain())}
+
+
+class DenseTask(HeadlineTask):
+    def loss(self, rows: np.ndarray) -> Tensor:
+        sources, targets = self.corpus.sources.padded(rows), self.corpus.targets.padded(rows)
+        return baselines.dense_summarizer_loss(self.model, sources, targets)
+
+
+def summarizer(corpus: Path, settings: SummarizerSettings) -> Figures:
+    fast = headline_task(corpus, settings, pick_device())
+    dense = DenseTask(**vars(headline_task(corpus, settings.model_copy(update={"cutoffs": []}), pick_device())))
+    product, baseline = (once(steps(task, settings, 4), 4 * settings.batch_size) for task in (fast, dense))
+    figures = contest("summarizer_speedup", "pair", 9, product, baseline)
+    return figures | {"summarizer_words": len(fast.corpus.vocabulary)}
+
+
+def full_softmax_rouge(corpus: Path, settings: SummarizerSettings) -> float:
+    """The ROUGE-1 of the dense baseline's model, pretrained like the product's.
+
+    It is trained through the sparse loss, which the tests hold equal to the dense one and which takes a third of
+    the time.
+    """
+    return pretrain(headline_task(corpus, settings.model_copy(update={"cutoffs": []}), pick_device()))[0]["rouge1"]
+
+
+def start_up() -> Figures:
+    """In a workspace that is up to date."""
+    command = [str(Path(sys.executable).with_name("sdrsic")), "--help"]
+    rivals = {
+        "help_s": once(lambda: subprocess.run(command, check=True, capture_output=True)),
+        "idle_repro_s": once(lambda: run_dvc(["repro", "--quiet"])),
+    }
+    return dict(race("start-up", 7, rivals))

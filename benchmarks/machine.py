@@ -1,0 +1,28 @@
+"""What a measurement was made on, and how many digits it deserves."""
+
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sdrsic.runtime import pick_device
+
+
+def describe_machine() -> dict[str, Any]:
+    info, device = Path("/proc/cpuinfo"), pick_device()
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return {
+        "processor": named[1] if named else platform.machine(),
+        "threads": torch.get_num_threads(),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "torch": torch.__version__.partition("+")[0],
+    }
+
+
+def rounded(value: Any) -> Any:
+    """Four significant digits throughout, but nine decimals for a cosine, whose distance from 1 is the point."""
+    if isinstance(value, dict):
+        return {key: round(item, 9) if key.endswith("cosine") else rounded(item) for key, item in value.items()}
+    return float(f"{value:.4g}") if isinstance(value, float) else value

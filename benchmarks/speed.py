@@ -1,0 +1,134 @@
+"""Time the product beside plain baselines, and write metrics/speed.json.
+
+The inputs come from a workspace that the pipeline has run in, so the first use takes that run's time as well.
+"""
+
+import argparse
+import contextlib
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import contests
+from benchmarks.contests import Figures
+from benchmarks.machine import describe_machine, rounded
+from sdrsic import paths
+from sdrsic.captioners.captioner import Captioner
+from sdrsic.captioners.interface import parse_settings
+from sdrsic.core.errors import SdrsicError, exit_on_error
+from sdrsic.core.files import read_json, write_json
+from sdrsic.core.params import param
+from sdrsic.datasets.layouts import read_annotations
+from sdrsic.datasets.tables import read_captions, read_vocabulary, write_captions, write_splits
+from sdrsic.datasets.tokens import VocabularySettings, tokenize_dataset
+from sdrsic.features.encoder import EncoderSettings
+from sdrsic.features.store import Features, write_features
+from sdrsic.grid import Grid
+from sdrsic.guidance.loss import GuidanceSettings, guide
+from sdrsic.guidance.summaries import Summaries
+from sdrsic.runtime import keep_freed_memory, pick_device, say
+from sdrsic.summarizer.summarize import SummarizerSettings
+from sdrsic.training.task import CaptionTask
+
+
+def prepare(workspace: Path, ucm: Path | None, corpus: Path | None) -> None:
+    def sdrsic(*arguments: object, folder: Path = workspace) -> None:
+        if subprocess.run([sys.executable, "-m", "sdrsic", *map(str, arguments)], cwd=folder, check=False).returncode:
+            raise SystemExit(1)
+
+    if not workspace.exists():
+        sdrsic("init", workspace, folder=Path())
+    if ucm:
+        sdrsic("add", "ucm", ucm.resolve())
+    if corpus:
+        sdrsic("add", "--corpus", "news", corpus.resolve())
+    sdrsic("repro")
+
+
+def nic_task(tokens: Path, features: Path) -> CaptionTask:
+    settings = parse_settings(param("models", "nic"), "models.nic")
+    return CaptionTask.load(settings, read_vocabulary(tokens / "vocabulary.json"), tokens, features, 0, pick_device())
+
+
+def with_random_features(annotations: Path, like: Features, scratch: Path) -> tuple[Path, Path]:
+    """Real captions without their images: a step takes the same time whatever the features' values."""
+    entries = read_annotations(annotations)
+    splits = {split: {e.name: e.name for e in entries if e.split == split} for split in ("train", "val", "test")}
+    write_splits(scratch / "splits.json", {split: dict(names) for split, names in splits.items()})
+    write_captions(scratch / "captions.json", {entry.name: entry.captions for entry in entries})
+    tokenize_dataset(scratch, scratch, VocabularySettings())
+    features = np.random.default_rng(0).random((len(entries), like.width), np.float32)
+    write_features(scratch / "random.h5", like.about, (len(entries), like.width), (e.name for e in entries), [features])
+    return scratch, scratch / "random.h5"
+
+
+def measure(rsicd: Path | None, scratch: Path, rouge: bool) -> Iterator[Figures]:
+    """In the workspace, on the first dataset, corpus, encoder and seed of its grid."""
+    grid, device = Grid.of(param("grid")), pick_device()
+    if "nic" not in grid.models.plain or not grid.corpora:
+        raise SdrsicError("The benchmark needs a workspace whose grid has the model nic and a corpus.")
+    dataset, corpus, encoder = grid.datasets[0], grid.corpora[0], grid.encoders[0]
+    tokens, feature_file = paths.TOKENS / dataset, paths.feature_file(dataset, encoder)
+    yield {"machine": describe_machine(), "data": {"dataset": dataset, "corpus": corpus, "encoder": encoder}}
+    yield contests.start_up()
+
+    plain, twin, guided = (nic_task(tokens, feature_file) for _ in range(3))
+    yield contests.training("train_speedup", plain, twin)
+    guide(guided, GuidanceSettings(), Summaries.load(paths.SUMMARIES / f"{dataset}-{corpus}"))
+    yield contests.guidance(nic_task(tokens, feature_file), guided)
+    if rsicd:
+        inputs = with_random_features(rsicd, plain.features, scratch)
+        yield contests.training("train_speedup_rsicd", nic_task(*inputs), nic_task(*inputs))
+    else:
+        say("train_speedup_rsicd is not measured: give RSICD=PATH/TO/dataset_rsicd.json.")
+
+    captioner = Captioner.load(paths.MODELS / f"{dataset}-{encoder}-nic-{grid.seeds[0]}", device)
+    yield contests.search(captioner, Features(feature_file, list(read_captions(tokens / "test.json")), device))
+    references = list(read_captions(tokens / "val.json").values())
+    yield contests.cider(list(captioner.caption_all(plain.val_features)), references)
+
+    settings = EncoderSettings.parse(param("encoders", encoder), f"encoders.{encoder}")
+    yield contests.extraction(settings, paths.DATASETS / dataset / "images.csv", paths.RAW / dataset, scratch)
+
+    summarizer = SummarizerSettings.parse(param("summarizer"), "summarizer")
+    yield contests.summarizer(paths.RAW / corpus, summarizer)
+    if rouge:
+        ours = read_json(paths.METRICS / "summarizers" / f"{corpus}.json")["rouge1"]
+        dense = contests.full_softmax_rouge(paths.RAW / corpus, summarizer)
+        yield {"summarizer_rouge1": ours, "summarizer_rouge1_dense": dense}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ucm", type=Path, help="UCM-Captions' folder; without it, the generated demo is timed")
+    parser.add_argument("--corpus", type=Path, help="a headline corpus, which --ucm needs")
+    parser.add_argument("--rsicd", type=Path, help="RSICD's annotations")
+    parser.add_argument("--workspace", type=Path, help="where the pipeline runs; an up-to-date one saves that time")
+    parser.add_argument("--no-rouge", action="store_true", help="do not pretrain the dense summarizer, the longest job")
+    parser.add_argument("--out", type=Path, default=paths.METRICS / "speed.json")
+    args = parser.parse_args()
+    workspace = (args.workspace or Path(".work") / ("bench-ucm" if args.ucm else "bench-demo")).resolve()
+    out, rsicd = args.out.resolve(), args.rsicd and args.rsicd.resolve()
+
+    prepare(workspace, args.ucm, args.corpus)
+    keep_freed_memory()  # for the baselines too, which it also speeds up
+    results: Figures = {}
+    details: Figures = {}
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(workspace):
+        for figures in measure(rsicd, Path(scratch), not args.no_rouge):
+            details |= figures.pop("details", {})
+            results |= figures
+            say(str(rounded(figures)))
+    results["matrix_gflops"] = statistics.median(d["matrix_gflops"] for d in details.values() if "matrix_gflops" in d)
+    write_json(out, rounded(results | {"details": details}))
+    say(f"Wrote {out}")
+
+
+if __name__ == "__main__":
+    with exit_on_error():
+        main()

@@ -1,0 +1,51 @@
+"""Timing rivals in turns, so that whatever else the machine does falls on all of them alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from sdrsic.runtime import progress
+
+Work = Callable[[], float]  # does some work and says how much, in epochs, images or pairs
+
+
+def race(label: str, rounds: int, rivals: Mapping[str, Work]) -> dict[str, float]:
+    """Each rival's median seconds per unit of work, after a round to warm up."""
+    seconds: dict[str, list[float]] = {name: [] for name in rivals}
+    with progress(label, rounds + 1) as advance:
+        for _ in range(rounds + 1):
+            for name, work in rivals.items():
+                start = time.perf_counter()
+                amount = work()
+                seconds[name].append((time.perf_counter() - start) / amount)
+            advance(1)
+    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def once(function: Callable[[], object], amount: float = 1) -> Work:
+    def work() -> float:
+        function()
+        return amount
+
+    return work
+
+
+def matrix_products(device: torch.device, size: int = 1536) -> Work:
+    """A rival whose unit is a GFLOP of large float32 matrix products: the machine's limit."""
+    left, right = torch.randn(2, size, size, device=device)
+    return once(lambda: [(left @ right)[0, 0].item() for _ in range(3)], 3 * 2 * size**3 / 1e9)
+
+
+def gflop(work: Work) -> float:
+    """The GFLOP of matrix products and convolutions that a unit of this work really executes."""
+
+    def in_place(_: Any, left: torch.Size, right: torch.Size, **__: Any) -> int:
+        return 2 * left[0] * left[1] * right[1]
+
+    with FlopCounterMode(display=False, custom_mapping={torch.ops.aten.addmm_: in_place}) as counter:
+        amount = work()
+    return counter.get_total_flops() / 1e9 / amount
