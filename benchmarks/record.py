@@ -1,0 +1,94 @@
+"""Copy a workspace's results on real data into metrics/recorded.csv, with the commit whose code made them."""
+
+import argparse
+import contextlib
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from sdrsic.core.errors import SdrsicError, exit_on_error, some
+from sdrsic.core.files import read_json, write_text
+from sdrsic.core.params import param
+from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET, Grid
+from sdrsic.paths import METRICS
+from sdrsic.workspace.dvc import run_dvc
+
+COLUMNS = ["dataset", "corpus", "encoder", "model", "split", "protocol", "seed", "metric", "value", "commit"]
+RESULT = COLUMNS[:7]  # the rows that share these are replaced together
+SCORES = METRICS / "recorded.csv"
+GUIDANCE = METRICS / "recorded_guidance.csv"  # measured on the training split, so not scores
+
+Row = dict[str, Any]
+
+
+def _git(*arguments: str) -> str:
+    done = subprocess.run(["git", *arguments], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SdrsicError(f"git {arguments[0]} failed: {done.stderr.strip()}")
+    return done.stdout.strip()
+
+
+def verified_commit(workspace: Path, revision: str) -> str:
+    """The revision's short name, provided that the workspace runs exactly its code."""
+    listing = _git("ls-tree", "-r", "--format=%(objectname) %(path)", revision, "sdrsic", "stages")
+    blobs, names = zip(*(line.split(" ", 1) for line in listing.splitlines()), strict=True)
+    found = _git("hash-object", "--no-filters", *(str(workspace / name) for name in names)).split()
+    if changed := [name for name, blob, other in zip(names, blobs, found, strict=True) if blob != other]:
+        raise SdrsicError(f"{workspace} runs code that differs from {revision} in {some(changed)}. Give its --commit.")
+    return _git("rev-parse", "--short=10", revision)
+
+
+def _rows(path: Path, split: str, run: Row, block: str | None = None) -> Iterator[Row]:
+    values = read_json(path)
+    for metric, value in (values[block] if block else values).items():
+        yield run | {"split": split, "protocol": "standard", "metric": metric, "value": value}
+
+
+def collect(grid: Grid) -> tuple[list[Row], list[Row]]:
+    """In the workspace: its scores, and what it measured of the guidance."""
+    if DEMO_DATASET in grid.datasets or DEMO_CORPUS in grid.corpora:
+        raise SdrsicError("The workspace's grid has demo data, and only results on real data are recorded.")
+    scores: list[Row] = []
+    guidance: list[Row] = []
+    for corpus in grid.corpora:
+        summarizer = {"corpus": corpus, "model": "summarizer", "seed": param("summarizer").get("seed", 0)}
+        scores += _rows(METRICS / "summarizers" / f"{corpus}.json", "val", summarizer)
+    for run in grid.runs():
+        for split in ("val", "test"):
+            scores += _rows(METRICS / "scores" / f"{run.name}.json", split, run._asdict(), split)
+        if run.corpus:
+            guidance += _rows(METRICS / "summaries" / f"{run.dataset}-{run.corpus}.json", "train", run._asdict())
+            guidance += _rows(METRICS / "guidance" / f"{run.name}.json", "train", run._asdict())
+    return scores, guidance
+
+
+def merge(path: Path, rows: list[Row], commit: str) -> None:
+    """Add the rows, in place of any earlier results of the same runs."""
+    table = pd.DataFrame(rows, columns=COLUMNS, dtype=object).assign(commit=commit).fillna("").astype(str)
+    if path.exists():
+        earlier = pd.read_csv(path, dtype=str, keep_default_na=False)
+        replaced = earlier.set_index(RESULT).index.isin(table.set_index(RESULT).index)
+        table = pd.concat([earlier[~replaced], table])
+    write_text(path, table.sort_values(RESULT, kind="stable").to_csv(index=False, lineterminator="\n"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workspace", type=Path)
+    parser.add_argument("--commit", default="HEAD")
+    args = parser.parse_args()
+    commit = verified_commit(args.workspace, args.commit)
+    with contextlib.chdir(args.workspace):
+        if run_dvc(["status", "--quiet"]):
+            raise SdrsicError(f"{args.workspace} is not up to date. Run `sdrsic repro` there first.")
+        scores, guidance = collect(Grid.of(param("grid")))
+    merge(SCORES, scores, commit)
+    merge(GUIDANCE, guidance, commit)
+
+
+if __name__ == "__main__":
+    with exit_on_error():
+        main()

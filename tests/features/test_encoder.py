@@ -1,0 +1,67 @@
+import h5py
+import huggingface_hub
+import numpy as np
+import pytest
+import torch
+import torchvision
+from safetensors.torch import load_file
+
+from benchmarks.baselines import extract_singly
+from sdrsic.core.errors import SdrsicError
+from sdrsic.features.encoder import Encoder, EncoderSettings
+from sdrsic.features.extract import encode_images
+from sdrsic.features.resnet import CpuResNet, folded, plain_resnet
+from sdrsic.features.weights import find_weights
+from tests.helpers import CPU
+
+
+def encoder(weights, **settings):
+    return Encoder.from_settings(
+        EncoderSettings(**{"architecture": "resnet18", "weights": str(weights)} | settings), CPU
+    )
+
+
+@pytest.mark.parametrize("architecture", ["resnet18", "resnet50"])
+@pytest.mark.parametrize("prepare", [CpuResNet, lambda network: folded(network, CPU)], ids=["cpu", "gpu"])
+@torch.no_grad()
+def test_prepared_network_equals_torchvisions(architecture, prepare):
+    network = torchvision.models.get_model(architecture).eval()
+    network.fc = torch.nn.Identity()
+    for norm in network.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            for values, low in ((norm.weight, 0.5), (norm.running_var, 0.5), (norm.bias, -0.5), (norm.running_mean, 0)):
+                values.uniform_(low, low + 1)
+    images = torch.randn(2, 3, 75, 130)
+    expected = network(images)
+    torch.testing.assert_close(prepare(network)(images), expected, rtol=0, atol=1e-4 * expected.max().item())
+
+
+def test_pretrained_features_equal_eager_torchvisions(dataset, tmp_path):
+    name, paths = "timm/resnet18.a1_in1k", sorted((dataset / "imgs").iterdir())[:10]
+    ours = np.concatenate(list(encode_images(encoder(name, image_size=160), paths)))
+    extract_singly(plain_resnet("resnet18", find_weights(name))[0], paths, 160, tmp_path / "plain.h5")
+    with h5py.File(tmp_path / "plain.h5") as file:
+        np.testing.assert_allclose(ours, file["features"][:], atol=1e-3)
+
+
+def test_a_pytorch_state_dict_serves_like_safetensors(weights, tmp_path):
+    torch.save(load_file(weights), tmp_path / "weights.pth")
+    pixels = np.random.default_rng(0).integers(256, size=(1, 32, 32, 3), dtype=np.uint8)
+    assert np.array_equal(encoder(tmp_path / "weights.pth").encode(pixels), encoder(weights).encode(pixels))
+
+
+def test_wrong_weights_are_refused_and_never_replaced_by_random_ones(weights, tmp_path, monkeypatch):
+    def offline(*_):
+        raise ConnectionError
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    (tmp_path / "page.pth").write_text("<html>Not found</html>")
+    for source, settings, message in [
+        ("nobody/nothing", {}, "Could not download nobody/nothing"),
+        ("folder/absent.pth", {}, "does not exist"),
+        (tmp_path / "page.pth", {}, "is damaged"),
+        (weights, {"architecture": "resnet50"}, "does not hold the weights of torchvision's resnet50"),
+        (weights, {"sha256": "0" * 64}, "0{64} is expected"),
+    ]:
+        with pytest.raises(SdrsicError, match=message):
+            encoder(source, **settings)

@@ -1,0 +1,86 @@
+import h5py
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.generated import TrivialEncoder
+from sdrsic.core.errors import SdrsicError
+from sdrsic.core.files import sha256
+from sdrsic.datasets.ingest import ingest
+from sdrsic.features.encoder import Encoder, EncoderSettings
+from sdrsic.features.extract import encode_images, extract
+from sdrsic.features.store import Features, write_features
+from tests.helpers import ABOUT, CPU
+
+
+class Numbers(TrivialEncoder):
+    """An "image" is a number and so is its feature. The device holds `room` of them."""
+
+    def __init__(self, room=1000):
+        self.room, self.sizes = room, []
+
+    def pixels(self, source):
+        return np.array([source])
+
+    def encode(self, pixels):
+        self.sizes.append(len(pixels))
+        if len(pixels) > self.room:
+            raise torch.OutOfMemoryError
+        return pixels
+
+
+def test_file_describes_itself_and_is_reproducible(dataset, weights, tmp_path, monkeypatch):
+    ingest(dataset, tmp_path)
+    encoder = Encoder.from_settings(EncoderSettings(architecture="resnet18", weights=str(weights), image_size=32), CPU)
+    for workers in ("1", "3"):
+        monkeypatch.setenv("SDRSIC_WORKERS", workers)
+        extract(encoder, tmp_path / "images.csv", dataset, tmp_path / f"{workers}.h5")
+    assert sha256(tmp_path / "1.h5") == sha256(tmp_path / "3.h5")
+    with h5py.File(tmp_path / "1.h5") as file:
+        assert (file.attrs["format_version"], file.attrs["encoder"]) == (1, "resnet18")
+        assert (file.attrs["weights"], file.attrs["weights_sha256"]) == (str(weights), sha256(weights))
+        assert '"size": 32' in file.attrs["preprocessing"]
+        assert file["features"].shape == (50, 512)
+        last = encoder.encode(encoder.pixels(dataset / "imgs" / file["ids"].asstr()[-1])[None].copy())
+        np.testing.assert_allclose(file["features"][-1:], last, atol=1e-4)
+
+    with pytest.raises(SdrsicError, match=r"demo_0\.png does not exist"):
+        extract(encoder, tmp_path / "images.csv", tmp_path, tmp_path / "failed" / "features.h5")
+    assert not list((tmp_path / "failed").iterdir())
+
+
+def test_batch_is_halved_when_memory_runs_out(monkeypatch):
+    monkeypatch.setenv("SDRSIC_BATCH_SIZE", "16")
+    encoder = Numbers(room=5)
+    assert np.concatenate(list(encode_images(encoder, range(22)))).ravel().tolist() == list(range(22))
+    assert encoder.sizes == [16, 8, 4, 4, 4, 4, 4, 2]
+    with pytest.raises(SdrsicError, match="One image does not fit"):
+        list(encode_images(Numbers(room=0), range(22)))
+
+
+def test_reading_stays_only_a_few_batches_ahead(monkeypatch):
+    monkeypatch.setenv("SDRSIC_WORKERS", "2")
+    sources = iter(range(10_000))
+    next(encode_images(Numbers(), sources))
+    assert next(sources) <= 32
+
+
+def test_streamed_features_equal_held_ones(tmp_path, monkeypatch):
+    values = np.random.default_rng(0).random((2500, 3), np.float32)
+    write_features(tmp_path / "f.h5", ABOUT, values.shape, (f"é{n}" for n in range(2500)), np.split(values, 5))
+    chosen, batch = np.random.default_rng(1).permutation(2500)[:2100], np.array([2099, 5, 1024, 5, 0])
+    for budget, held in (("1", True), ("0", False)):
+        monkeypatch.setenv("SDRSIC_MEMORY_MB", budget)
+        features = Features(tmp_path / "f.h5", [f"é{n}" for n in chosen], CPU)
+        assert (features._held is not None) == held
+        assert np.array_equal(features[batch], values[chosen[batch]])
+
+
+def test_unusable_feature_file_is_refused(tmp_path):
+    path = tmp_path / "f.h5"
+    write_features(path, ABOUT, (1, 2), ["a"], [np.zeros((1, 2))])
+    with pytest.raises(SdrsicError, match="no features for b"):
+        Features(path, ["a", "b"], CPU)
+    write_features(path, ABOUT | {"format_version": 2}, (1, 2), ["a"], [np.zeros((1, 2))])
+    with pytest.raises(SdrsicError, match="has format 2"):
+        Features(path, ["a"], CPU)

@@ -1,0 +1,51 @@
+"""DVC fails silently when a stage uses code or params that it does not declare."""
+
+import ast
+import re
+from pathlib import Path
+
+import grimp
+import pytest
+
+from sdrsic.captioners.interface import ARCHITECTURES
+from sdrsic.core.params import read_yaml
+from sdrsic.datasets.layouts import LAYOUTS
+
+ROOT = Path(__file__).parents[2]
+STAGES = {name: stage.get("do", stage) for name, stage in read_yaml(ROOT / "dvc.yaml")["stages"].items()}
+CANNOT_CHANGE_OUTPUTS = {"sdrsic.gate", "sdrsic.paths", "sdrsic.runtime", "stages"}
+
+
+@pytest.fixture(scope="module")
+def graph():
+    graph = grimp.build_graph("sdrsic", "stages", cache_dir=None)
+    for name in ARCHITECTURES:
+        graph.add_import(importer="sdrsic.captioners.interface", imported=f"sdrsic.captioners.{name}")
+    for name in LAYOUTS:
+        graph.add_import(importer="sdrsic.datasets.layouts", imported=f"sdrsic.datasets.layouts.{name}")
+    return graph
+
+
+def code_of(graph, stage):
+    module = stage["cmd"].split()[2]
+    names = {module} | graph.find_upstream_modules(module) - CANNOT_CHANGE_OUTPUTS
+    folders = [Path(*name.split(".")) for name in names]
+    return [path / "__init__.py" if (ROOT / path).is_dir() else path.with_suffix(".py") for path in folders]
+
+
+@pytest.mark.parametrize("stage", STAGES.values(), ids=STAGES)
+def test_stage_depends_on_the_code_it_imports_and_no_other(graph, stage):
+    files, declared = code_of(graph, stage), [dep for dep in stage["deps"] if dep.startswith(("sdrsic", "stages"))]
+    assert [file for file in files if not any(file.is_relative_to(dep) for dep in declared)] == []
+    assert [dep for dep in declared if not any(file.is_relative_to(dep) for file in files)] == []
+
+
+@pytest.mark.parametrize("stage", STAGES.values(), ids=STAGES)
+def test_stage_reads_exactly_the_params_it_declares(graph, stage):
+    read = {
+        ".".join(argument.value if isinstance(argument, ast.Constant) else argument.id for argument in node.args)
+        for file in code_of(graph, stage)
+        for node in ast.walk(ast.parse((ROOT / file).read_text()))
+        if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "param"
+    }
+    assert read == {re.sub(r"\$\{item\.(\w+)}", r"\1", name) for name in stage.get("params", [])}

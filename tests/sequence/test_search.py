@@ -1,0 +1,68 @@
+from itertools import product
+
+import torch
+
+from sdrsic.sequence.search import beam_search
+from sdrsic.text.vocabulary import END, START
+
+WORDS, STEPS, INPUTS = 5, 4, 40
+
+
+class Table:
+    """A model whose next-word scores are random for every input and every prefix."""
+
+    def __init__(self, ending=0.0):
+        logits = 2 * torch.randn(INPUTS, (WORDS + 1) ** STEPS, WORDS)
+        logits[..., END] += ending
+        self.log_probs = logits.log_softmax(2)
+
+    def search(self, beam, inputs=range(INPUTS)):
+        def step(words, state):
+            owner, prefix = state[0], state[1] * (WORDS + 1) + words + 1
+            return self.log_probs[owner, prefix], (owner, prefix)
+
+        owners = torch.tensor(list(inputs))
+        return beam_search(step, (owners, torch.zeros_like(owners)), beam, STEPS)
+
+    def after(self, owner, words):
+        prefix = 0
+        for word in (START, *words):
+            prefix = prefix * (WORDS + 1) + word + 1
+        return self.log_probs[owner, prefix]
+
+    def best(self, owner, candidates):
+        return max(candidates, key=lambda words: sum(self.after(owner, words[:k])[w] for k, w in enumerate(words)))
+
+
+def sentences(length):
+    return map(list, product([word for word in range(WORDS) if word != END], repeat=length))
+
+
+def test_beam_of_one_is_greedy():
+    table, greedy = Table(), []
+    for owner in range(INPUTS):
+        words = []
+        while len(words) < STEPS and (word := table.after(owner, words).argmax().item()) != END:
+            words.append(word)
+        greedy.append(words)
+    assert table.search(1) == greedy
+    assert len(set(map(len, greedy))) > 2
+
+
+def test_wide_beam_is_exhaustive_search():
+    table = Table(ending=-2.0)
+    finished = [[*words, END] for length in range(STEPS) for words in sentences(length)]
+    best = [table.best(owner, finished)[:-1] for owner in range(INPUTS)]
+    assert table.search(WORDS**STEPS) == best
+    assert table.search(1) != best
+
+
+def test_beam_that_never_ends_returns_its_best_caption():
+    table = Table(ending=-torch.inf)
+    assert table.search(WORDS**STEPS) == [table.best(owner, sentences(STEPS)) for owner in range(INPUTS)]
+    assert {len(words) for words in table.search(3)} == {STEPS}
+
+
+def test_inputs_of_a_batch_do_not_affect_each_other():
+    table = Table(ending=-1.0)
+    assert table.search(3) == [table.search(3, [owner])[0] for owner in range(INPUTS)]
