@@ -41,7 +41,7 @@ class Encoder:
         if settings.sha256 not in (None, digest):
             raise SdrsicError(
                 f"The weights {settings.weights} have the SHA-256 {digest}, but {settings.sha256} is expected. "
-                "Other weights give other features: give the original file."
+                "Other weights give other features: give the original file, or change `sha256` in params.yaml."
             )
         self.device, self._size = device, preprocessing.size
         network, self.width = plain_resnet(settings.architecture, path)

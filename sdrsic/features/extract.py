@@ -48,27 +48,26 @@ def encode_images(
     encoder: ImageEncoder, sources: Iterable[Source], skip: Callable[[Source, SdrsicError], None] | None = None
 ) -> Iterator[np.ndarray]:
     """Features in batches, in order. An unreadable image is an error, unless ``skip`` takes note of it."""
-    size = setting("SDRSIC_BATCH_SIZE", 8 if encoder.device.type == "cpu" else 128)
+    size = setting("SDRSIC_BATCH_SIZE", 16 if encoder.device.type == "cpu" else 128)
 
-    def read(chunk: list[Source]) -> list[np.ndarray]:
-        images = []
-        for source in chunk:
-            try:
-                images.append(encoder.pixels(source))
-            except SdrsicError as error:
-                if skip is None:
-                    raise
-                skip(source, error)
-        return images
+    def read(source: Source) -> np.ndarray | None:
+        try:
+            return encoder.pixels(source)
+        except SdrsicError as error:
+            if skip is None:
+                raise
+            skip(source, error)
+            return None
 
-    remaining = iter(sources)
-    chunks = iter(lambda: list(islice(remaining, size)), [])
+    readable = (pixels for pixels in _prefetch(read, sources, 2 * size) if pixels is not None)
     limit = size
-    for images in _prefetch(read, chunks):
+    while images := list(islice(readable, size)):
         while images:
             try:
                 features = encoder.encode(np.stack(images[:limit]))
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):  # as MPS says
+                    raise
                 if (limit := min(limit, len(images)) // 2) == 0:
                     raise SdrsicError(f"One image does not fit on {encoder.device}. Set SDRSIC_DEVICE=cpu.") from None
                 say(f"Out of memory on {encoder.device}: going on with batches of {limit}")
@@ -77,14 +76,13 @@ def encode_images(
                 images = images[limit:]
 
 
-def _prefetch(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-    """``map`` on worker threads that stay a few items ahead."""
-    threads = workers()
+def _prefetch(function: Callable[[T], U], items: Iterable[T], ahead: int) -> Iterator[U]:
+    """``map`` on worker threads that stay a fixed number of items ahead."""
     pending: deque[Future[U]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(workers()) as pool:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > threads:
+            if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

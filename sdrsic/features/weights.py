@@ -1,13 +1,8 @@
 """Encoder weights, from the Hugging Face hub or a local file. There is no fallback to random ones."""
 
 import logging
-import pickle
 import re
 from pathlib import Path
-
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 
 from sdrsic.core.errors import SdrsicError
 from sdrsic.runtime import say
@@ -42,17 +37,3 @@ def find_weights(weights: str) -> Path:
             f"Could not download {weights} from the Hugging Face hub ({type(error).__name__}). Check the name and "
             f"the network, or fetch its {HUB_FILE} elsewhere and give that file as the encoder's `weights`."
         ) from None
-
-
-def load_weights(network: torch.nn.Module, path: Path, architecture: str) -> None:
-    """Fill every tensor of the network, or refuse. The classifier, ``fc``, is not used and may be absent."""
-    try:
-        with path.open("rb") as file:
-            is_safetensors = file.read(9)[8:] == b"{"
-        state = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
-    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError):
-        raise SdrsicError(f"{path} is damaged, or is neither a safetensors file nor a PyTorch state dict.") from None
-    try:
-        network.load_state_dict({key: value for key, value in state.items() if not key.startswith("fc.")}, assign=True)
-    except (RuntimeError, AttributeError):
-        raise SdrsicError(f"{path} does not hold the weights of torchvision's {architecture}.") from None

@@ -7,6 +7,8 @@ indexed once, by n-gram, so scoring a caption touches only the n-grams that it s
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cache
+from itertools import chain
 
 ORDERS = 4
 SIGMA = 6.0
@@ -50,11 +52,17 @@ class Cider:
             for gram in filter(index.__contains__, weights):
                 ours, shared = weights[gram], 0.0
                 for theirs, part, their_length in index[gram]:
-                    shared += min(ours, theirs) * part * math.exp((length - their_length) ** 2 / (-2 * SIGMA**2))
+                    shared += (ours if ours < theirs else theirs) * part * _penalty(length - their_length)
                 total += shared / norms[len(gram)]
         return 100 * 10 * total / ORDERS / len(captions)
 
 
+@cache
+def _penalty(difference: int) -> float:
+    return math.exp(-(difference**2) / (2 * SIGMA**2))
+
+
 def _grams(caption: str) -> Counter[Gram]:
-    words = tuple(caption.split())
-    return Counter(words[start : start + n] for n in range(1, ORDERS + 1) for start in range(len(words) - n + 1))
+    words = caption.split()
+    shifted = [words[start:] for start in range(ORDERS)]
+    return Counter(chain.from_iterable(zip(*shifted[:n], strict=False) for n in range(1, ORDERS + 1)))

@@ -129,24 +129,25 @@ class _Recurrence(torch.autograd.Function):
         sizes = ctx.sizes
         gates, outputs, cells, squashed = (x.split(sizes) for x in saved)
         hiddens_before, cells_before = (first_hidden, *outputs[:-1]), (first_cell, *cells[:-1])
-        d_gates = torch.empty_like(saved[0])
+        d_gates = saved[0]  # each gate gives way to its gradient, which keeps the work in the cache
         d_hidden, d_cell = d_hidden.clone(), d_cell.clone()  # row b waits, untouched, until its sequence's last step
-        through_sigmoid, through_tanh = torch.ops.aten.sigmoid_backward, torch.ops.aten.tanh_backward
-        steps = zip(sizes, gates, squashed, cells_before, d_outputs.split(sizes), d_gates.split(sizes), strict=True)
-        for size, gate, tanh_cell, cell_before, d_output, d_gate in reversed(list(steps)):
+        through_sigmoid, through_tanh = torch.ops.aten.sigmoid_backward.grad_input, torch.ops.aten.tanh_backward
+        steps = zip(sizes, gates, squashed, cells_before, d_outputs.split(sizes), strict=True)
+        for size, gate, tanh_cell, cell_before, d_output in reversed(list(steps)):
             enter, forget, candidate, leave = gate.chunk(4, 1)
-            d_enter, d_forget, d_candidate, d_leave = d_gate.chunk(4, 1)
             dh = d_hidden[:size].add_(d_output)
-            dc = d_cell[:size].add_(through_tanh(dh * leave, tanh_cell))
-            through_sigmoid(dh * tanh_cell, leave, grad_input=d_leave)
-            through_sigmoid(dc * candidate, enter, grad_input=d_enter)
-            through_tanh(dc * enter, candidate, grad_input=d_candidate)
+            dc = d_cell[:size].addcmul_(through_tanh.default(dh, tanh_cell), leave)
+            d_enter, d_candidate = dc * candidate, dc * enter
+            through_sigmoid(dh.mul_(tanh_cell), leave, grad_input=leave)
+            through_sigmoid(d_enter, enter, grad_input=enter)
+            through_tanh.grad_input(d_candidate, candidate, grad_input=candidate)
             if cell_before is None:
-                d_forget.zero_()
+                forget.zero_()
                 break
-            through_sigmoid(dc * cell_before[:size], forget, grad_input=d_forget)
+            d_forget = dc * cell_before[:size]
             dc.mul_(forget)
-            torch.mm(d_gate, weight, out=dh)
+            through_sigmoid(d_forget, forget, grad_input=forget)
+            torch.mm(gate, weight, out=dh)
 
         fed = [hidden[:size] for hidden, size in zip(hiddens_before, sizes, strict=True) if hidden is not None]
         inputs = torch.cat(fed) if fed else saved[1][:0]

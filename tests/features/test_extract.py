@@ -62,7 +62,7 @@ def test_reading_stays_only_a_few_batches_ahead(monkeypatch):
     monkeypatch.setenv("SDRSIC_WORKERS", "2")
     sources = iter(range(10_000))
     next(encode_images(Numbers(), sources))
-    assert next(sources) <= 32
+    assert next(sources) <= 64
 
 
 def test_streamed_features_equal_held_ones(tmp_path, monkeypatch):
