@@ -1,4 +1,4 @@
-# Every setting is described in docs/params.md. One that is left out takes its default.
+# Every setting is described in docs/params.md. One that a block leaves out takes its default.
 
 grid:  # every combination of these is trained and scored
   datasets: [demo]
@@ -39,6 +39,7 @@ models:  # a variant is one more name here, listed in the grid
     architecture: nic
     width: 512
     dropout: 0.5
+    feature_dropout: 0.5
     image_input: first
     epochs: 40
     batch_size: 100
@@ -48,6 +49,7 @@ models:  # a variant is one more name here, listed in the grid
     architecture: nic
     width: 512
     dropout: 0.5
+    feature_dropout: 0.5
     image_input: first
     epochs: 40
     batch_size: 100

@@ -30,7 +30,6 @@ from sdrsic.sequence.fit import Schedule, Task, make_optimizer, train_epoch
 from sdrsic.summarizer.pretrain import HeadlineTask, headline_task, pretrain
 from sdrsic.summarizer.summarize import SummarizerSettings
 from sdrsic.training.task import CaptionTask
-from sdrsic.workspace.dvc import run_dvc
 
 Figures = dict[str, Any]
 
@@ -78,7 +77,10 @@ class SteppedTask(CaptionTask):
 def training(key: str, task: CaptionTask, twin: CaptionTask) -> Figures:
     settings, stepped = task.captioner.settings, SteppedTask(**vars(twin))
     baseline = steps(stepped, settings, 3, torch.optim.Adam(stepped.model.parameters(), settings.learning_rate))
-    return contest(key, "epoch", 15, steps(task, settings, 10), baseline)
+    figures = contest(key, "epoch", 15, steps(task, settings, 10), baseline)
+    for name, rival in (("product_steps", task), ("baseline_steps", stepped)):
+        figures["details"][key][name] = len(rival.batches(settings.batch_size, np.random.default_rng(0)))
+    return figures
 
 
 def guidance(plain: CaptionTask, guided: CaptionTask) -> Figures:
@@ -120,7 +122,7 @@ def extraction(settings: EncoderSettings, image_list: Path, folder: Path, scratc
         cosine = torch.cosine_similarity(
             torch.tensor(ours["features"][:]).double(), torch.tensor(theirs["features"][:])
         )
-    return figures | {"extract_min_cosine": cosine.min().item()}
+    return figures | {"extract_min_cosine": cosine.min().item(), "extract_precision": encoder.about["precision"]}
 
 
 def cider(captions: list[str], references: list[list[str]]) -> Figures:
@@ -158,9 +160,9 @@ def full_softmax_rouge(corpus: Path, settings: SummarizerSettings) -> float:
 
 def start_up() -> Figures:
     """In a workspace that is up to date."""
-    command = [str(Path(sys.executable).with_name("sdrsic")), "--help"]
+    tools = Path(sys.executable).parent
     rivals = {
-        "help_s": once(lambda: subprocess.run(command, check=True, capture_output=True)),
-        "idle_repro_s": once(lambda: run_dvc(["repro", "--quiet"])),
+        "help_s": once(lambda: subprocess.run([tools / "sdrsic", "--help"], check=True, capture_output=True)),
+        "idle_repro_s": once(lambda: subprocess.run([tools / "dvc", "repro"], check=True, capture_output=True)),
     }
     return dict(race("start-up", 7, rivals))

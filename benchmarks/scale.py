@@ -34,6 +34,7 @@ from sdrsic.scoring.scorer import Scorer
 from sdrsic.sequence.fit import fit
 from sdrsic.summarizer.pretrain import headline_task, pretrain
 from sdrsic.summarizer.summarize import CoveragePhase, SummarizerSettings
+from sdrsic.text.tokenizer import tokenize
 from sdrsic.training.task import CaptionTask
 
 BUDGET_MB = 256  # the smaller size's training features fit in it; the larger's are streamed
@@ -85,6 +86,8 @@ def pretraining(folder: Path) -> None:
 
 def _measure(phase: Callable[..., None], *arguments: Any) -> dict[str, float]:
     keep_freed_memory()
+    if phase is tokenizing:
+        tokenize("This imports spaCy.")
     start = time.perf_counter()
     phase(*arguments)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -117,6 +120,8 @@ def main() -> None:
         corpus = {"pairs": args.pairs} | measure(pretraining, Path(scratch, "corpus"))
 
     small, large = (sum(phase[name]["seconds"] for phase in phases.values()) for name in sizes)
+    for figures in phases.values():
+        figures["time_growth"] = figures["large"]["seconds"] / figures["small"]["seconds"]
     about = {"machine": describe_machine(), "images": sizes, "memory_budget_mb": BUDGET_MB}
     write_json(args.out, rounded(about | {"time_growth": large / small, "phases": phases, "pretraining": corpus}))
 

@@ -89,8 +89,8 @@ def measure(rsicd: Path | None, scratch: Path, rouge: bool) -> Iterator[Figures]
 
     captioner = Captioner.load(paths.MODELS / f"{dataset}-{encoder}-nic-{grid.seeds[0]}", device)
     yield contests.search(captioner, Features(feature_file, list(read_captions(tokens / "test.json")), device))
-    references = list(read_captions(tokens / "val.json").values())
-    yield contests.cider(list(captioner.caption_all(plain.val_features)), references)
+    val = read_captions(tokens / "val.json")
+    yield contests.cider(list(captioner.caption_all(Features(feature_file, list(val), device))), list(val.values()))
 
     settings = EncoderSettings.parse(param("encoders", encoder), f"encoders.{encoder}")
     yield contests.extraction(settings, paths.DATASETS / dataset / "images.csv", paths.RAW / dataset, scratch)

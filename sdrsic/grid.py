@@ -68,5 +68,5 @@ class Grid(Settings):
         ]
 
     def label(self, run: Run) -> str:
-        """The model's name in summaries, with its corpus only where there are several."""
-        return f"{run.model}-{run.corpus}" if run.corpus and len(self.corpora) > 1 else run.model
+        """The model's name in summaries, with its corpus unless that is the first: adding one renames nothing."""
+        return f"{run.model}-{run.corpus}" if run.corpus in self.corpora[1:] else run.model

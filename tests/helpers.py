@@ -27,7 +27,8 @@ def caption_task(folder, seed=0, vocabulary=VOCABULARY, **settings):
     write_features(folder / "features.h5", ABOUT, features.shape, TRAIN, [features])
     for split in ("train", "val"):
         write_captions(folder / f"{split}.json", TRAIN)
-    chosen = NicSettings(**{"architecture": "nic", "width": 16, "dropout": 0.0, "max_length": 12} | settings)
+    small = {"architecture": "nic", "width": 16, "dropout": 0.0, "feature_dropout": 0.0, "max_length": 12}
+    chosen = NicSettings(**small | settings)
     return CaptionTask.load(chosen, vocabulary, folder, folder / "features.h5", seed, CPU)
 
 

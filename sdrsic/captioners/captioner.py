@@ -14,11 +14,13 @@ from sdrsic.core.errors import SdrsicError, some
 from sdrsic.core.files import atomic, read_versioned, write_json
 from sdrsic.features.store import About, Features
 from sdrsic.runtime import progress
+from sdrsic.sequence.fit import Schedule
 from sdrsic.sequence.search import Rows, beam_search
 from sdrsic.text.vocabulary import PAD, START, UNKNOWN, Vocabulary
 
 FORMAT = 1
 ABOUT, WEIGHTS = "model.json", "weights.safetensors"
+TRAINING_ONLY = {*Schedule.model_fields, "min_distinct_captions"}
 BATCH = 256  # images searched at once
 
 
@@ -52,10 +54,15 @@ class Captioner:
         """``training`` says where the model came from; loading does not need it."""
         with atomic(folder / WEIGHTS) as scratch:
             scratch.write_bytes(save({name: value.cpu().clone() for name, value in self.decoder.state_dict().items()}))
-        about = {"settings": self.settings.model_dump(), "encoder": self.encoder, "feature_width": self.width}
-        write_json(
-            folder / ABOUT, {"format": FORMAT, **about, "training": training, "vocabulary": self.vocabulary.words}
-        )
+        about = {
+            "format": FORMAT,
+            "settings": self.settings.model_dump(exclude=TRAINING_ONLY),
+            "encoder": self.encoder,
+            "feature_width": self.width,
+            "training": training | self.settings.model_dump(include=TRAINING_ONLY),
+            "vocabulary": self.vocabulary.words,
+        }
+        write_json(folder / ABOUT, about)
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:

@@ -23,6 +23,7 @@ ARCHITECTURES = ("nic",)
 class CaptionerSettings(Schedule):
     architecture: str
     width: int = Field(default=512, ge=1)
+    min_distinct_captions: int = Field(default=3, ge=1)  # of the validation images that select the epoch
     beam: int = Field(default=4, ge=1, le=1000)
     max_length: int = Field(default=40, ge=1, le=1000)
 

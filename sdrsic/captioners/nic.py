@@ -16,7 +16,8 @@ from sdrsic.text.vocabulary import PAD, START
 
 
 class NicSettings(CaptionerSettings):
-    dropout: float = Field(default=0.5, ge=0, lt=1)
+    dropout: float = Field(default=0.5, ge=0, lt=1)  # of the LSTM's output
+    feature_dropout: float = Field(default=0.5, ge=0, lt=1)
     image_input: Literal["first", "every_step"] = "first"  # as in the paper, or as in its authors' code
 
 
@@ -27,6 +28,7 @@ class Nic(Decoder):
         super().__init__(settings, features, words)
         width = settings.width
         self.every_step = settings.image_input == "every_step"
+        self.feature_dropout = Dropout(settings.feature_dropout)
         self.image = nn.Linear(features, width)
         self.embedding = nn.Embedding(words, width)
         self.lstm = nn.LSTM(2 * width if self.every_step else width, width)
@@ -34,7 +36,7 @@ class Nic(Decoder):
         self.output = nn.Linear(width, words)
 
     def embed(self, features: Tensor) -> Tensor:
-        return self.image(self.standardize(features))  # e_i, (B, W)
+        return self.image(self.feature_dropout(self.standardize(features)))  # e_i, (B, W)
 
     def forward(self, images: Tensor, captions: np.ndarray, packing: Packing) -> Tensor:
         """Eq. 2 to 4. The LSTM reads the image, the start token, and each word but the last."""

@@ -23,7 +23,8 @@ def score(
     from sdrsic.text.tokenizer import tokenize
 
     with Scorer() as scorer:
-        captions, annotated = read_results(predictions), read_annotations(references)
+        annotated = read_annotations(references)
+        captions = read_results(predictions, {entry.name for entry in annotated})
         entries = match_entries(list(captions), annotated, references)
         truth = [list(map(tokenize, entry.captions)) for entry in entries]
         scores = scorer.score(list(map(tokenize, captions.values())), truth)

@@ -26,7 +26,8 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", newline="\n")
+        # Half a surrogate pair, which JSON can hold and UTF-8 cannot, is written as JSON's escape for it.
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
 
 
 def write_json(path: Path, value: object, indent: int | None = 2) -> None:

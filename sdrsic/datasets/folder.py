@@ -16,6 +16,8 @@ def read_dataset(folder: Path) -> tuple[list[Entry], dict[str, str]]:
         raise SdrsicError(f"{folder}: no split is given for {some(loose)}. Set each `split` to train, val or test.")
     if empty := [split for split in SPLITS if all(entry.split != split for entry in entries)]:
         raise SdrsicError(f"{folder} has no image in the {empty[0]} split. Training needs train, val and test images.")
+    if sum(entry.split == "val" for entry in entries) == 1:
+        raise SdrsicError(f"{folder} has one val image, whose CIDEr would always be 0. Move more images to val.")
     if mute := [entry.name for entry in entries if not any(map(str.isalnum, "".join(entry.captions)))]:
         raise SdrsicError(f"{folder}: no caption is given for {some(mute)}. Add captions, or remove those entries.")
     return entries, _locate([entry.name for entry in entries], folder)

@@ -8,7 +8,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from sdrsic.core.errors import SdrsicError
 
-SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".bmp", ".webp", ".jp2")
+SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".bmp", ".webp")
 BITS_PER_SAMPLE = 258  # a TIFF tag
 
 Source = str | os.PathLike[str] | Image.Image
@@ -41,6 +41,8 @@ def open_rgb(source: Source) -> Image.Image:
 
 def _to_rgb(image: Image.Image, name: str) -> Image.Image:
     # Pillow would clip such pixels to white or shift them to black, and a model would caption the blank.
-    if image.mode[0] in "IF" or max(getattr(image, "tag_v2", {}).get(BITS_PER_SAMPLE, (8,))) > 8:
+    deep_tiff = max(getattr(image, "tag_v2", {}).get(BITS_PER_SAMPLE, (8,))) > 8
+    deep_png = image.format == "PNG" and any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+    if image.mode[0] in "IF" or deep_tiff or deep_png:
         raise SdrsicError(f"{name} has more than 8 bits per band. Rescale it, as by `gdal_translate -ot Byte -scale`.")
     return ImageOps.exif_transpose(image).convert("RGB")

@@ -1,7 +1,7 @@
 """Predictions in COCO's results format: a list of ``{"image_id": ..., "caption": ...}``."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from sdrsic.core.errors import SdrsicError, some
@@ -9,8 +9,11 @@ from sdrsic.core.files import read_json
 from sdrsic.datasets.layouts import Entry
 
 
-def read_results(path: Path) -> dict[str, str]:
-    """Each image's caption, by its id as text."""
+def read_results(path: Path, names: Container[str] = ()) -> dict[str, str]:
+    """Each image's caption, by its ``file_name`` if that is among ``names``, else by its id as text.
+
+    A name is the safer of the two: UCM's 1.tif has the id 0.
+    """
     results = read_json(path)
     if not isinstance(results, list) or not results:
         raise SdrsicError(f'{path} is not COCO results. Expected [{{"image_id": 1, "caption": "..."}}, ...].')
@@ -18,6 +21,8 @@ def read_results(path: Path) -> dict[str, str]:
     for index, result in enumerate(results):
         match result:
             case {"image_id": int() | str() as image, "caption": str(caption)}:
+                if str(result.get("file_name")) in names:
+                    image = result["file_name"]
                 if str(image) in captions:
                     raise SdrsicError(f"{path} has two captions for image {image}. Keep one per image.")
                 captions[str(image)] = caption

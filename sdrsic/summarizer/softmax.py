@@ -33,6 +33,8 @@ class AdaptiveSoftmax(nn.Module):
         log_probs = _pick(self.head(hidden), in_head)
         for number, tail in enumerate(self.tails):
             members = np.flatnonzero(cluster == number + 1)
+            if not len(members):
+                continue
             rows = to_device(members, hidden.device)
             within = _pick(tail(hidden.index_select(0, rows)), targets[members] - self.edges[number])
             log_probs = log_probs.index_add(0, rows, within)

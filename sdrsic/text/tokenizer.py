@@ -45,7 +45,7 @@ def _split(chunk: str) -> tuple[str, ...]:
 
 def tokenize(text: str) -> str:
     """Lower-case words, joined by single spaces, without punctuation. Tokenizing twice changes nothing."""
-    chunks = unicodedata.normalize("NFC", text).translate(PLAIN).lower().split()
+    chunks = unicodedata.normalize("NFC", text.encode(errors="ignore").decode()).translate(PLAIN).lower().split()
     return " ".join(word for chunk in chunks for word in _split(chunk))
 
 

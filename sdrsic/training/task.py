@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.captioners.interface import CaptionerSettings
-from sdrsic.datasets.tables import read_captions
+from sdrsic.datasets.tables import Captions, read_captions
 from sdrsic.features.store import Features
+from sdrsic.runtime import say
 from sdrsic.scoring.cider import Cider
 from sdrsic.sequence.packing import Packing
 from sdrsic.text.vocabulary import Vocabulary
@@ -37,6 +38,15 @@ class Likelihood(nn.Module):
         return -nn.functional.cross_entropy(batch.logits, batch.targets, reduction="none")
 
 
+def selecting_images(val: Captions, distinct: int) -> Captions:
+    """The validation images with enough distinct captions. On RSICD the others reward memorised templates."""
+    varied = {name: texts for name, texts in val.items() if len(set(texts)) >= distinct}
+    if len(varied) >= max(len(val) / 4, 2):
+        return varied
+    say(f"Only {len(varied)} of {len(val)} validation images have {distinct} distinct captions, so all of them select.")
+    return val
+
+
 @dataclass
 class CaptionTask:
     captioner: Captioner
@@ -58,6 +68,7 @@ class CaptionTask:
     ) -> Self:
         """An untrained captioner with the training and validation splits. The test split is not read."""
         train, val = read_captions(tokens / "train.json"), read_captions(tokens / "val.json")
+        val = selecting_images(val, settings.min_distinct_captions)
         features, val_features = (Features(feature_file, list(split), device) for split in (train, val))
         torch.manual_seed(seed)
         captioner = Captioner(settings, vocabulary, features.about, features.width, device)

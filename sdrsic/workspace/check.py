@@ -22,6 +22,7 @@ class Params(Settings):
     summarizer: SummarizerSettings
     models: dict[str, dict[str, Any]]
     metrics: Any
+    user: Any = None  # free for stages of the user's own
 
 
 def check_params(values: dict[str, Any]) -> None:
@@ -49,6 +50,8 @@ def _grid_problem(params: Params) -> str | None:
         return f"models.{plain[0]} has no `guidance` block. Add one, or list it under grid.models.plain."
     if families.guided and not grid.corpora:
         return f"{families.guided[0]} needs a headline corpus. Add one with `sdrsic add --corpus NAME PATH`."
+    if both := set(grid.datasets) & set(grid.corpora):
+        return f"the grid lists {min(both)} as both a dataset and a corpus. Rename one of them."
     if not grid.runs():
         return "grid.models lists no model. Name at least one."
     name, count = Counter(run.name for run in grid.runs()).most_common(1)[0]

@@ -10,6 +10,7 @@ from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET
 from sdrsic.workspace.dvc import run_dvc
 from sdrsic.workspace.edit import edit_yaml, refill
 from sdrsic.workspace.links import PIPELINE, link_code
+from sdrsic.workspace.upgrade import GIVEN
 
 FILES = {
     ".gitignore": "/data/\n/.work/\n/dvc_plots/\n/sdrsic\n/stages\n__pycache__/\n",
@@ -29,6 +30,7 @@ def create_workspace(folder: Path) -> None:
         write_text(folder / name, text)
     for name in ("dvc.yaml", "params.yaml"):
         shutil.copyfile(PIPELINE / name, folder / name)
+    write_text(folder / GIVEN, (PIPELINE / "dvc.yaml").read_text(encoding="utf-8"))
     with edit_yaml(folder / "params.yaml") as params:  # a checkout's own grid may have moved on to real data
         refill(params["grid"]["datasets"], [DEMO_DATASET])
         refill(params["grid"]["corpora"], [DEMO_CORPUS])

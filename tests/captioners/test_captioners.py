@@ -11,6 +11,7 @@ from sdrsic.core.errors import SdrsicError
 from sdrsic.sequence.fit import fit
 from sdrsic.text.ragged import Ragged
 from sdrsic.text.vocabulary import END, START, UNKNOWN
+from sdrsic.training.task import selecting_images
 from tests.helpers import CPU, TRAIN, VOCABULARY, assert_same_loss_and_gradients, caption_task
 
 VARIANTS = [{"architecture": name} for name in ARCHITECTURES] + [{"image_input": "every_step"}]
@@ -79,3 +80,9 @@ def test_unusable_model_folder_is_refused(tmp_path, change, message):
         Captioner.load(tmp_path / "model", CPU)
     with pytest.raises(SdrsicError, match=r"not a model folder.*Choose one of .*model"):
         Captioner.load(tmp_path, CPU)
+
+
+def test_epochs_are_selected_on_images_with_varied_captions_if_there_are_enough(capsys):
+    assert list(selecting_images(TRAIN, 2)) == ["a", "b", "d"]
+    assert selecting_images(TRAIN, 3) == TRAIN
+    assert "Only 0 of 4" in capsys.readouterr().err

@@ -39,7 +39,7 @@ def test_image_list_ignores_order_captions_splits_and_debris(folder, tmp_path, e
 
 def test_vocabulary_comes_from_the_raw_training_captions_alone(folder, tmp_path):
     def change(images):
-        images[0]["sentences"] = [{"raw": "Meadow .", "tokens": ["medow"]}, {"raw": " ."}]
+        images[0]["sentences"] = [{"raw": "Meadow \ud83d.", "tokens": ["medow"]}, {"raw": " ."}]
         images[8]["sentences"] = images[9]["sentences"] = [{"raw": "heldout"}, {"raw": " ."}]
 
     edit(folder, change)
@@ -63,6 +63,7 @@ def test_vocabulary_comes_from_the_raw_training_captions_alone(folder, tmp_path)
         (lambda images: images[3].update(sentences=["text"]), "needs `sentences`"),
         (lambda images: images[3].update(sentences=[{"raw": " ."}]), r"no caption is given for demo_3\.png"),
         (lambda images: [image.update(split="train") for image in images], "no image in the val split"),
+        (lambda images: [image.update(split="test") for image in images[9:]], "has one val image"),
     ],
 )
 def test_bad_annotations_are_refused_before_anything_is_written(folder, tmp_path, change, message):
@@ -77,6 +78,7 @@ def test_bad_annotations_are_refused_before_anything_is_written(folder, tmp_path
     [
         (lambda folder: (folder / "dataset.json").unlink(), "holds no annotations"),
         (lambda folder: (folder / "dataset.json").write_text('{"images": ['), "not valid JSON.*line 1"),
+        (lambda folder: (folder / "newer.json").write_text("{,"), r"newer\.json is not valid JSON"),
         (lambda folder: shutil.copy(folder / "dataset.json", folder / "copy.json"), "several annotation files"),
         (lambda folder: shutil.copytree(folder / "imgs", folder / "more"), r"could be imgs/demo_0\.png or more/"),
         (lambda folder: (folder / "pics").symlink_to((folder / "imgs").rename(folder.parent / "x")), "pics is a link"),

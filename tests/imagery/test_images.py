@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -31,3 +34,14 @@ def test_a_truncated_file_is_named(dataset, tmp_path, length):
     (tmp_path / "cut.png").write_bytes((dataset / "imgs/demo_0.png").read_bytes()[:length])
     with pytest.raises(SdrsicError, match=r"cut\.png"):
         open_rgb(tmp_path / "cut.png")
+
+
+def test_a_16_bit_colour_png_is_refused_and_not_darkened(tmp_path):
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    header, pixel = struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0), zlib.compress(struct.pack(">B3H", 0, 900, 900, 900))
+    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", pixel) + chunk(b"IEND", b"")
+    (tmp_path / "deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
+    with pytest.raises(SdrsicError, match="more than 8 bits"):
+        open_rgb(tmp_path / "deep.png")

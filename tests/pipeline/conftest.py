@@ -43,7 +43,7 @@ def finished(tmp_path_factory, sdrsic, dataset, corpus, weights, no_java):
         params["encoders"]["resnet18"].update(weights="resnet18.safetensors", image_size=64)
         params["summarizer"].update(embedding=8, hidden=16, cutoffs=[20], batch_size=16)
         for model in params["models"].values():
-            model.update(width=32, epochs=8, batch_size=16, learning_rate=0.02, dropout=0.1)
+            model.update(width=32, epochs=25, batch_size=16, learning_rate=0.01, dropout=0.1, feature_dropout=0.0)
     assert len(workspace.repro()) == 12
     return workspace
 

@@ -50,6 +50,7 @@ def changed(workspace, changes):
         ("grid.corpora", [], "sdrsic needs a headline corpus"),
         ("grid.models", {"plain": [], "guided": []}, "lists no model"),
         ("grid.models", {"plain": [], "guided": ["nic"]}, "models.nic has no `guidance` block"),
+        ("grid.corpora", ["demo"], "both a dataset and a corpus"),
         ("demo", [], "generated only if `demo` lists it"),
     ],
 )
@@ -63,7 +64,7 @@ def test_several_corpora_are_told_apart(workspace):
     values = changed(workspace, {"grid.corpora": ["a", "b"], "grid.datasets": ["ucm"]})
     check_params(values)
     grid = Grid.of(values["grid"])
-    assert [grid.label(run) for run in grid.runs()] == ["nic", "sdrsic-a", "sdrsic-b"]
+    assert [grid.label(run) for run in grid.runs()] == ["nic", "sdrsic", "sdrsic-b"]
 
 
 def test_numbers_are_read_as_dvc_reads_them(tmp_path):

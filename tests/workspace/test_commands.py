@@ -5,7 +5,9 @@ import sys
 import pytest
 
 from scripts.preflight import problem
+from sdrsic.core.errors import SdrsicError
 from sdrsic.core.params import read_yaml
+from sdrsic.workspace.upgrade import GIVEN, upgrade_pipeline
 
 
 @pytest.fixture
@@ -59,6 +61,27 @@ def test_pipeline_from_a_later_release_is_refused(sdrsic, workspace):
     path = workspace / "dvc.yaml"
     path.write_text(path.read_text().replace("sdrsic_format: 1", "sdrsic_format: 2"))
     assert "Upgrade sdrsic" in sdrsic("repro", cwd=workspace, status=1).stderr
+
+
+def test_an_upgrade_brings_the_new_pipeline_and_keeps_the_users_edits(workspace):
+    ours, given = workspace / "dvc.yaml", workspace / GIVEN
+    latest, mine = ours.read_text(), "\n  mine:\n    cmd: echo\n"
+    older = latest.replace("stages/extract.py", "stages/old.py")
+    given.write_text(older)
+    ours.write_text(older.replace("old.py", "clash.py"))
+    with pytest.raises(SdrsicError, match="clash with this release"):
+        upgrade_pipeline(workspace)
+    assert "clash.py" in ours.read_text()
+
+    ours.write_text(older + mine)
+    upgrade_pipeline(workspace)
+    assert (ours.read_text(), given.read_text()) == (latest + mine, latest)
+
+
+def test_missing_weights_are_refused_before_any_stage(sdrsic, workspace):
+    path = workspace / "params.yaml"
+    path.write_text(path.read_text().replace("timm/resnet50.a1_in1k", "weights/gone.pth"))
+    assert "encoders.resnet50.weights is 'weights/gone.pth'" in sdrsic("repro", cwd=workspace, status=1).stderr
 
 
 def test_the_command_starts_without_heavy_packages():

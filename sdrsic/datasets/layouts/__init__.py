@@ -25,17 +25,12 @@ def read_annotations(path: Path) -> list[Entry]:
     """The entries of an annotation file, or of the only one under a folder."""
     if not path.exists():
         raise SdrsicError(f"{path} does not exist.")
-    found, faults = {}, []
-    for file in [path / name for name in walk(path, (".json",))] if path.is_dir() else [path]:
-        try:
-            if (entries := _read(file)) is not None:
-                found[file] = entries
-        except SdrsicError as error:
-            faults.append(error)
+    files = [path / name for name in walk(path, (".json",))] if path.is_dir() else [path]
+    found = {file: entries for file in files if (entries := _read(file)) is not None}
     if len(found) > 1:
         raise SdrsicError(f"{path} holds several annotation files: {some(list(found))}. Keep one of them there.")
     if not found:
-        raise faults[0] if faults else SdrsicError(f"{path} holds no annotations. Expected {EXPECTED}.")
+        raise SdrsicError(f"{path} holds no annotations. Expected {EXPECTED}.")
 
     ((file, entries),) = found.items()
     seen = set()

@@ -1,0 +1,35 @@
+"""Keeping a workspace's dvc.yaml in step with the installed code, whose files it names.
+
+The workspace keeps the dvc.yaml that it was given, so the user's edits can be carried over to a later one.
+"""
+
+import subprocess
+from pathlib import Path
+
+from sdrsic.core.errors import SdrsicError
+from sdrsic.core.files import require_format, write_text
+from sdrsic.core.params import read_yaml
+from sdrsic.runtime import say
+from sdrsic.workspace.links import PIPELINE
+
+FORMAT = 1
+GIVEN = Path(".sdrsic/pipeline.yaml")
+
+
+def upgrade_pipeline(workspace: Path) -> None:
+    ours, given, latest = workspace / "dvc.yaml", workspace / GIVEN, PIPELINE / "dvc.yaml"
+    formats = [block.get("sdrsic_format") for block in read_yaml(ours).get("vars", []) if isinstance(block, dict)]
+    require_format(ours, next(filter(None, formats), None), FORMAT)
+    # A checkout, or a workspace with a copy of the code, has the dvc.yaml that belongs to that code.
+    if not given.exists() or not (workspace / "sdrsic").is_symlink() or given.read_bytes() == latest.read_bytes():
+        return
+
+    merge = subprocess.run(["git", "merge-file", "--stdout", ours, given, latest], capture_output=True, check=False)
+    if merge.returncode:
+        raise SdrsicError(
+            f"{ours} has edits that clash with this release's pipeline. Commit it, copy {latest} over it, "
+            "and make your edits again."
+        )
+    write_text(ours, merge.stdout.decode())
+    write_text(given, latest.read_text(encoding="utf-8"))
+    say(f"Updated {ours} for this release of sdrsic, keeping your edits. Commit it with {GIVEN}.")
