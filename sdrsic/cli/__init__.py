@@ -1,5 +1,7 @@
 """The ``sdrsic`` command. Each command imports what it needs when it runs, so that help is instant."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -31,5 +33,7 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale cannot spell must not lose the results
+        sys.stdout.reconfigure(errors="backslashreplace")
     with exit_on_error():
         app(prog_name="sdrsic")

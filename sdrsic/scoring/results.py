@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sdrsic.core.errors import SdrsicError, some
 from sdrsic.core.files import read_json
-from sdrsic.datasets.layouts import Entry
+from sdrsic.datasets.layouts import Entry, as_id
 
 
 def read_results(path: Path, names: Container[str] = ()) -> dict[str, str]:
@@ -20,7 +20,7 @@ def read_results(path: Path, names: Container[str] = ()) -> dict[str, str]:
     captions = {}
     for index, result in enumerate(results):
         match result:
-            case {"image_id": int() | str() as image, "caption": str(caption)}:
+            case {"image_id": given, "caption": str(caption)} if (image := as_id(given)) is not None:
                 if str(result.get("file_name")) in names:
                     image = result["file_name"]
                 if str(image) in captions:

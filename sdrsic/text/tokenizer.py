@@ -12,6 +12,7 @@ PLAIN = str.maketrans(
     dict.fromkeys("\u2018\u2019", "'")
     | dict.fromkeys("\u201c\u201d\u00ab\u00bb", '"')
     | dict.fromkeys("\u2013\u2014\u2026`", " ")
+    | dict.fromkeys(map(chr, [*range(32), 127]), " ")
     | dict.fromkeys("\u00ad\u200b\ufeff", "")
 )
 ABBREVIATIONS = ("mr.", "mrs.", "ms.", "dr.", "st.", "mt.", "jr.", "ave.", "rd.", "ft.", "etc.", "vs.", "inc.")

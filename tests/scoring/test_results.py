@@ -38,6 +38,6 @@ def test_bad_results_are_refused(tmp_path, content, message):
 
 
 def test_a_known_file_name_outranks_the_id(tmp_path):
-    results = [{"image_id": n, "file_name": f"{n}.tif", "caption": "a"} for n in (1, 2)]
+    results = [{"image_id": float(n), "file_name": f"{n}.tif", "caption": "a"} for n in (1, 2)]
     (tmp_path / "results.json").write_text(json.dumps(results))
     assert list(read_results(tmp_path / "results.json", {"1.tif"})) == ["1.tif", "2"]

@@ -47,7 +47,7 @@ def test_real_captions_are_tokenized_as_by_java():
 
 
 def test_what_breaks_pycocoevalcap_does_not_get_through():
-    assert tokenize("a\rb\nc\u2028d|||e") == "a b c d | | | e"
+    assert tokenize("a\rb\nc\u2028d|||e\0") == "a b c d | | | e"
 
 
 def test_training_captions_have_no_brackets():

@@ -21,6 +21,13 @@ class Entry:
     captions: list[str]
 
 
+def as_id(value: object) -> int | str | None:
+    """An image's id, if the value can be one. Data frames export 78 as 78.0."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, int | str) else None
+
+
 def read_annotations(path: Path) -> list[Entry]:
     """The entries of an annotation file, or of the only one under a folder."""
     if not path.exists():

@@ -5,7 +5,7 @@ from typing import Any
 
 from sdrsic.core.errors import SdrsicError
 from sdrsic.core.files import read_json
-from sdrsic.datasets.layouts import Entry
+from sdrsic.datasets.layouts import Entry, as_id
 
 SPLITS = {"train": "train", "restval": "train", "test": "test"} | dict.fromkeys(["val", "valid", "validation"], "val")
 
@@ -31,10 +31,9 @@ def _entry(image: Any, where: str) -> Entry:
         isinstance(sentence, dict) and isinstance(sentence.get("raw"), str) for sentence in sentences
     ):
         raise SdrsicError(f'{where} ({name}) needs `sentences` of the form [{{"raw": "A caption."}}].')
-    number = image.get("cocoid", image.get("imgid"))
     return Entry(
         name.replace("\\", "/").removeprefix("./"),
-        number if isinstance(number, int | str) else None,
+        as_id(image.get("cocoid", image.get("imgid"))),
         split and SPLITS[split.strip().lower()],
         [sentence["raw"] for sentence in sentences],
     )
