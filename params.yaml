@@ -57,6 +57,7 @@ models:  # a variant is one more name here, listed in the grid
     beam: 4
     guidance:
       mix: probabilities
+      warmup_epochs: 2
       fixed_alpha: null
 
 metrics: [bleu1, bleu2, bleu3, bleu4, meteor, rouge_l, cider]

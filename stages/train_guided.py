@@ -5,7 +5,7 @@ from sdrsic.core.files import write_csv, write_json
 from sdrsic.core.params import param
 from sdrsic.datasets.tables import read_vocabulary
 from sdrsic.grid import Run
-from sdrsic.guidance.loss import GuidanceSettings, common_vocabulary, guide, measure_guidance
+from sdrsic.guidance.loss import GuidanceSettings, common_vocabulary, guide, measure_guidance, warm_up
 from sdrsic.guidance.summaries import Summaries
 from sdrsic.paths import METRICS, SUMMARIES, SUMMARIZERS, TOKENS
 from sdrsic.summarizer.summarize import corpus_vocabulary
@@ -21,6 +21,7 @@ def main(dataset: str, encoder: str, model: str, corpus: str, seed: str) -> None
     summaries = SUMMARIES / f"{dataset}-{corpus}"
 
     task = load_task(this, parse_settings(block, f"models.{model}"), vocabulary)
+    warm_up(task, guidance.warmup_epochs, this.seed)
     guided = guide(task, guidance, Summaries.load(summaries))
     train(this, task, guidance.model_dump(), sorted(summaries.iterdir()))
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from sdrsic.core.params import Settings
 from sdrsic.guidance.summaries import Summaries
+from sdrsic.sequence.fit import fit
 from sdrsic.sequence.lstm import run_lstm
 from sdrsic.text.vocabulary import UNKNOWN, Vocabulary
 from sdrsic.training.pairs import Pairs
@@ -20,6 +21,7 @@ SUPPLIED = 0.1  # the part of the mixture above which a word counts as guided
 
 class GuidanceSettings(Settings):
     mix: Literal["probabilities", "logits"] = "probabilities"  # as in the paper, or as in its authors' code
+    warmup_epochs: int = Field(default=2, ge=0)  # of step 1 alone, before Eq. 5
     fixed_alpha: float | None = Field(default=None, gt=0, le=1)  # replaces the adaptive weighting LSTM
     common_vocabulary: int = Field(
         default=0, ge=0
@@ -68,6 +70,16 @@ class GuidedLikelihood(nn.Module):
         weight = alpha[:, None]
         scores = (weight * batch.logits).scatter_add(1, packing.send(words), (1 - weight) * packing.send(probs))
         return -F.cross_entropy(scores, batch.targets, reduction="none")
+
+
+def warm_up(task: CaptionTask, epochs: int, seed: int) -> None:
+    """Give Eq. 5 a decoder that can already caption.
+
+    Where the summary is sure of a word and the decoder is not, Eq. 5 passes the decoder almost no gradient. From
+    random weights it therefore never learns those words, yet it must write them alone at test time.
+    """
+    if epochs:
+        fit(task, task.captioner.settings.model_copy(update={"epochs": epochs}), seed, "warm-up")
 
 
 def guide(task: CaptionTask, settings: GuidanceSettings, summaries: Summaries) -> GuidedLikelihood:

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from sdrsic.guidance.loss import GuidanceSettings, common_vocabulary, guide, measure_guidance
+from sdrsic.guidance.loss import GuidanceSettings, common_vocabulary, guide, measure_guidance, warm_up
 from sdrsic.guidance.summaries import TOP, Summaries, describe, stack, summarize_captions
+from sdrsic.sequence.fit import fit
 from sdrsic.text.vocabulary import END, START, UNKNOWN, Vocabulary
 from tests.helpers import TRAIN, VOCABULARY, assert_same_loss_and_gradients, caption_task, summarizer
 
@@ -90,6 +91,15 @@ def test_without_the_summarys_term_the_gradient_is_nics(tmp_path, summaries, cas
         summaries.target_probs = np.zeros_like(summaries.target_probs)
     guide(task, GuidanceSettings(fixed_alpha=alpha), summaries)
     assert_same_loss_and_gradients(task.loss(rows) + np.log(alpha), plain, task.model)
+
+
+def test_warm_up_is_nics_first_epochs(tmp_path):
+    nic, warm, cold, untrained = (caption_task(tmp_path, epochs=epochs) for epochs in (2, 9, 9, 9))
+    fit(nic, nic.captioner.settings, 7, "test")
+    warm_up(warm, 2, 7)
+    warm_up(cold, 0, 7)
+    torch.testing.assert_close(warm.model.state_dict(), nic.model.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(cold.model.state_dict(), untrained.model.state_dict(), rtol=0, atol=0)
 
 
 def test_summary_reads_the_whole_stack(teacher, summaries):
