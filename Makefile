@@ -1,7 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: repro test install bench scale record
 
