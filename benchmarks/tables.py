@@ -1,0 +1,137 @@
+"""Rewrite the docs' tables from the files in metrics/, so that no figure in them is typed.
+
+A table stands between ``<!-- table: NAME -->`` and ``<!-- end -->``.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.record import GUIDANCE, SCORES
+from sdrsic.core.files import read_json, write_text
+from sdrsic.paths import METRICS
+from sdrsic.scoring.names import TITLES
+
+MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+RUN = ["dataset", "encoder", "model"]
+JOBS = {
+    "train_speedup": "An epoch of `nic`",
+    "train_speedup_rsicd": "The same on RSICD",
+    "beam_speedup": "Beam 4 over the test split",
+    "extract_speedup": "An image, from its file to HDF5",
+    "cider_speedup": "Validation CIDEr",
+    "sdrsic_overhead": "An epoch of `sdrsic`",
+    "summarizer_speedup": "Pretraining on one pair",
+}
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in (header, ["---"] * len(header), *rows))
+
+
+def _wide(path: Path, split: str, keys: list[str]) -> pd.DataFrame:
+    table = pd.read_csv(path).query("protocol == 'standard'")
+    table = table[table["split"] == split].dropna(subset=keys)
+    return table.pivot_table("value", keys, "metric").reset_index()
+
+
+def _scores(table: pd.DataFrame, keys: list[str], titles: dict[str, str]) -> str:
+    rows = ([*(row[key] for key in keys), *(f"{row[name]:.1f}" for name in titles)] for _, row in table.iterrows())
+    return markdown([*map(str.capitalize, keys), *titles.values()], rows)
+
+
+def headline() -> str:
+    return _scores(_wide(SCORES, "test", RUN), RUN, {name: TITLES[name] for name in list(TITLES)[3:]})
+
+
+def seeds() -> str:
+    keys = [*RUN, "seed"]
+    validation = _wide(SCORES, "val", keys)[[*keys, "cider"]].rename(columns={"cider": "val"})
+    return _scores(_wide(SCORES, "test", keys).merge(validation), keys, TITLES | {"val": "Validation CIDEr"})
+
+
+def summarizer() -> str:
+    titles = {"rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L", "lead_rouge1": "ROUGE-1 of the lead"}
+    return _scores(_wide(SCORES, "val", ["corpus", "model"]).query("model == 'summarizer'"), ["corpus"], titles)
+
+
+def guidance() -> str:
+    columns = ["dataset", "model", "seed", "words_per_summary", "first_caption_only", "guided_words", "alpha"]
+    rows = _wide(GUIDANCE, "train", columns[:3])[columns].itertuples(index=False)
+    header = ["Dataset", "Model", "Seed", "Words per summary", "First caption only", "Guided words", "Mean \u03b1"]
+    return markdown(
+        header, ([*row[:3], f"{row[3]:.1f}", f"{row[4]:.1f}%", f"{row[5]:.1f}%", f"{row[6]:.2f}"] for row in rows)
+    )
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+
+
+def _machine(about: dict[str, object]) -> str:
+    return "{processor}, {threads} threads, device `{device}`, torch {torch}".format(**about)
+
+
+def speed() -> str:
+    figures = read_json(METRICS / "speed.json")
+    rows = []
+    for key, job in JOBS.items():
+        if details := figures["details"].get(key):
+            share = f"{details['share_of_matrix_rate']:.0%}" if "share_of_matrix_rate" in details else ""
+            times = map(_time, (details["product_s"], details["baseline_s"]))
+            rows.append([f"`{key}`", job, *times, f"{figures[key]:.2f}×", share])
+    checks = [
+        ["`sdrsic --help`", _time(figures["help_s"])],
+        ["`dvc repro` with nothing to do", _time(figures["idle_repro_s"])],
+        ["Least cosine between an image's features and the baseline's", figures["extract_min_cosine"]],
+        ["Captions equal to the baseline's", f"{figures['beam_same_captions']:.1%}"],
+        ["Difference from pycocoevalcap's CIDEr", f"{figures['cider_difference']:.0e}"],
+    ]
+    if "summarizer_rouge1" in figures:
+        both = "{summarizer_rouge1:.1f} and {summarizer_rouge1_dense:.1f}".format(**figures)
+        checks.append(["ROUGE-1 with the adaptive softmax and with the baseline's full one", both])
+    return (
+        f"{_machine(figures['machine'])}; matrix rate {figures['matrix_gflops']:.0f} GFLOP/s. "
+        "Dataset `{dataset}`, corpus `{corpus}`, encoder `{encoder}`.\n\n".format(**figures["data"])
+        + markdown(["Key", "Work", "sdrsic", "Baseline", "Ratio", "Share of the matrix rate"], rows)
+        + "\n"
+        + markdown(["Check", "Result"], checks)
+    )
+
+
+def scale() -> str:
+    figures = read_json(METRICS / "scale.json")
+    rows = [
+        [
+            name.replace("_", " ").capitalize(),
+            *(f"{phase[size]['seconds']:.1f} s, {phase[size]['peak_mb']:,.0f} MB" for size in figures["images"]),
+            f"{phase['time_growth']:.1f}×",
+        ]
+        for name, phase in figures["phases"].items()
+    ]
+    header = ["Phase", *(f"{images:,} images" for images in figures["images"].values()), "Time grows"]
+    return (
+        f"{_machine(figures['machine'])}; `SDRSIC_MEMORY_MB={figures['memory_budget_mb']}`.\n\n"
+        + markdown(header, [*rows, ["All", "", "", f"{figures['time_growth']:.1f}×"]])
+        + "\nPretraining on {pairs:,} pairs peaks at {peak_mb:,.0f} MB.\n".format(**figures["pretraining"])
+    )
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    table.__name__: table for table in (headline, seeds, summarizer, guidance, speed, scale)
+}
+
+
+def pages() -> list[Path]:
+    return [Path("README.md"), *sorted(Path("docs").glob("*.md"))]
+
+
+def with_tables(text: str) -> str:
+    return MARKED.sub(lambda found: found[1] + TABLES[found[2]]() + found[3], text)
+
+
+if __name__ == "__main__":
+    for page in pages():
+        write_text(page, with_tables(page.read_text(encoding="utf-8")))
