@@ -1,5 +1,6 @@
 """Timing rivals in turns, so that whatever else the machine does falls on all of them alike."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -46,6 +47,13 @@ def gflop(work: Work) -> float:
     def in_place(_: Any, left: torch.Size, right: torch.Size, **__: Any) -> int:
         return 2 * left[0] * left[1] * right[1]
 
-    with FlopCounterMode(display=False, custom_mapping={torch.ops.aten.addmm_: in_place}) as counter:
+    def fused(*arguments: Any, out_shape: torch.Size, **_: Any) -> int:
+        weight = [shape for shape in arguments if isinstance(shape, torch.Size) and len(shape) == 4][-1]
+        return 2 * math.prod((*out_shape, *weight[1:]))
+
+    formulas: dict[object, Callable[..., int]] = {torch.ops.aten.addmm_: in_place}
+    if torch.backends.mkldnn.is_available():
+        formulas |= {torch.ops.mkldnn._convolution_pointwise: fused, torch.ops.mkldnn._convolution_pointwise_: fused}
+    with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
         amount = work()
     return counter.get_total_flops() / 1e9 / amount

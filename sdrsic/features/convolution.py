@@ -1,10 +1,12 @@
-"""A convolution with its batch norm, for inference on a CPU, as matrix products on (B, H, W, C) tensors.
+"""A convolution with its batch norm and ReLU, for inference on an x86 CPU, on channels-last (B, C, H, W) tensors.
 
-A 1×1 convolution is one matrix product. A 3×3 one takes Winograd's form (Lavin and Gray 2016), which gets an m×m
-tile of outputs from (m + 2)² multiplications per pair of channels instead of 9m².
+Most 3×3 convolutions take Winograd's form (Lavin and Gray 2016), which gets an m×m tile of outputs from (m + 2)²
+multiplications per pair of channels instead of 9m². The rest go to oneDNN, which adds the shortcut and applies the
+ReLU as it writes, and which is faster than PyTorch's matrix product on AMD processors with AVX-512.
 """
 
 from collections.abc import Callable
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -22,24 +24,28 @@ def fold(convolution: nn.Conv2d, norm: nn.BatchNorm2d) -> nn.Conv2d:
     return fuse_conv_bn_eval(convolution, norm).requires_grad_(False)
 
 
-def spatial(convolution: nn.Conv2d) -> Layer:
-    """The fastest way to apply a convolution wider than 1×1."""
+def rectified(convolution: nn.Conv2d) -> Layer:
+    """The fastest way to apply a convolution and then a ReLU."""
     if (convolution.kernel_size, convolution.stride) == ((3, 3), (1, 1)) and convolution.in_channels in TILES:
         return Winograd(convolution, TILES[convolution.in_channels])
-    convolution.weight.data = convolution.weight.contiguous(memory_format=torch.channels_last)
-    return lambda x: convolution(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).contiguous()
+    return Fused(convolution, "relu")
 
 
-class Pointwise:
-    """``offset`` is what must be added to each channel of the input to get its true value."""
+class Fused:
+    """oneDNN's convolution, through the operators that ``torch.compile`` uses, which here need no compiler."""
 
-    def __init__(self, convolution: nn.Conv2d, offset: Tensor | None = None) -> None:
-        self.weight, self.stride = convolution.weight.flatten(1).T, convolution.stride[0]  # (C, K)
-        self.bias = convolution.get_parameter("bias") + (0 if offset is None else offset @ self.weight)
+    def __init__(self, convolution: nn.Conv2d, activation: Literal["relu", "none"]) -> None:
+        weight, self.activation = convolution.weight.contiguous(memory_format=torch.channels_last), activation
+        geometry = convolution.padding, convolution.stride, convolution.dilation, convolution.groups
+        self.arguments = weight, convolution.bias, *geometry
 
     def __call__(self, x: Tensor) -> Tensor:
-        x = x[:, :: self.stride, :: self.stride]
-        return torch.addmm(self.bias, x.flatten(0, 2), self.weight).unflatten(0, x.shape[:3])
+        return torch.ops.mkldnn._convolution_pointwise(x, *self.arguments, self.activation, [], "")
+
+    def onto(self, shortcut: Tensor, x: Tensor) -> Tensor:
+        """activation(shortcut + convolution(x)), written over the shortcut."""
+        add = torch.ops.mkldnn._convolution_pointwise_.binary
+        return add(shortcut, x, *self.arguments, "add", 1.0, self.activation, [], "")
 
 
 def _evaluation(points: int, coefficients: int) -> Tensor:
@@ -50,7 +56,7 @@ def _evaluation(points: int, coefficients: int) -> Tensor:
 
 
 class Winograd:
-    """A 3×3 convolution with a stride and padding of 1: Toom-Cook's product of polynomials, transposed."""
+    """A 3×3 convolution with a stride and padding of 1, and a ReLU: Toom-Cook's product of polynomials, transposed."""
 
     def __init__(self, convolution: nn.Conv2d, tile: int) -> None:
         self.tile, self.bias = tile, convolution.get_parameter("bias")
@@ -60,13 +66,13 @@ class Winograd:
         self.weight = (_evaluation(tile + 2, 3).float() @ taps.flatten(1)).unflatten(1, taps.shape[1:])
 
     def __call__(self, x: Tensor) -> Tensor:
-        (batch, height, width, channels), m = x.shape, self.tile
+        (batch, channels, height, width), m = x.shape, self.tile
         rows, columns = -(-height // m), -(-width // m)
-        padded = F.pad(x, (0, 0, 1, m * columns + 1 - width, 1, m * rows + 1 - height))
+        padded = F.pad(x.permute(0, 2, 3, 1), (0, 0, 1, m * columns + 1 - width, 1, m * rows + 1 - height))
         tiles = padded.unfold(1, m + 2, m).unfold(2, m + 2, m).movedim(3, 5).reshape(-1, (m + 2) ** 2, channels)
         spread = torch.bmm(self.spread.expand(len(tiles), -1, -1), tiles)
         products = torch.bmm(spread.transpose(0, 1), self.weight)  # ((m + 2)², tiles, K)
         blocks = torch.bmm(self.gather.expand(len(tiles), -1, -1), products.transpose(0, 1))  # (tiles, m², K)
         out = x.new_empty(batch, rows, m, columns, m, len(self.bias))
         torch.add(blocks.view(batch, rows, columns, m, m, -1).transpose(2, 3), self.bias, out=out)
-        return out.view(batch, m * rows, m * columns, -1)[:, :height, :width].contiguous()
+        return out.view(batch, m * rows, m * columns, -1)[:, :height, :width].relu().permute(0, 3, 1, 2)

@@ -1,6 +1,7 @@
 """torchvision's ResNets up to their pooled features, prepared for inference."""
 
 import pickle
+import platform
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from sdrsic.core.errors import SdrsicError
-from sdrsic.features.convolution import Layer, Pointwise, fold, spatial
+from sdrsic.features.convolution import Fused, Layer, fold, rectified
 
 
 def plain_resnet(architecture: str, weights: Path) -> tuple[nn.Module, int]:
@@ -40,7 +41,8 @@ def _load_weights(network: nn.Module, path: Path, architecture: str) -> None:
 
 def for_device(network: nn.Module, device: torch.device) -> Layer:
     """The same function of (B, 3, H, W) images, with batch norms folded and channels last."""
-    return CpuResNet(network) if device.type == "cpu" else folded(network, device)
+    has_onednn = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
+    return CpuResNet(network) if device.type == "cpu" and has_onednn else folded(network, device)
 
 
 def folded(network: nn.Module, device: torch.device) -> Layer:
@@ -53,48 +55,27 @@ class CpuResNet:
     """The network's forward pass, on the convolutions of ``convolution.py``."""
 
     def __init__(self, network: Any) -> None:
-        self.stem, self.pool = spatial(fold(network.conv1, network.bn1)), network.maxpool
-        self.blocks: list[Layer] = []
-        self.offset: Tensor | None = None
-        for block in (*network.layer1, *network.layer2, *network.layer3, *network.layer4):
-            if hasattr(block, "conv3"):
-                self.blocks.append(bottleneck := _Bottleneck(block, self.offset))
-                self.offset = bottleneck.offset
-            else:
-                self.blocks.append(_Basic(block))
+        self.stem, self.pool = rectified(fold(network.conv1, network.bn1)), network.maxpool
+        self.blocks = [_Block(block) for block in (*network.layer1, *network.layer2, *network.layer3, *network.layer4)]
 
     def __call__(self, images: Tensor) -> Tensor:
-        x = self.stem(images.permute(0, 2, 3, 1))
-        x = self.pool(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).contiguous().relu_()  # (B, H, W, C)
+        x = self.pool(self.stem(images))
         for block in self.blocks:
             x = block(x)
-        return (x if self.offset is None else x.add_(self.offset)).mean((1, 2))
+        return x.mean((2, 3))
 
 
-class _Basic:
+class _Block:
+    """A residual block, of two convolutions or three."""
+
     def __init__(self, block: Any) -> None:
-        self.first, self.second = spatial(fold(block.conv1, block.bn1)), spatial(fold(block.conv2, block.bn2))
-        self.shortcut = block.downsample and Pointwise(fold(*block.downsample))
+        depth = 3 if hasattr(block, "conv3") else 2
+        *inner, last = (fold(getattr(block, f"conv{n}"), getattr(block, f"bn{n}")) for n in range(1, depth + 1))
+        self.inner, self.last = [rectified(convolution) for convolution in inner], Fused(last, "relu")
+        self.shortcut = block.downsample and Fused(fold(*block.downsample), "none")
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.second(self.first(x).relu_()).add_(self.shortcut(x) if self.shortcut else x).relu_()
-
-
-class _Bottleneck:
-    """Accumulates into its input, and leaves out its last bias to save a pass over the network's widest tensors.
-
-    relu(x + b) = max(x, -b) + b, so the b is owed: it is an offset that later layers fold into their own biases.
-    """
-
-    def __init__(self, block: Any, offset: Tensor | None) -> None:
-        self.narrow = Pointwise(fold(block.conv1, block.bn1), offset)
-        self.middle = spatial(fold(block.conv2, block.bn2))
-        self.widen = Pointwise(fold(block.conv3, block.bn3))
-        self.shortcut = block.downsample and Pointwise(fold(*block.downsample), offset)
-        self.offset = self.widen.bias + (0 if self.shortcut or offset is None else offset)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        y = self.middle(self.narrow(x).relu_()).relu_()
-        x = self.shortcut(x) if self.shortcut else x
-        x.view(-1, x.shape[3]).addmm_(y.flatten(0, 2), self.widen.weight)
-        return x.clamp_min_(-self.offset)
+        y = x
+        for layer in self.inner:
+            y = layer(y)
+        return self.last.onto(self.shortcut(x) if self.shortcut else x, y)

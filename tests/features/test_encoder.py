@@ -10,7 +10,7 @@ from benchmarks.baselines import extract_singly
 from sdrsic.core.errors import SdrsicError
 from sdrsic.features.encoder import Encoder, EncoderSettings
 from sdrsic.features.extract import encode_images
-from sdrsic.features.resnet import CpuResNet, folded, plain_resnet
+from sdrsic.features.resnet import folded, for_device, plain_resnet
 from sdrsic.features.weights import find_weights
 from tests.helpers import CPU
 
@@ -22,7 +22,7 @@ def encoder(weights, **settings):
 
 
 @pytest.mark.parametrize("architecture", ["resnet18", "resnet50"])
-@pytest.mark.parametrize("prepare", [CpuResNet, lambda network: folded(network, CPU)], ids=["cpu", "gpu"])
+@pytest.mark.parametrize("prepare", [for_device, folded], ids=["cpu", "gpu"])
 @torch.no_grad()
 def test_prepared_network_equals_torchvisions(architecture, prepare):
     network = torchvision.models.get_model(architecture).eval()
@@ -33,7 +33,7 @@ def test_prepared_network_equals_torchvisions(architecture, prepare):
                 values.uniform_(low, low + 1)
     images = torch.randn(2, 3, 75, 130)
     expected = network(images)
-    torch.testing.assert_close(prepare(network)(images), expected, rtol=0, atol=1e-4 * expected.max().item())
+    torch.testing.assert_close(prepare(network, CPU)(images), expected, rtol=0, atol=1e-4 * expected.max().item())
 
 
 def test_pretrained_features_equal_eager_torchvisions(dataset, tmp_path):
