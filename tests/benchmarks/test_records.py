@@ -23,7 +23,8 @@ def test_tables_in_the_docs_are_those_of_the_metrics(monkeypatch):
 
 
 def test_every_setting_is_documented():
-    documented = set(re.findall(r"`(?:\w+\.)?(\w+)`", (ROOT / "docs/params.md").read_text()))
+    names = re.findall(r"`([\w.]+)`", (ROOT / "docs/params.md").read_text())
+    documented = {part for name in names for part in name.split(".")}
     for settings in (NicSettings, GuidanceSettings, EncoderSettings, SummarizerSettings):
         assert set(settings.model_fields) - documented == set()
 
