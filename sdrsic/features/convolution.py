@@ -1,6 +1,6 @@
 """A convolution with its batch norm and ReLU, for inference on an x86 CPU, on channels-last (B, C, H, W) tensors.
 
-Most 3×3 convolutions take Winograd's form (Lavin and Gray 2016), which gets an m×m tile of outputs from (m + 2)²
+Some 3×3 convolutions take Winograd's form (Lavin and Gray 2016), which gets an m×m tile of outputs from (m + 2)²
 multiplications per pair of channels instead of 9m². The rest go to oneDNN, which adds the shortcut and applies the
 ReLU as it writes, and which is faster than PyTorch's matrix product on AMD processors with AVX-512.
 """
