@@ -1,5 +1,6 @@
 """A user's dataset folder: its annotations, checked, and the file of each image."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -8,12 +9,18 @@ from sdrsic.datasets.layouts import Entry, read_annotations
 from sdrsic.datasets.tables import SPLITS
 from sdrsic.imagery.images import walk
 
+HOW_TO_SPLIT = (
+    "Set each `split` to train, val or test. For Flickr or COCO, put Karpathy's dataset_flickr8k.json, "
+    "dataset_flickr30k.json or dataset_coco.json in that folder."
+)
+COCO_2014 = re.compile(r"(?:train|val)2014/COCO_\w+2014_(?=\d{12}\.jpg$)")  # the 2017 release drops this prefix
+
 
 def read_dataset(folder: Path) -> tuple[list[Entry], dict[str, str]]:
     """The entries, and each image's path within the folder."""
     entries = read_annotations(folder)
     if loose := [entry.name for entry in entries if entry.split is None]:
-        raise SdrsicError(f"{folder}: no split is given for {some(loose)}. Set each `split` to train, val or test.")
+        raise SdrsicError(f"{folder}: no split is given for {some(loose)}. {HOW_TO_SPLIT}")
     if empty := [split for split in SPLITS if all(entry.split != split for entry in entries)]:
         raise SdrsicError(f"{folder} has no image in the {empty[0]} split. Training needs train, val and test images.")
     if sum(entry.split == "val" for entry in entries) == 1:
@@ -29,9 +36,12 @@ def _locate(names: list[str], folder: Path) -> dict[str, str]:
     for path in walk(folder):
         by_file_name[path.rpartition("/")[2]].append(path)
 
+    def ending_in(name: str) -> list[str]:
+        return [path for path in by_file_name[name.rpartition("/")[2]] if f"/{path}".endswith(f"/{name}")]
+
     paths = {}
     for name in names:
-        matches = [path for path in by_file_name[name.rpartition("/")[2]] if f"/{path}".endswith(f"/{name}")]
+        matches = ending_in(name) or ending_in(COCO_2014.sub("", name))
         if len(matches) > 1 and name not in matches:
             raise SdrsicError(f"{folder}: {name} could be {' or '.join(matches[:2])}. Keep one of them there.")
         if matches:

@@ -7,6 +7,8 @@ from sdrsic.core.errors import SdrsicError
 from sdrsic.core.files import read_json
 from sdrsic.datasets.layouts import Entry
 
+SUFFIXES = (".json",)
+
 
 def read(path: Path) -> list[Entry] | None:
     content = read_json(path)
