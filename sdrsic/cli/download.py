@@ -1,0 +1,51 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sdrsic.cli.add import add
+from sdrsic.core.errors import SdrsicError
+
+DOWNLOADS = Path("data/downloads")
+
+
+def download(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="ucm, rsicd, sydney, flickr8k or headlines.")],
+    to: Annotated[Path, typer.Option(metavar="DIR", help="Where to keep downloads.")] = DOWNLOADS,
+    mirror: Annotated[
+        str | None,
+        typer.Option(metavar="URL|DIR", envvar="SDRSIC_MIRROR", help="Take the files from NAME/FILE under this."),
+    ] = None,
+    alias: Annotated[
+        str | None, typer.Option("--as", metavar="OTHER", help="Its name in the grid, if not NAME (headlines: news).")
+    ] = None,
+) -> None:
+    """Fetch a public dataset or corpus, then add it."""
+    from sdrsic.download.catalogue import find_source
+    from sdrsic.download.gather import parse_mirror
+    from sdrsic.download.prepare import prepare
+
+    source = find_source(name)
+    alias, corpus = alias or source.corpus or name, source.corpus is not None
+    _require_addable(alias, to / name, corpus)
+    add(name=alias, path=prepare(source, to, parse_mirror(mirror)), corpus=corpus)
+
+
+def _require_addable(name: str, folder: Path, corpus: bool) -> None:
+    """Refuse now what would fail after the download, or would take the place of the user's own data."""
+    from sdrsic.core.params import param
+    from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET, Grid, check_name
+    from sdrsic.paths import RAW
+
+    grid, link = Grid.of(param("grid")), RAW / name
+    try:
+        check_name(name)
+    except ValueError as error:
+        raise SdrsicError(f"--as {name!r} cannot be used: {error}.") from None
+    if name in (DEMO_DATASET, DEMO_CORPUS, *(grid.datasets if corpus else grid.corpora)):
+        raise SdrsicError(f"The name {name} is taken. Choose another with --as.")
+    if any(place.resolve() == RAW.resolve() for place in folder.absolute().parents):
+        raise SdrsicError(f"{RAW} is for links to data, not for the data. Give --to another folder.")
+    if link.exists() and link.resolve() != folder.resolve():
+        fix = f"remove the link {link}" if link.is_symlink() else "move that away"
+        raise SdrsicError(f"{name} already stands for {link.resolve()}. Choose another name with --as, or {fix}.")

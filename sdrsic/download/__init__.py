@@ -1,0 +1,1 @@
+"""Fetching public datasets and corpora, and turning them into folders that `sdrsic add` accepts."""
