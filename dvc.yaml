@@ -1,5 +1,5 @@
 # raw folder -> ingest -+-> image list -> extract ------------+
-#                       +-> captions -> tokenize -+-----------+-> train -> decode -> score -> summary
+#                       +-> captions -> tokenize -+-> topics -+-> train -> decode -> score, by_topic -> summary
 # headline corpus -> pretrain --------------------+-> summarize
 #
 # ${key} joins the values of a stage's matrix with hyphens. A stage depends on its data, then on the code it imports,
@@ -116,6 +116,25 @@ stages:
       - data/summaries/${key}
       - metrics/summaries/${key}.json: {cache: false}
 
+  topics:
+    foreach: ${grid.datasets}
+    do:
+      cmd: python -m stages.topics ${item}
+      params: [topics]
+      deps:
+        - data/tokens/${item}/train.json
+        - stages/topics.py
+        - sdrsic/core
+        - sdrsic/datasets/tables.py
+        - sdrsic/text/vocabulary.py
+        - sdrsic/topics
+      outs:
+        - data/topics/${item}
+      metrics:
+        - metrics/topics/${item}.json: {cache: false}
+      plots:
+        - metrics/topics/${item}.csv: {cache: false, x: topic, y: captions}
+
   train_plain:
     matrix: &plain
       dataset: ${grid.datasets}
@@ -131,6 +150,7 @@ stages:
       - data/tokens/${item.dataset}/vocabulary.json
       - stages/train_plain.py
       - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/glstm.py
       - sdrsic/captioners/interface.py
       - sdrsic/captioners/nic.py
       - sdrsic/core
@@ -165,6 +185,7 @@ stages:
       - data/summarizers/${item.corpus}
       - stages/train_guided.py
       - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/glstm.py
       - sdrsic/captioners/interface.py
       - sdrsic/captioners/nic.py
       - sdrsic/core
@@ -185,6 +206,43 @@ stages:
       - metrics/curves/${key}.csv: {cache: false, x: epoch, y: val_cider}
       - metrics/guidance/${key}.csv: {cache: false, x: step, y: alpha}
 
+  train_topic:
+    matrix: &topic
+      dataset: ${grid.datasets}
+      encoder: ${grid.encoders}
+      model: ${grid.models.topic}
+      seed: ${grid.seeds}
+    cmd: python -m stages.train_topic ${item.dataset} ${item.encoder} ${item.model} ${item.seed}
+    params: ["models.${item.model}"]
+    deps:
+      - data/features/${item.dataset}-${item.encoder}.h5
+      - data/tokens/${item.dataset}/train.json
+      - data/tokens/${item.dataset}/val.json
+      - data/tokens/${item.dataset}/vocabulary.json
+      - data/topics/${item.dataset}
+      - stages/train_topic.py
+      - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/interface.py
+      - sdrsic/captioners/topic.py
+      - sdrsic/core
+      - sdrsic/datasets/tables.py
+      - sdrsic/features/store.py
+      - sdrsic/grid.py
+      - sdrsic/scoring/cider.py
+      - sdrsic/sequence
+      - sdrsic/text/ragged.py
+      - sdrsic/text/vocabulary.py
+      - sdrsic/topical/captions.py
+      - sdrsic/topical/choice.py
+      - sdrsic/topical/task.py
+      - sdrsic/topics/assignments.py
+      - sdrsic/topics/model.py
+      - sdrsic/training
+    outs:
+      - data/models/${key}
+    plots:
+      - metrics/curves/${key}.csv: {cache: false, x: epoch, y: val_cider}
+
   decode_plain: &decode
     matrix: *plain
     cmd: python -m stages.decode ${item.dataset} ${item.encoder} ${key}
@@ -194,6 +252,7 @@ stages:
       - data/datasets/${item.dataset}/splits.json
       - stages/decode.py
       - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/glstm.py
       - sdrsic/captioners/interface.py
       - sdrsic/captioners/nic.py
       - sdrsic/core
@@ -207,6 +266,47 @@ stages:
   decode_guided:
     <<: *decode
     matrix: *guided
+
+  decode_topic:  # under each image's likeliest topic
+    <<: *decode
+    matrix: *topic
+    deps:
+      - data/models/${key}
+      - data/features/${item.dataset}-${item.encoder}.h5
+      - data/datasets/${item.dataset}/splits.json
+      - stages/decode.py
+      - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/interface.py
+      - sdrsic/captioners/topic.py
+      - sdrsic/core
+      - sdrsic/datasets/tables.py
+      - sdrsic/features/store.py
+      - sdrsic/sequence
+      - sdrsic/text/vocabulary.py
+
+  decode_by_topic:  # under each topic that is predicted, and each that the references have
+    matrix: *topic
+    cmd: python -m stages.decode_by_topic ${item.dataset} ${item.encoder} ${key}
+    deps:
+      - data/models/${key}
+      - data/features/${item.dataset}-${item.encoder}.h5
+      - data/tokens/${item.dataset}/val.json
+      - data/tokens/${item.dataset}/test.json
+      - data/topics/${item.dataset}
+      - stages/decode_by_topic.py
+      - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/interface.py
+      - sdrsic/captioners/topic.py
+      - sdrsic/core
+      - sdrsic/datasets/tables.py
+      - sdrsic/features/store.py
+      - sdrsic/sequence
+      - sdrsic/text/vocabulary.py
+      - sdrsic/topical/captions.py
+      - sdrsic/topical/choice.py
+      - sdrsic/topics/model.py
+    outs:
+      - data/topic_predictions/${key}
 
   score_plain: &score
     matrix: *plain
@@ -228,11 +328,58 @@ stages:
     <<: *score
     matrix: *guided
 
+  score_topic:
+    <<: *score
+    matrix: *topic
+
+  by_topic_plain: &by_topic
+    matrix: *plain
+    cmd: python -m stages.by_topic ${item.dataset} ${key} single
+    params: [metrics]
+    deps:
+      - data/predictions/${key}
+      - data/tokens/${item.dataset}/val.json
+      - data/tokens/${item.dataset}/test.json
+      - data/topics/${item.dataset}
+      - stages/by_topic.py
+      - sdrsic/core
+      - sdrsic/datasets/tables.py
+      - sdrsic/scoring
+      - sdrsic/text/vocabulary.py
+      - sdrsic/topical/choice.py
+      - sdrsic/topical/protocol.py
+      - sdrsic/topics/model.py
+    outs:
+      - metrics/by_topic/${key}.json: {cache: false}
+
+  by_topic_guided:
+    <<: *by_topic
+    matrix: *guided
+
+  by_topic_topic:
+    <<: *by_topic
+    matrix: *topic
+    cmd: python -m stages.by_topic ${item.dataset} ${key} several
+    deps:
+      - data/topic_predictions/${key}
+      - data/tokens/${item.dataset}/val.json
+      - data/tokens/${item.dataset}/test.json
+      - data/topics/${item.dataset}
+      - stages/by_topic.py
+      - sdrsic/core
+      - sdrsic/datasets/tables.py
+      - sdrsic/scoring
+      - sdrsic/text/vocabulary.py
+      - sdrsic/topical/choice.py
+      - sdrsic/topical/protocol.py
+      - sdrsic/topics/model.py
+
   summary:
     cmd: python -m stages.summary
     params: [grid, metrics]
     deps:
       - metrics/scores
+      - metrics/by_topic
       - stages/summary.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
@@ -243,6 +390,8 @@ stages:
       - sdrsic/text/vocabulary.py
     outs:
       - metrics/spread.json: {cache: false}
+      - metrics/by_topic.json: {cache: false}
+      - metrics/by_topic_validation.json: {cache: false}
     metrics:
       - metrics/summary.json: {cache: false}
       - metrics/validation.json: {cache: false}

@@ -7,6 +7,7 @@ grid:  # every combination of these is trained and scored
   models:
     plain: [nic]
     guided: [sdrsic]  # trained once per corpus
+    topic: [topic]
   seeds: [0]
 
 demo: [demo, demo_news]  # generated stand-ins; `sdrsic add` replaces them with real data
@@ -34,6 +35,13 @@ summarizer:
     pairs: 40000
     weight: 1.0
 
+topics:
+  count: 20
+  count_for: {flickr8k: 100, flickr30k: 100, coco: 100}  # by dataset, in place of `count`
+  alpha: 0.1
+  beta: 0.01
+  passes: 6
+
 models:  # a variant is one more name here, listed in the grid
   nic:
     architecture: nic
@@ -59,5 +67,15 @@ models:  # a variant is one more name here, listed in the grid
       mix: probabilities
       warmup_epochs: 2
       fixed_alpha: null
+  topic:
+    architecture: topic
+    width: 512
+    dropout: 0.5
+    epochs: 40
+    batch_size: 100
+    learning_rate: 0.0005
+    beam: 4
+  glstm:  # the topic paper's second baseline; list it under grid.models.plain
+    architecture: glstm
 
 metrics: [bleu1, bleu2, bleu3, bleu4, meteor, rouge_l, cider]

@@ -41,10 +41,10 @@ def verified_commit(workspace: Path, revision: str) -> str:
     return _git("rev-parse", "--short=10", revision)
 
 
-def _rows(path: Path, split: str, run: Row, block: str | None = None) -> Iterator[Row]:
+def _rows(path: Path, split: str, run: Row, block: str | None = None, protocol: str = "standard") -> Iterator[Row]:
     values = read_json(path)
     for metric, value in (values[block] if block else values).items():
-        yield run | {"split": split, "protocol": "standard", "metric": metric, "value": value}
+        yield run | {"split": split, "protocol": protocol, "metric": metric, "value": value}
 
 
 def collect(grid: Grid) -> tuple[list[Row], list[Row]]:
@@ -59,6 +59,7 @@ def collect(grid: Grid) -> tuple[list[Row], list[Row]]:
     for run in grid.runs():
         for split in ("val", "test"):
             scores += _rows(METRICS / "scores" / f"{run.name}.json", split, run._asdict(), split)
+            scores += _rows(METRICS / "by_topic" / f"{run.name}.json", split, run._asdict(), split, "by_topic")
         if run.corpus:
             guidance += _rows(METRICS / "summaries" / f"{run.dataset}-{run.corpus}.json", "train", run._asdict())
             guidance += _rows(METRICS / "guidance" / f"{run.name}.json", "train", run._asdict())
@@ -86,7 +87,8 @@ def main() -> None:
             raise SdrsicError(f"{args.workspace} is not up to date. Run `sdrsic repro` there first.")
         scores, guidance = collect(Grid.of(param("grid")))
     merge(SCORES, scores, commit)
-    merge(GUIDANCE, guidance, commit)
+    if guidance:
+        merge(GUIDANCE, guidance, commit)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@
     model = sdrsic.load("data/models/ucm-resnet50-sdrsic-news-0")
     model.caption("photo.tif")
 
-``load``, ``Model`` and ``SdrsicError`` are the whole public API; every submodule is internal.
+``load``, ``Model``, ``TopicCaption`` and ``SdrsicError`` are the whole public API; every submodule is internal.
 """
 
 from importlib import import_module
@@ -15,8 +15,9 @@ from sdrsic.core.errors import SdrsicError
 
 if TYPE_CHECKING:
     from sdrsic.api import Model, load
+    from sdrsic.topical.captions import TopicCaption
 
-__all__ = ["Model", "SdrsicError", "load"]
+__all__ = ["Model", "SdrsicError", "TopicCaption", "load"]
 
 
 def __getattr__(name: str) -> Any:

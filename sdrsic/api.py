@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from PIL import Image
+from torch import Tensor
 
 from sdrsic.captioners.captioner import ABOUT, Captioner
 from sdrsic.core.errors import SdrsicError
@@ -13,6 +14,9 @@ from sdrsic.features.extract import encode_images
 from sdrsic.features.weights import is_hub_name
 from sdrsic.imagery.images import Source
 from sdrsic.runtime import pick_device, to_device
+from sdrsic.topical.captions import TopicCaption, TopicCaptioner, without_repeats
+
+Skip = Callable[[Source, SdrsicError], None]  # takes note of an unreadable image
 
 
 class Model:
@@ -23,9 +27,7 @@ class Model:
 
     def caption(self, image: Source) -> str:
         """Caption one image: a path or a PIL image."""
-        if not isinstance(image, str | os.PathLike | Image.Image):
-            raise TypeError(f"caption() takes a path or a PIL image, not {type(image).__name__}; see caption_many()")
-        return self.caption_many([image])[0]
+        return self.caption_many([_single(image, "caption")])[0]
 
     def caption_many(self, images: Iterable[Source]) -> list[str]:
         """Caption several images, in order. This is faster than one at a time."""
@@ -33,11 +35,41 @@ class Model:
             raise TypeError("caption_many() takes several images; see caption()")
         return list(self._stream(images))
 
-    def _stream(
-        self, images: Iterable[Source], skip: Callable[[Source, SdrsicError], None] | None = None
-    ) -> Iterator[str]:
-        for features in encode_images(self._encoder, images, skip):
-            yield from self._captioner.caption(to_device(features, self._encoder.device))
+    @property
+    def topics(self) -> list[tuple[str, ...]]:
+        """Each topic's words, by its number. A model that takes no topics has none."""
+        return list(self._captioner.topics)
+
+    def caption_topics(self, image: Source) -> list[TopicCaption]:
+        """One caption for each topic found in the image, the likeliest first, without repeats."""
+        return next(self._stream_topics([_single(image, "caption_topics")]))
+
+    def caption_topic(self, image: Source, topic: int | str) -> TopicCaption:
+        """The caption under one topic, given by its number or by a word."""
+        return next(self._stream_topics([_single(image, "caption_topic")], topic))[0]
+
+    def _features(self, images: Iterable[Source], skip: Skip | None) -> Iterator[Tensor]:
+        return (to_device(batch, self._encoder.device) for batch in encode_images(self._encoder, images, skip))
+
+    def _stream(self, images: Iterable[Source], skip: Skip | None = None) -> Iterator[str]:
+        for features in self._features(images, skip):
+            yield from self._captioner.caption(features)
+
+    def _stream_topics(
+        self, images: Iterable[Source], topic: int | str | None = None, skip: Skip | None = None
+    ) -> Iterator[list[TopicCaption]]:
+        captioner = TopicCaptioner(self._captioner)
+        asked = None if topic is None else captioner.resolve(topic)
+        for features in self._features(images, skip):
+            wanted = captioner.found(features) if asked is None else [[asked]] * len(features)
+            yield from map(without_repeats, captioner.under(features, wanted))
+
+
+def _single(image: Source, method: str) -> Source:
+    if not isinstance(image, str | os.PathLike | Image.Image):
+        hint = "; see caption_many()" if method == "caption" else ""
+        raise TypeError(f"{method}() takes a path or a PIL image, not {type(image).__name__}{hint}")
+    return image
 
 
 def load(

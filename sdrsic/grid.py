@@ -34,6 +34,7 @@ class Families(Settings):
 
     plain: Names
     guided: Names
+    topic: Names = []
 
 
 class Run(NamedTuple):
@@ -61,7 +62,8 @@ class Grid(Settings):
         return cls.parse(values, "grid")
 
     def runs(self) -> list[Run]:
-        models = [*product(self.models.plain, [None]), *product(self.models.guided, self.corpora)]
+        plain, guided, topic = self.models.plain, self.models.guided, self.models.topic
+        models = [*product(plain, [None]), *product(guided, self.corpora), *product(topic, [None])]
         return [
             Run(dataset, encoder, model, corpus, seed)
             for dataset, encoder, (model, corpus), seed in product(self.datasets, self.encoders, models, self.seeds)

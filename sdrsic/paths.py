@@ -8,8 +8,10 @@ TOKENS = Path("data/tokens")
 FEATURES = Path("data/features")
 SUMMARIZERS = Path("data/summarizers")
 SUMMARIES = Path("data/summaries")
+TOPICS = Path("data/topics")
 MODELS = Path("data/models")
 PREDICTIONS = Path("data/predictions")
+TOPIC_PREDICTIONS = Path("data/topic_predictions")
 METRICS = Path("metrics")
 
 

@@ -13,10 +13,12 @@ from stages import run
 
 def main() -> None:
     grid = Grid.of(param("grid"))
-    scores = gather(grid)
+    scores, by_topic = gather(grid, "scores"), gather(grid, "by_topic")
     write_json(METRICS / "summary.json", over_seeds(scores, "test", "mean"))
     write_json(METRICS / "validation.json", over_seeds(scores, "val", "mean"))
     write_json(METRICS / "spread.json", over_seeds(scores, "test", "std"))
+    write_json(METRICS / "by_topic.json", over_seeds(by_topic, "test", "mean"))
+    write_json(METRICS / "by_topic_validation.json", over_seeds(by_topic, "val", "mean"))
     if DEFERRED not in os.environ:
         print(*closing(grid, param("metrics")), sep="\n", end="\n\n")
 

@@ -23,7 +23,7 @@ def main(dataset: str, encoder: str, model: str, corpus: str, seed: str) -> None
     task = load_task(this, parse_settings(block, f"models.{model}"), vocabulary)
     warm_up(task, guidance.warmup_epochs, this.seed)
     guided = guide(task, guidance, Summaries.load(summaries))
-    train(this, task, guidance.model_dump(), sorted(summaries.iterdir()))
+    train(this, task.captioner, task, guidance.model_dump(), sorted(summaries.iterdir()))
 
     overall, by_step = measure_guidance(task, guided)
     write_json(METRICS / "guidance" / f"{this.name}.json", overall)

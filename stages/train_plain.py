@@ -12,7 +12,8 @@ from stages import run
 def main(dataset: str, encoder: str, model: str, seed: str) -> None:
     this = Run(dataset, encoder, model, None, int(seed))
     settings = parse_settings(param("models", model), f"models.{model}")
-    train(this, load_task(this, settings, read_vocabulary(TOKENS / dataset / "vocabulary.json")))
+    task = load_task(this, settings, read_vocabulary(TOKENS / dataset / "vocabulary.json"))
+    train(this, task.captioner, task)
 
 
 if __name__ == "__main__":

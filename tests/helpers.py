@@ -3,13 +3,17 @@
 import numpy as np
 import torch
 
-from sdrsic.captioners.nic import NicSettings
+from sdrsic.captioners.interface import WITH_TOPICS, parse_settings
 from sdrsic.datasets.tables import write_captions
 from sdrsic.features.store import write_features
 from sdrsic.summarizer.summarize import Summarizer, SummarizerSettings
 from sdrsic.text.vocabulary import Vocabulary
+from sdrsic.topical.task import TopicTask
+from sdrsic.topics.assignments import Assignments
+from sdrsic.topics.model import TopicModel
 from sdrsic.training.task import CaptionTask
 
+STAGES = 20  # that a first run of the tiny workspace takes
 CPU = torch.device("cpu")
 ABOUT = {"encoder": "none", "preprocessing": {}}
 TRAIN = {
@@ -22,14 +26,29 @@ VOCABULARY = Vocabulary(sorted({word for texts in TRAIN.values() for text in tex
 
 
 def caption_task(folder, seed=0, vocabulary=VOCABULARY, **settings):
-    """NIC on TRAIN, which serves as its validation split too."""
+    """A captioner on TRAIN, which serves as its validation split too."""
     features = np.random.default_rng(0).normal(size=(len(TRAIN), 6)).astype(np.float32)
     write_features(folder / "features.h5", ABOUT, features.shape, TRAIN, [features])
     for split in ("train", "val"):
         write_captions(folder / f"{split}.json", TRAIN)
     small = {"architecture": "nic", "width": 16, "dropout": 0.0, "feature_dropout": 0.0, "max_length": 12}
-    chosen = NicSettings(**small | settings)
-    return CaptionTask.load(chosen, vocabulary, folder, folder / "features.h5", seed, CPU)
+    chosen = parse_settings(small | settings, "model")
+    topics = topic_model().words if chosen.architecture in WITH_TOPICS else ()
+    return CaptionTask.load(chosen, vocabulary, folder, folder / "features.h5", seed, CPU, topics)
+
+
+def topic_model():
+    """Four topics, written out so that image d has two: its river's, and its forest's."""
+    words = [("river",), ("roof", "red", "house", "road"), ("planes", "airport"), ("forest", "trees", "green")]
+    terms = [word for topic in words for word in topic]
+    counts = np.array([[0.01 + 8 * (word in topic) / (1 + terms.index(word)) for word in terms] for topic in words])
+    lexicon = {word: index for index, word in enumerate(terms) if word not in ("trees", "green")}
+    return TopicModel(terms, lexicon, counts + 4 * (counts > 0.01), 0.1, words)
+
+
+def topic_task(folder, **settings):
+    base, model = caption_task(folder, architecture="topic", **settings), topic_model()
+    return TopicTask.of(base, model, Assignments.of(model, TRAIN), TRAIN, TRAIN, base.features)
 
 
 def summarizer(words, **settings):

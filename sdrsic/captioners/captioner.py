@@ -1,6 +1,6 @@
 """A decoder with its settings, vocabulary and encoder: features in, captions out, saved as a model folder."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from sdrsic.captioners.interface import CaptionerSettings, decoder_class, parse_settings
+from sdrsic.captioners.interface import CaptionerSettings, Sizes, decoder_class, parse_settings
 from sdrsic.core.errors import SdrsicError, some
 from sdrsic.core.files import atomic, read_versioned, write_json
 from sdrsic.features.store import About, Features
@@ -26,22 +26,36 @@ BATCH = 256  # images searched at once
 
 class Captioner:
     def __init__(
-        self, settings: CaptionerSettings, vocabulary: Vocabulary, encoder: About, width: int, device: torch.device
+        self,
+        settings: CaptionerSettings,
+        vocabulary: Vocabulary,
+        encoder: About,
+        width: int,
+        device: torch.device,
+        topics: Sequence[Sequence[str]] = (),
     ) -> None:
+        """``width`` is the features'. ``topics`` has each topic's words, for a decoder that takes a topic."""
         self.settings, self.vocabulary, self.encoder, self.width = settings, vocabulary, encoder, width
-        self.decoder = decoder_class(settings.architecture)(settings, width, len(vocabulary)).to(device)
+        self.topics = [tuple(words) for words in topics]
+        sizes = Sizes(width, len(vocabulary), len(topics))
+        self.decoder = decoder_class(settings.architecture)(settings, sizes).to(device)
         self._never = torch.tensor([PAD, START, UNKNOWN], device=device)
 
     @torch.no_grad()
     def caption(self, features: Tensor) -> list[str]:
         """The likeliest caption made of real words, for each row of features."""
-        step, first = self.decoder.start(self.decoder.embed(features))
+        return self.search(self.decoder.embed(features))
+
+    @torch.no_grad()
+    def search(self, images: Tensor) -> list[str]:
+        """The same from the decoder's embeddings."""
+        settings, (step, first) = self.settings, self.decoder.start(images)
 
         def words_only(words: Tensor, state: Rows) -> tuple[Tensor, Rows]:
             log_probs, state = step(words, state)
             return log_probs.index_fill_(1, self._never, -torch.inf), state
 
-        found = beam_search(words_only, first, self.settings.beam, self.settings.max_length)
+        found = beam_search(words_only, first, settings.beam, settings.max_length, settings.length_power)
         return [self.vocabulary.decode(ids) for ids in found]
 
     def caption_all(self, features: Features) -> Iterator[str]:
@@ -60,6 +74,7 @@ class Captioner:
             "encoder": self.encoder,
             "feature_width": self.width,
             "training": training | self.settings.model_dump(include=TRAINING_ONLY),
+            "topics": self.topics,
             "vocabulary": self.vocabulary.words,
         }
         write_json(folder / ABOUT, about)
@@ -74,8 +89,8 @@ class Captioner:
         about = read_versioned(path, FORMAT)
         settings = parse_settings(about.get("settings"), "settings", path)
         try:
-            vocabulary = Vocabulary(about["vocabulary"])
-            captioner = cls(settings, vocabulary, dict(about["encoder"]), about["feature_width"], device)
+            vocabulary, topics = Vocabulary(about["vocabulary"]), about.get("topics", [])
+            captioner = cls(settings, vocabulary, dict(about["encoder"]), about["feature_width"], device, topics)
             captioner.decoder.load_state_dict(load_file(folder / WEIGHTS))
         except (KeyError, TypeError, ValueError, RuntimeError, SafetensorError, FileNotFoundError):
             raise SdrsicError(

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +17,8 @@ from sdrsic.sequence.fit import Schedule
 from sdrsic.sequence.packing import Packing
 from sdrsic.sequence.search import Rows, Step
 
-ARCHITECTURES = ("nic",)
+ARCHITECTURES = ("nic", "glstm", "topic")
+WITH_TOPICS = ("topic",)  # these are trained as grid.models.topic
 
 
 class CaptionerSettings(Schedule):
@@ -26,6 +27,13 @@ class CaptionerSettings(Schedule):
     min_distinct_captions: int = Field(default=3, ge=1)  # of the validation images that select the epoch
     beam: int = Field(default=4, ge=1, le=1000)
     max_length: int = Field(default=40, ge=1, le=1000)
+    length_power: float = Field(default=0, ge=0, le=2)  # search divides a score by its length to this power
+
+
+class Sizes(NamedTuple):
+    features: int
+    words: int
+    topics: int = 0
 
 
 class Decoder(nn.Module, ABC):
@@ -35,10 +43,11 @@ class Decoder(nn.Module, ABC):
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, settings: CaptionerSettings, features: int, words: int) -> None:
+    def __init__(self, settings: CaptionerSettings, sizes: Sizes) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.zeros(features))
-        self.register_buffer("scale", torch.ones(features))
+        self.image_width = settings.width  # of what `embed` returns
+        self.register_buffer("mean", torch.zeros(sizes.features))
+        self.register_buffer("scale", torch.ones(sizes.features))
 
     def fit_statistics(self, batches: Iterable[Tensor]) -> None:
         """Learn to centre and scale features, from the training images alone."""
@@ -51,12 +60,15 @@ class Decoder(nn.Module, ABC):
         self.mean.copy_(torch.as_tensor(total / count))
         self.scale.copy_(torch.as_tensor(np.sqrt(variance + 0.1 * variance.mean() + 1e-12)))
 
+    def prepare(self, examples: Iterable[tuple[Tensor, list[list[int]]]]) -> None:
+        """Learn whatever stays fixed in training, from batches of features with each image's captions' words."""
+
     def standardize(self, features: Tensor) -> Tensor:
         return (features - self.mean) / self.scale
 
     @abstractmethod
     def embed(self, features: Tensor) -> Tensor:
-        """(B, W): the image embeddings."""
+        """(B, image_width): all that the decoder is told of each image."""
 
     @abstractmethod
     def forward(self, images: Tensor, captions: np.ndarray, packing: Packing) -> Tensor:

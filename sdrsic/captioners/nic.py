@@ -1,13 +1,13 @@
 """NIC (Vinyals et al. 2015), which is step 1 of SD-RSIC: an LSTM whose first input is the image."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from sdrsic.captioners.interface import CaptionerSettings, Decoder
+from sdrsic.captioners.interface import CaptionerSettings, Decoder, Sizes
 from sdrsic.sequence.dropout import Dropout
 from sdrsic.sequence.lstm import project_context, project_inputs, run_lstm, step_lstm
 from sdrsic.sequence.packing import Packing
@@ -22,18 +22,25 @@ class NicSettings(CaptionerSettings):
 
 
 class Nic(Decoder):
-    Settings = NicSettings
+    Settings: ClassVar[type[CaptionerSettings]] = NicSettings
 
-    def __init__(self, settings: NicSettings, features: int, words: int) -> None:
-        super().__init__(settings, features, words)
-        width = settings.width
+    def __init__(self, settings: NicSettings, sizes: Sizes) -> None:
+        super().__init__(settings, sizes)
+        features, words, width = sizes.features, sizes.words, settings.width
         self.every_step = settings.image_input == "every_step"
         self.feature_dropout = Dropout(settings.feature_dropout)
         self.image = nn.Linear(features, width)
         self.embedding = nn.Embedding(words, width)
-        self.lstm = nn.LSTM(2 * width if self.every_step else width, width)
+        self.lstm = nn.LSTM(width + self.context_width(settings), width)
         self.dropout = Dropout(settings.dropout)
         self.output = nn.Linear(width, words)
+
+    def context_width(self, settings: NicSettings) -> int:
+        return settings.width * self.every_step
+
+    def context(self, images: Tensor) -> Tensor | None:
+        """What every gate receives at every step, if anything."""
+        return images if self.every_step else None
 
     def embed(self, features: Tensor) -> Tensor:
         return self.image(self.feature_dropout(self.standardize(features)))  # e_i, (B, W)
@@ -43,13 +50,14 @@ class Nic(Decoder):
         reading = Packing((captions != PAD).sum(1) + 1, packing.device)  # the B images, then `packing`
         previous = np.where(packing.step == 0, START, captions[packing.sequence, packing.step - 1])  # (N,)
         words, rows = np.unique(previous, return_inverse=True)
-        table = torch.cat([images, self.embedding(packing.send(words))])
+        table = torch.cat([images[:, : self.lstm.hidden_size], self.embedding(packing.send(words))])
         rows = np.concatenate([reading.order, len(images) + rows])
-        hidden, _ = run_lstm(self.lstm, table, packing.send(rows), reading, context=images if self.every_step else None)
+        hidden, _ = run_lstm(self.lstm, table, packing.send(rows), reading, context=self.context(images))
         return self.output(self.dropout(hidden[len(images) :]))  # (N, V)
 
     def start(self, images: Tensor) -> tuple[Step, Rows]:
-        context = [project_context(self.lstm, images)] if self.every_step else []
+        given = self.context(images)
+        context = [] if given is None else [project_context(self.lstm, given)]
 
         def step(words: Tensor, state: Rows) -> tuple[Tensor, Rows]:
             hidden, cell, *context = state
@@ -58,7 +66,8 @@ class Nic(Decoder):
             hidden, cell = step_lstm(self.lstm, gates, (hidden, cell))
             return self.output(hidden).log_softmax(1), (hidden, cell, *context)
 
-        return step, (*step_lstm(self.lstm, sum(context, project_inputs(self.lstm, images)), None), *context)
+        gates = sum(context, project_inputs(self.lstm, images[:, : self.lstm.hidden_size]))
+        return step, (*step_lstm(self.lstm, gates, None), *context)
 
 
 DECODER = Nic

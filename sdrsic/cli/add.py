@@ -17,5 +17,6 @@ def add(
     from sdrsic.workspace.sources import add_source
 
     print(f"Added {name}: {add_source(name, path, corpus)}.")
-    then = "add --corpus NAME PATH/TO/HEADLINES" if DEMO_CORPUS in param("grid", "corpora") else "repro"
-    print(f"Next: {own_command()} {then}")
+    sdrsic = own_command()
+    for_corpus = f"{sdrsic} add --corpus NAME PATH/TO/HEADLINES, or {sdrsic} download headlines"
+    print("Next:", for_corpus if DEMO_CORPUS in param("grid", "corpora") else f"{sdrsic} repro")

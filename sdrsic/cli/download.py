@@ -33,17 +33,11 @@ def download(
 
 def _require_addable(name: str, folder: Path, corpus: bool) -> None:
     """Refuse now what would fail after the download, or would take the place of the user's own data."""
-    from sdrsic.core.params import param
-    from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET, Grid, check_name
     from sdrsic.paths import RAW
+    from sdrsic.workspace.sources import require_free_name
 
-    grid, link = Grid.of(param("grid")), RAW / name
-    try:
-        check_name(name)
-    except ValueError as error:
-        raise SdrsicError(f"--as {name!r} cannot be used: {error}.") from None
-    if name in (DEMO_DATASET, DEMO_CORPUS, *(grid.datasets if corpus else grid.corpora)):
-        raise SdrsicError(f"The name {name} is taken. Choose another with --as.")
+    require_free_name(name, corpus)
+    link = RAW / name
     if any(place.resolve() == RAW.resolve() for place in folder.absolute().parents):
         raise SdrsicError(f"{RAW} is for links to data, not for the data. Give --to another folder.")
     if link.exists() and link.resolve() != folder.resolve():

@@ -85,7 +85,7 @@ def warm_up(task: CaptionTask, epochs: int, seed: int) -> None:
 def guide(task: CaptionTask, settings: GuidanceSettings, summaries: Summaries) -> GuidedLikelihood:
     """Make Eq. 5 the task's objective."""
     captioner = task.captioner
-    guided = GuidedLikelihood(settings, summaries, task.pairs, captioner.vocabulary, captioner.settings.width)
+    guided = GuidedLikelihood(settings, summaries, task.pairs, captioner.vocabulary, captioner.decoder.image_width)
     task.objective = guided.to(task.features.device)
     return guided
 

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from sdrsic.core.files import read_json
 from sdrsic.datasets.tables import read_splits
@@ -9,10 +10,11 @@ from sdrsic.grid import DEMO_DATASET, Grid, Run
 from sdrsic.imagery.listing import read_image_list
 from sdrsic.paths import DATASETS, METRICS, MODELS, RAW
 from sdrsic.report.table import score_table
-from sdrsic.scoring.names import NO_JAVA
+from sdrsic.scoring.names import NO_JAVA, TOPIC_TITLES
 
 # `sdrsic repro` sets this, and prints the results itself once DVC has had its last word.
 DEFERRED = "_SDRSIC_PRINTS_RESULTS"
+BY_TOPIC = ("bleu4", "cider", *TOPIC_TITLES)
 
 
 def closing(grid: Grid, metrics: Collection[str], command: str = "sdrsic") -> Iterator[str]:
@@ -21,18 +23,29 @@ def closing(grid: Grid, metrics: Collection[str], command: str = "sdrsic") -> It
     scored = set(metrics)
     for dataset, encoders in summary.items():
         note = " (generated data: these scores only show that the pipeline runs)" if dataset == DEMO_DATASET else ""
-        rows = {f"{encoder} {model}": row for encoder, models in encoders.items() for model, row in models.items()}
+        rows = _rows(encoders)
         scored = scored.intersection(*rows.values())
         yield f"\n{dataset}, test split, {seeds}{note}\n{score_table(rows)}"
+        if grid.models.topic:
+            rows = _rows(read_json(METRICS / "by_topic.json")[dataset])
+            brief = {label: {name: row[name] for name in BY_TOPIC if name in row} for label, row in rows.items()}
+            yield f"\nBy topic, with topic models given their references' topics\n{score_table(brief)}"
     if "meteor" in metrics and "meteor" not in scored:
-        stages = ["score_plain"] * bool(grid.models.plain) + ["score_guided"] * bool(grid.models.guided)
+        stages = [f"{stage}_{family}" for stage in ("score", "by_topic") for family, names in grid.models if names]
         yield f"\n{NO_JAVA}, then run `{command} repro --force --downstream {' '.join(stages)}`."
 
     def validation_cider(run: Run) -> float:
         return float(validation.get(run.dataset, {}).get(run.encoder, {}).get(grid.label(run), {}).get("cider", 0))
 
     best = max((run for run in grid.runs() if run.dataset == grid.datasets[0]), key=validation_cider)
-    yield f"\nCaption an image:\n  {command} caption {shlex.quote(_example(best.dataset))} --model {MODELS / best.name}"
+    start = f"  {command} caption {shlex.quote(_example(best.dataset))} --model"
+    if topical := next((run for run in grid.runs() if run.model in grid.models.topic), None):
+        yield f"\nCaption an image once for each of its topics:\n{start} {MODELS / topical.name} --topics"
+    yield f"\nCaption an image:\n{start} {MODELS / best.name}"
+
+
+def _rows(encoders: dict[str, Any]) -> dict[str, dict[str, float]]:
+    return {f"{encoder} {model}": row for encoder, models in encoders.items() for model, row in models.items()}
 
 
 def _example(dataset: str) -> str:

@@ -11,12 +11,12 @@ from sdrsic.paths import METRICS
 KEYS = ["dataset", "encoder", "model", "metric"]
 
 
-def gather(grid: Grid) -> pd.DataFrame:
+def gather(grid: Grid, folder: str) -> pd.DataFrame:
     """One row per run, split and metric. The grid says which: a glob would also find runs since removed."""
     return pd.DataFrame(
         run._asdict() | {"model": grid.label(run), "split": split, "metric": metric, "value": value}
         for run in grid.runs()
-        for split, scores in read_json(METRICS / "scores" / f"{run.name}.json").items()
+        for split, scores in read_json(METRICS / folder / f"{run.name}.json").items()
         for metric, value in scores.items()
     )
 

@@ -1,16 +1,18 @@
 """Scores as a table for the terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from sdrsic.scoring.names import TITLES
+from sdrsic.scoring.names import TITLES, TOPIC_TITLES
 
 
 def score_table(rows: Mapping[str, Mapping[str, float]]) -> str:
     """One line of scores for each label."""
-    metrics = [name for name in TITLES if any(name in scores for scores in rows.values())]
+    titles = {name: text for name, text in (TITLES | TOPIC_TITLES).items() if any(name in row for row in rows.values())}
     width = max(map(len, rows), default=0)
-    lines = [" " * width + "".join(f"{TITLES[name]:>9}" for name in metrics)]
-    for label, scores in rows.items():
-        cells = (f"{scores[name]:.1f}" if name in scores else "-" for name in metrics)
-        lines.append(label.ljust(width) + "".join(cell.rjust(9) for cell in cells))
-    return "\n".join(lines)
+
+    def line(label: str, cells: Iterable[str]) -> str:
+        padded = (cell.rjust(max(len(title), 7) + 2) for cell, title in zip(cells, titles.values(), strict=True))
+        return label.ljust(width) + "".join(padded)
+
+    body = (line(label, (f"{row[name]:.1f}" if name in row else "-" for name in titles)) for label, row in rows.items())
+    return "\n".join([line("", titles.values()), *body])

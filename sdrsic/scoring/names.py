@@ -14,6 +14,7 @@ TITLES = {
     "rouge_l": "ROUGE-L",
     "cider": "CIDEr",
 }
+TOPIC_TITLES = {"topic_consistency": "Consistency", "topic_f1": "Topic F1", "one_recall": "One-recall"}
 NO_JAVA = "METEOR needs Java: install it (`apt install default-jre-headless` or `brew install openjdk`)"
 
 

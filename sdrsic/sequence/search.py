@@ -12,12 +12,14 @@ Step = Callable[[Tensor, Rows], tuple[Tensor, Rows]]  # last words (N,), state -
 
 
 @torch.no_grad()
-def beam_search(step: Step, state: Rows, beam: int, max_length: int) -> list[list[int]]:
+def beam_search(step: Step, state: Rows, beam: int, max_length: int, length_power: float = 0) -> list[list[int]]:
     """Return the likeliest sequence found for each of the B rows of ``state``, without its end token.
 
     Each step keeps the ``beam`` best continuations per input; those that end leave the beam. A score can only
     fall, so a hypothesis behind a finished one is dropped at once. An input that has finished nothing within
     ``max_length`` steps gets its best unfinished hypothesis.
+
+    Scores are divided by their length to the ``length_power``. They can then rise, so dropping is a heuristic.
     """
     inputs, device = len(state[0]), state[0].device
     best_score = torch.full((inputs,), -torch.inf, device=device)
@@ -42,12 +44,13 @@ def beam_search(step: Step, state: Rows, beam: int, max_length: int) -> list[lis
         parents = row_at.gather(1, kept // width)
         next_words = top_words[parents, kept % width]
 
-        ended_score, ended_slot = kept_scores.masked_fill(next_words != END, -torch.inf).max(1)
+        ranked = kept_scores / length**length_power
+        ended_score, ended_slot = ranked.masked_fill(next_words != END, -torch.inf).max(1)
         better = (ended_score > best_score).nonzero()[:, 0]
         best[better, : length - 1] = words[parents[better, ended_slot[better]], 1:]
         best_score = torch.maximum(best_score, ended_score)
 
-        owner, slot = (kept_scores > best_score[:, None]).nonzero(as_tuple=True)
+        owner, slot = (ranked > best_score[:, None]).nonzero(as_tuple=True)
         rows, scores = parents[owner, slot], kept_scores[owner, slot]
         words = torch.cat([words[rows], next_words[owner, slot, None]], 1)
         if not len(owner):

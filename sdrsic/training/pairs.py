@@ -17,16 +17,18 @@ class Pairs:
     images: np.ndarray  # (P,) each pair's image, by its place in the captions; increasing
     captions: Ragged  # each ends in END
     weights: np.ndarray  # (P,)
+    texts: list[str]
 
     def __len__(self) -> int:
         return len(self.images)
 
 
 def fold(captions: Captions, vocabulary: Vocabulary) -> Pairs:
-    images, ids, weights = [], [], []
+    images, ids, weights, distinct = [], [], [], []
     for image, texts in enumerate(captions.values()):
         for text, count in Counter(texts).items():
             images.append(image)
             ids.append([*vocabulary.encode(text.split()), END])
             weights.append(count)
-    return Pairs(np.array(images), Ragged.of(ids), np.array(weights, np.float32))
+            distinct.append(text)
+    return Pairs(np.array(images), Ragged.of(ids), np.array(weights, np.float32), distinct)

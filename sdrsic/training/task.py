@@ -1,5 +1,6 @@
 """A captioner with its data, ready for the fit loop."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -65,14 +66,20 @@ class CaptionTask:
         feature_file: Path,
         seed: int,
         device: torch.device,
+        topics: Sequence[Sequence[str]] = (),
     ) -> Self:
         """An untrained captioner with the training and validation splits. The test split is not read."""
         train, val = read_captions(tokens / "train.json"), read_captions(tokens / "val.json")
         val = selecting_images(val, settings.min_distinct_captions)
         features, val_features = (Features(feature_file, list(split), device) for split in (train, val))
         torch.manual_seed(seed)
-        captioner = Captioner(settings, vocabulary, features.about, features.width, device)
+        captioner = Captioner(settings, vocabulary, features.about, features.width, device, topics)
         captioner.decoder.fit_statistics(features[block] for block in features.blocks())
+        texts = list(train.values())
+        captioner.decoder.prepare(
+            (features[block], [vocabulary.encode(" ".join(texts[image]).split()) for image in block])
+            for block in features.blocks()
+        )
         return cls(captioner, fold(train, vocabulary), features, val_features, Cider(list(val.values())), Likelihood())
 
     @property
@@ -83,11 +90,13 @@ class CaptionTask:
         """Packing leaves no padding to save, so batches are drawn freely and not by length."""
         return np.array_split(rng.permutation(len(self.pairs)), -(-len(self.pairs) // size))
 
-    def read(self, rows: np.ndarray) -> Batch:
+    def read(self, rows: np.ndarray, images: Tensor | None = None) -> Batch:
+        """``images`` are the pairs' embeddings, where the features alone do not decide them."""
         decoder, pairs = self.captioner.decoder, self.pairs
         captions = pairs.captions.padded(rows)
         packing = Packing(pairs.captions.lengths[rows], self.features.device)
-        images = decoder.embed(self.features[pairs.images[rows]])
+        if images is None:
+            images = decoder.embed(self.features[pairs.images[rows]])
         targets = packing.send(captions[packing.sequence, packing.step])
         weights = packing.send(pairs.weights[rows][packing.sequence])
         return Batch(rows, packing, images, decoder(images, captions, packing), targets, weights)

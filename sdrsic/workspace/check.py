@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any, Literal
 
-from sdrsic.captioners.interface import parse_settings
+from sdrsic.captioners.interface import WITH_TOPICS, parse_settings
 from sdrsic.core.errors import SdrsicError, exit_on_error
 from sdrsic.core.params import PARAMS, Settings, read_yaml
 from sdrsic.datasets.tokens import VocabularySettings
@@ -12,6 +12,7 @@ from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET, Grid
 from sdrsic.guidance.loss import GuidanceSettings
 from sdrsic.scoring.names import parse_metrics
 from sdrsic.summarizer.summarize import SummarizerSettings
+from sdrsic.topics.lda import LdaSettings
 
 
 class Params(Settings):
@@ -20,6 +21,7 @@ class Params(Settings):
     vocabulary: VocabularySettings
     encoders: dict[str, Any]
     summarizer: SummarizerSettings
+    topics: LdaSettings
     models: dict[str, dict[str, Any]]
     metrics: Any
     user: Any = None  # free for stages of the user's own
@@ -40,14 +42,13 @@ def check_params(values: dict[str, Any]) -> None:
 
 def _grid_problem(params: Params) -> str | None:
     grid, families = params.grid, params.grid.models
-    for section, names in (("encoders", grid.encoders), ("models", families.plain + families.guided)):
+    for section, names in (("encoders", grid.encoders), ("models", families.plain + families.guided + families.topic)):
         defined = getattr(params, section)
         if unknown := [name for name in names if name not in defined]:
             return f"grid.{section} lists {unknown[0]}, but `{section}` defines only {', '.join(defined)}."
-    if guided := [name for name in families.plain if "guidance" in params.models[name]]:
-        return f"models.{guided[0]} has a `guidance` block, so list it under grid.models.guided, not plain."
-    if plain := [name for name in families.guided if "guidance" not in params.models[name]]:
-        return f"models.{plain[0]} has no `guidance` block. Add one, or list it under grid.models.plain."
+    for family, names in families:
+        if problem := next(filter(None, (_family_problem(name, params.models[name], family) for name in names)), None):
+            return problem
     if families.guided and not grid.corpora:
         return f"{families.guided[0]} needs a headline corpus. Add one with `sdrsic add --corpus NAME PATH`."
     if both := set(grid.datasets) & set(grid.corpora):
@@ -56,6 +57,18 @@ def _grid_problem(params: Params) -> str | None:
         return "grid.models lists no model. Name at least one."
     name, count = Counter(run.name for run in grid.runs()).most_common(1)[0]
     return f"the grid has two runs called {name}. Rename one of their parts." if count > 1 else None
+
+
+def _family_problem(name: str, block: dict[str, Any], listed: str) -> str | None:
+    if block["architecture"] in WITH_TOPICS:
+        if "guidance" in block:
+            return f"models.{name} takes topics, and cannot have a `guidance` block as well. Remove it."
+        family, reason = "topic", "takes topics"
+    elif "guidance" in block:
+        family, reason = "guided", "has a `guidance` block"
+    else:
+        family, reason = "plain", "has no `guidance` block and takes no topics"
+    return None if family == listed else f"models.{name} {reason}, so list it under grid.models.{family}, not {listed}."
 
 
 def _demo_problem(params: Params) -> str | None:

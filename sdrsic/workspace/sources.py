@@ -14,8 +14,7 @@ from sdrsic.workspace.edit import edit_yaml, refill
 from sdrsic.workspace.links import link
 
 
-def add_source(name: str, path: Path, corpus: bool) -> str:
-    """Check the folder, link it and list it; the first real one replaces the demo. Returns what it holds."""
+def require_free_name(name: str, corpus: bool) -> None:
     grid = Grid.of(param("grid"))
     try:
         check_name(name)
@@ -23,6 +22,11 @@ def add_source(name: str, path: Path, corpus: bool) -> str:
         raise SdrsicError(f"{name!r} cannot be used: {error}.") from None
     if name in (DEMO_DATASET, DEMO_CORPUS, *(grid.datasets if corpus else grid.corpora)):
         raise SdrsicError(f"The name {name} is taken. Choose another.")
+
+
+def add_source(name: str, path: Path, corpus: bool) -> str:
+    """Check the folder, link it and list it; the first real one replaces the demo. Returns what it holds."""
+    require_free_name(name, corpus)
     if not path.exists():
         raise SdrsicError(f"{path} does not exist. Give the folder that holds the {'corpus' if corpus else 'dataset'}.")
     folder = path if path.is_dir() else path.parent

@@ -1,4 +1,4 @@
-"""Keeping a workspace's dvc.yaml in step with the installed code, whose files it names.
+"""Keeping a workspace's dvc.yaml and params.yaml in step with the installed code.
 
 The workspace keeps the dvc.yaml that it was given, so the user's edits can be carried over to a later one.
 """
@@ -8,8 +8,9 @@ from pathlib import Path
 
 from sdrsic.core.errors import SdrsicError
 from sdrsic.core.files import require_format, write_text
-from sdrsic.core.params import read_yaml
+from sdrsic.core.params import PARAMS, read_yaml
 from sdrsic.runtime import say
+from sdrsic.workspace.edit import edit_yaml
 from sdrsic.workspace.links import PIPELINE
 
 FORMAT = 1
@@ -30,6 +31,21 @@ def upgrade_pipeline(workspace: Path) -> None:
             f"{ours} has edits that clash with this release's pipeline. Commit it, copy {latest} over it, "
             "and make your edits again."
         )
+    _add_new_params(workspace / PARAMS)
     write_text(ours, merge.stdout.decode())
     write_text(given, latest.read_text(encoding="utf-8"))
     say(f"Updated {ours} for this release of sdrsic, keeping your edits. Commit it with {GIVEN}.")
+
+
+def _add_new_params(path: Path) -> None:
+    """DVC needs every block and family that dvc.yaml names. A new family starts empty, so no new model is trained."""
+    ours, latest = read_yaml(path), read_yaml(PIPELINE / PARAMS)
+    blocks = {name: block for name, block in latest.items() if name not in ours}
+    families = [name for name in latest["grid"]["models"] if name not in ours["grid"]["models"]]
+    if blocks or families:
+        with edit_yaml(path) as params:
+            params.update(blocks)
+            params["grid"]["models"].update({name: [] for name in families})
+            for name in (name for family in families for name in latest["grid"]["models"][family]):
+                params["models"].setdefault(name, latest["models"][name])
+        say(f"Added {', '.join([*blocks, *(f'grid.models.{name}' for name in families)])} to {path}.")

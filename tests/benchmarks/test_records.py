@@ -7,11 +7,12 @@ import pytest
 
 from benchmarks.record import COLUMNS, merge, verified_commit
 from benchmarks.tables import pages, with_tables
-from sdrsic.captioners.nic import NicSettings
+from sdrsic.captioners.interface import ARCHITECTURES, decoder_class
 from sdrsic.core.errors import SdrsicError
 from sdrsic.features.encoder import EncoderSettings
 from sdrsic.guidance.loss import GuidanceSettings
 from sdrsic.summarizer.summarize import SummarizerSettings
+from sdrsic.topics.lda import LdaSettings
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,7 +26,8 @@ def test_tables_in_the_docs_are_those_of_the_metrics(monkeypatch):
 def test_every_setting_is_documented():
     names = re.findall(r"`([\w.]+)`", (ROOT / "docs/params.md").read_text())
     documented = {part for name in names for part in name.split(".")}
-    for settings in (NicSettings, GuidanceSettings, EncoderSettings, SummarizerSettings):
+    decoders = [decoder_class(name).Settings for name in ARCHITECTURES]
+    for settings in (*decoders, LdaSettings, GuidanceSettings, EncoderSettings, SummarizerSettings):
         assert set(settings.model_fields) - documented == set()
 
 

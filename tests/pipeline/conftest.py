@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from sdrsic.workspace.edit import edit_yaml
+from tests.helpers import STAGES
 
 
 @dataclass
@@ -42,9 +43,10 @@ def finished(tmp_path_factory, sdrsic, dataset, corpus, weights, no_java):
         params["grid"]["encoders"] = ["resnet18"]
         params["encoders"]["resnet18"].update(weights="resnet18.safetensors", image_size=64)
         params["summarizer"].update(embedding=8, hidden=16, cutoffs=[20], batch_size=16)
+        params["topics"].update(count=7)
         for model in params["models"].values():
             model.update(width=32, epochs=25, batch_size=16, learning_rate=0.01, dropout=0.1, feature_dropout=0.0)
-    assert len(workspace.repro()) == 12
+    assert len(workspace.repro()) == STAGES
     return workspace
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import grimp
 import pytest
 
-from sdrsic.captioners.interface import ARCHITECTURES
+from sdrsic.captioners.interface import ARCHITECTURES, WITH_TOPICS
 from sdrsic.core.params import read_yaml
 from sdrsic.datasets.layouts import LAYOUTS
 
@@ -19,8 +19,6 @@ CANNOT_CHANGE_OUTPUTS = {"sdrsic.gate", "sdrsic.paths", "sdrsic.runtime", "stage
 @pytest.fixture(scope="module")
 def graph():
     graph = grimp.build_graph("sdrsic", "stages", cache_dir=None)
-    for name in ARCHITECTURES:
-        graph.add_import(importer="sdrsic.captioners.interface", imported=f"sdrsic.captioners.{name}")
     for name in LAYOUTS:
         graph.add_import(importer="sdrsic.datasets.layouts", imported=f"sdrsic.datasets.layouts.{name}")
     return graph
@@ -28,7 +26,12 @@ def graph():
 
 def code_of(graph, stage):
     module = stage["cmd"].split()[2]
-    names = {module} | graph.find_upstream_modules(module) - CANNOT_CHANGE_OUTPUTS
+    names = {module} | graph.find_upstream_modules(module)
+    if "sdrsic.captioners.interface" in names:  # it imports by name, and a family loads only its own decoders
+        with_topics = stage["matrix"]["model"] == "${grid.models.topic}"
+        for decoder in (f"sdrsic.captioners.{name}" for name in ARCHITECTURES if (name in WITH_TOPICS) == with_topics):
+            names |= {decoder} | graph.find_upstream_modules(decoder)
+    names -= CANNOT_CHANGE_OUTPUTS
     folders = [Path(*name.split(".")) for name in names]
     return [path / "__init__.py" if (ROOT / path).is_dir() else path.with_suffix(".py") for path in folders]
 

@@ -7,6 +7,11 @@ from PIL import Image
 
 from sdrsic.workspace.dvc import run_dvc
 from sdrsic.workspace.edit import edit_yaml
+from tests.helpers import STAGES
+
+
+def stages_of(family):
+    return {f"{stage}_{family}" for stage in ("train", "decode", "score", "by_topic")}
 
 
 def recaption(workspace, split):
@@ -27,23 +32,32 @@ def test_second_run_does_nothing_though_the_data_has_moved_and_the_code_links_ar
 
 def test_caption_edit_reruns_neither_extraction_nor_pretraining(workspace):
     recaption(workspace, "train")
-    families = {f"{stage}_{family}" for stage in ("train", "decode", "score") for family in ("plain", "guided")}
-    assert workspace.repro() == {"ingest", "tokenize", "summarize", "summary"} | families
+    ran = workspace.repro()
+    assert len(ran) == STAGES - 2
+    assert not ran & {"extract", "pretrain"}
 
 
 def test_image_edit_reruns_extraction(workspace):
     Image.new("RGB", (64, 64), "red").save(workspace.root / "data/raw/tiny/imgs/demo_0.png")
     ran = workspace.repro()
     assert {"ingest", "extract", "train_plain", "train_guided"} <= ran
-    assert not ran & {"tokenize", "pretrain", "summarize"}
+    assert not ran & {"tokenize", "pretrain", "summarize", "topics"}
 
 
 def test_change_to_one_model_reruns_only_its_stages_and_the_summary(workspace):
     with edit_yaml(workspace.root / "params.yaml") as params:
         params["models"]["sdrsic"].update(width=8, epochs=1)
         params["models"]["sdrsic"]["guidance"].update(mix="logits", common_vocabulary=500)
-    assert workspace.repro() == {"train_guided", "decode_guided", "score_guided", "summary"}
+    assert workspace.repro() == stages_of("guided") | {"summary"}
     assert "officials" in (workspace.root / "data/models/tiny-resnet18-sdrsic-news-0/model.json").read_text()
+
+
+def test_number_of_topics_reruns_only_what_uses_topics(workspace):
+    with edit_yaml(workspace.root / "params.yaml") as params:
+        params["topics"]["count"] = 3
+    others = {"topics", "decode_by_topic", "by_topic_plain", "by_topic_guided", "summary"}
+    assert workspace.repro() == stages_of("topic") | others
+    assert len((workspace.root / "metrics/topics/tiny.csv").read_text().splitlines()) == 1 + 3
 
 
 def test_decoder_edit_reruns_no_extraction(workspace):
@@ -58,10 +72,10 @@ def test_decoder_edit_reruns_no_extraction(workspace):
 
 
 def test_changing_test_captions_changes_no_prediction_even_when_everything_is_rerun(workspace):
-    folders = "data/features", "data/summarizers", "data/summaries", "data/models", "data/predictions"
+    folders = "data/features", "data/summarizers", "data/summaries", "data/topics", "data/models", "data/predictions"
     before, summary = workspace.contents(*folders), (workspace.root / "metrics/summary.json").read_text()
     recaption(workspace, "test")
-    assert len(workspace.repro("--force")) == 12
+    assert len(workspace.repro("--force")) == STAGES
     assert workspace.contents(*folders) == before
     assert (workspace.root / "metrics/summary.json").read_text() != summary
 
@@ -90,4 +104,4 @@ def test_a_clone_without_the_images_trains_from_the_remote(workspace, tmp_path):
         params["models"]["nic"].update(width=8, epochs=1)
 
     assert "--pull --allow-missing" in workspace.run("repro", status=1).stderr
-    assert workspace.repro("--pull", "--allow-missing") == {"train_plain", "decode_plain", "score_plain", "summary"}
+    assert workspace.repro("--pull", "--allow-missing") == stages_of("plain") | {"summary"}

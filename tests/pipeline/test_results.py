@@ -25,7 +25,7 @@ def predicted(workspace, name=NAME):
 
 def test_run_ends_with_a_table_and_a_command_that_prints_the_evaluated_caption(finished):
     summary = read(finished, "metrics/summary.json")["tiny"]["resnet18"]
-    assert list(summary) == ["nic", "sdrsic"]
+    assert list(summary) == ["nic", "sdrsic", "topic"]
     assert list(summary["nic"]) == ["bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider"]
     assert re.search(rf"resnet18 nic .* {summary['nic']['cider']:.1f}\n", finished.output)
     assert finished.output.count("METEOR") == 1
@@ -37,7 +37,8 @@ def test_run_ends_with_a_table_and_a_command_that_prints_the_evaluated_caption(f
 
 def test_the_advice_on_java_scores_again_and_does_nothing_else(finished, workspace):
     arguments = re.search(r"repro (.*)`", finished.output)[1].split()
-    assert workspace.repro(*arguments) == {"score_plain", "score_guided", "summary"}
+    scoring = {f"{stage}_{family}" for stage in ("score", "by_topic") for family in ("plain", "guided", "topic")}
+    assert workspace.repro(*arguments) == scoring | {"summary"}
 
 
 def test_api_gives_the_evaluated_captions_from_a_moved_model(finished, dataset, weights, tmp_path):

@@ -63,6 +63,23 @@ def test_beam_that_never_ends_returns_its_best_caption():
     assert {len(words) for words in table.search(3)} == {STEPS}
 
 
+def test_length_normalisation_prefers_the_better_mean_to_the_better_sum():
+    # Word 3 and the end have 0.3 * 0.9 = 0.27, which is 0.52 a word; word 4 thrice and the end, 0.24 and 0.7.
+    def step(words, state):
+        probs = torch.zeros(len(words), WORDS)
+        for row, word, length in zip(probs, words, state[0], strict=True):
+            row[[END, 3, 4]] = torch.tensor(
+                [0, 0.3, 0.7]
+                if length == 0
+                else [0.9, 0.1, 0]
+                if word == 3
+                else [0.7 * (length == 3), 0, 0.7 * (length < 3)]
+            )
+        return probs.log(), (state[0] + 1,)
+
+    assert [beam_search(step, (torch.zeros(1),), 3, 6, power) for power in (0, 1)] == [[[3]], [[4, 4, 4]]]
+
+
 def test_inputs_of_a_batch_do_not_affect_each_other():
     table = Table(ending=-1.0)
     assert table.search(3) == [table.search(3, [owner])[0] for owner in range(INPUTS)]

@@ -51,6 +51,11 @@ def changed(workspace, changes):
         ("grid.models", {"plain": [], "guided": []}, "lists no model"),
         ("grid.models", {"plain": [], "guided": ["nic"]}, "models.nic has no `guidance` block"),
         ("grid.corpora", ["demo"], "both a dataset and a corpus"),
+        ("grid.models.topic", ["nic"], "list it under grid.models.plain, not topic"),
+        ("grid.models.plain", ["topic"], "models.topic takes topics, so list it under grid.models.topic"),
+        ("models.topic.guidance", {}, "cannot have a `guidance` block"),
+        ("topics.count", 1, "topics.count is 1"),
+        ("topics.count_for", {"ucm": "ten"}, "topics.count_for.ucm is 'ten'"),
         ("demo", [], "generated only if `demo` lists it"),
     ],
 )
@@ -64,7 +69,7 @@ def test_several_corpora_are_told_apart(workspace):
     values = changed(workspace, {"grid.corpora": ["a", "b"], "grid.datasets": ["ucm"]})
     check_params(values)
     grid = Grid.of(values["grid"])
-    assert [grid.label(run) for run in grid.runs()] == ["nic", "sdrsic", "sdrsic-b"]
+    assert [grid.label(run) for run in grid.runs()] == ["nic", "sdrsic", "sdrsic-b", "topic"]
 
 
 def test_numbers_are_read_as_dvc_reads_them(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from scripts.preflight import problem
 from sdrsic.core.errors import SdrsicError
 from sdrsic.core.params import read_yaml
+from sdrsic.workspace.edit import edit_yaml
 from sdrsic.workspace.upgrade import GIVEN, upgrade_pipeline
 
 
@@ -76,6 +77,18 @@ def test_an_upgrade_brings_the_new_pipeline_and_keeps_the_users_edits(workspace)
     ours.write_text(older + mine)
     upgrade_pipeline(workspace)
     assert (ours.read_text(), given.read_text()) == (latest + mine, latest)
+
+
+def test_an_upgrade_adds_the_params_that_new_stages_need_and_trains_no_new_model(workspace):
+    latest = read_yaml(workspace / "params.yaml")
+    with edit_yaml(workspace / "params.yaml") as params:
+        del params["topics"], params["grid"]["models"]["topic"], params["models"]["topic"]
+        params["models"]["nic"]["beam"] = latest["models"]["nic"]["beam"] = 2
+    for path in (workspace / "dvc.yaml", workspace / GIVEN):
+        path.write_text(path.read_text().replace("stages/topics.py", "stages/old.py"))
+    upgrade_pipeline(workspace)
+    latest["grid"]["models"]["topic"] = []
+    assert read_yaml(workspace / "params.yaml") == latest
 
 
 def test_missing_weights_are_refused_before_any_stage(sdrsic, workspace):

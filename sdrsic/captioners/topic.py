@@ -1,0 +1,96 @@
+"""The topic-specific captioner (Zhou et al. 2017). Equation numbers are that paper's; K is the number of topics."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from sdrsic.captioners.interface import CaptionerSettings, Decoder, Sizes
+from sdrsic.sequence.dropout import Dropout
+from sdrsic.sequence.lstm import project_context, project_inputs, run_lstm, step_lstm
+from sdrsic.sequence.packing import Packing
+from sdrsic.sequence.search import Rows, Step
+from sdrsic.text.vocabulary import START
+
+
+class TopicSettings(CaptionerSettings):
+    learning_rate: float = Field(default=5e-4, gt=0, le=1)
+    dropout: float = Field(default=0.5, ge=0, lt=1)  # of the word embeddings and of the LSTM's output
+    feature_dropout: float = Field(default=0.5, ge=0, lt=1)
+    topic_input: Literal["output", "gates"] = "output"  # H joins the LSTM's output, or its input as well
+
+
+class TopicDecoder(Decoder):
+    Settings = TopicSettings
+    phi: Tensor  # (K, V) each topic's distribution over the vocabulary
+    threshold: Tensor  # the probability from which a topic counts as found
+
+    def __init__(self, settings: TopicSettings, sizes: Sizes) -> None:
+        super().__init__(settings, sizes)
+        width, self.gated = settings.width, settings.topic_input == "gates"
+        self.image_width = 3 * width  # the LSTM's state after the image, and H
+        self.register_buffer("phi", torch.zeros(sizes.topics, sizes.words))
+        self.register_buffer("threshold", torch.ones(()))
+        self.feature_dropout, self.dropout = Dropout(settings.feature_dropout), Dropout(settings.dropout)
+        self.image = nn.Linear(sizes.features, width)
+        self.embedding = nn.Embedding(sizes.words, width)
+        self.lstm = nn.LSTM(2 * width if self.gated else width, width)
+        self.predictor = nn.Linear(width, sizes.topics)
+        self.mix_image, self.mix_topic = nn.Linear(width, width), nn.Linear(width, width)
+        nn.init.ones_(self.mix_image.bias)  # a product of two small factors would give neither a gradient
+        # Eq. 14's softmax over [m_t, H], as the sum of two products: H's is taken once per caption.
+        self.output, self.topic_output = nn.Linear(width, sizes.words), nn.Linear(width, sizes.words, bias=False)
+
+    def see(self, features: Tensor) -> Tensor:
+        """(B, 2W): the LSTM's output I after reading the image, and its cell."""
+        images = self.image(self.feature_dropout(self.standardize(features)))
+        enter, _, candidate, leave = project_inputs(self.lstm, images).chunk(4, 1)
+        cell = enter.sigmoid() * candidate.tanh()
+        return torch.cat([leave.sigmoid() * cell.tanh(), cell], 1)
+
+    def predict(self, seen: Tensor) -> Tensor:
+        """(B, K): Eq. 5, before its sigmoid."""
+        return self.predictor(seen.chunk(2, 1)[0])
+
+    def about(self, seen: Tensor, topics: Tensor) -> Tensor:
+        """(B, 3W): the embedding of each image under its topic (B,)."""
+        topic = self.phi.index_select(0, topics) @ self.embedding.weight  # Eq. 7
+        return torch.cat([seen, self.mix_image(seen.chunk(2, 1)[0]) * self.mix_topic(topic)], 1)  # Eq. 8
+
+    def embed(self, features: Tensor) -> Tensor:
+        """Each image under its likeliest topic."""
+        seen = self.see(features)
+        return self.about(seen, self.predict(seen).argmax(1))
+
+    def forward(self, images: Tensor, captions: np.ndarray, packing: Packing) -> Tensor:
+        """Eq. 9 to 14. A word has one dropout mask per batch, so that it is still projected only once."""
+        hidden, cell, mixed = images.chunk(3, 1)
+        previous = np.where(packing.step == 0, START, captions[packing.sequence, packing.step - 1])  # (N,)
+        words, rows = np.unique(previous, return_inverse=True)
+        table = self.dropout(self.embedding(packing.send(words)))
+        hidden, _ = run_lstm(
+            self.lstm, table, packing.send(rows), packing, (hidden, cell), mixed if self.gated else None
+        )
+        topical = self.topic_output(self.dropout(mixed)).index_select(0, packing.send(packing.sequence))
+        return self.output(self.dropout(hidden)).add_(topical)  # (N, V)
+
+    def start(self, images: Tensor) -> tuple[Step, Rows]:
+        hidden, cell, mixed = images.chunk(3, 1)
+        topical = self.topic_output(mixed)
+        context = project_context(self.lstm, mixed) if self.gated else None
+
+        def step(words: Tensor, state: Rows) -> tuple[Tensor, Rows]:
+            hidden, cell, image = state
+            distinct, rows = words.unique(return_inverse=True)
+            gates = project_inputs(self.lstm, self.embedding(distinct)).index_select(0, rows)
+            if context is not None:
+                gates += context.index_select(0, image)
+            hidden, cell = step_lstm(self.lstm, gates, (hidden, cell))
+            return (self.output(hidden) + topical.index_select(0, image)).log_softmax(1), (hidden, cell, image)
+
+        return step, (hidden, cell, torch.arange(len(images), device=images.device))
+
+
+DECODER = TopicDecoder

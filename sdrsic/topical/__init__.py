@@ -1,0 +1,1 @@
+"""Topic-specific captioning: training with topics, captioning under them, and the by-topic protocol."""

@@ -1,0 +1,102 @@
+"""Captions under topics: those that an image is found to have, or those that are asked for."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sdrsic.captioners.captioner import BATCH, Captioner
+from sdrsic.captioners.topic import TopicDecoder
+from sdrsic.core.errors import SdrsicError
+from sdrsic.runtime import to_device
+from sdrsic.topical.choice import found
+
+SUGGESTED = 3  # topics, for an unknown word
+
+
+@dataclass(frozen=True)
+class TopicCaption:
+    """One caption of an image, with the topic that it was written under."""
+
+    caption: str
+    topic: int
+    words: tuple[str, ...]  # the topic's, likeliest first
+    probability: float  # the topic's predicted share of the image's captions
+
+
+class TopicCaptioner:
+    def __init__(self, captioner: Captioner) -> None:
+        if not isinstance(captioner.decoder, TopicDecoder):
+            raise SdrsicError(
+                f"This model is a `{captioner.settings.architecture}`, which has no topics. "
+                "Use one that grid.models.topic trained."
+            )
+        self.captioner, self.decoder = captioner, captioner.decoder
+
+    @property
+    def threshold(self) -> float:
+        return self.decoder.threshold.item()
+
+    @torch.no_grad()
+    def probabilities(self, features: Tensor) -> np.ndarray:
+        """(B, K): Eq. 5."""
+        return self.decoder.predict(self.decoder.see(features)).sigmoid().cpu().numpy()
+
+    def found(self, features: Tensor) -> list[list[int]]:
+        """Each image's topics, the likeliest first."""
+        probabilities = self.probabilities(features)
+        ranked = np.argsort(-probabilities, kind="stable")
+        return [
+            row[chosen[row]].tolist() for row, chosen in zip(ranked, found(probabilities, self.threshold), strict=True)
+        ]
+
+    @torch.no_grad()
+    def under(self, features: Tensor, topics: Sequence[Sequence[int]]) -> list[list[TopicCaption]]:
+        """Each image's caption under each of its ``topics``."""
+        pairs = np.array([(image, topic) for image, wanted in enumerate(topics) for topic in wanted])
+        seen, probabilities = self.decoder.see(features), self.probabilities(features)
+        captions: list[list[TopicCaption]] = [[] for _ in topics]
+        for block in np.split(pairs, range(BATCH, len(pairs), BATCH)):
+            images, chosen = to_device(block, seen.device).T
+            texts = self.captioner.search(self.decoder.about(seen[images], chosen))
+            for (image, topic), text in zip(block.tolist(), texts, strict=True):
+                words = self.captioner.topics[topic]
+                captions[image].append(TopicCaption(text, topic, words, float(probabilities[image, topic])))
+        return captions
+
+    def resolve(self, topic: int | str) -> int:
+        """The topic with this number, or the one in which this word is likeliest."""
+        count, word = len(self.captioner.topics), str(topic).strip().lower()
+        if word.removeprefix("-").isdecimal():
+            if len(word) > 9 or not 0 <= int(word) < count:
+                raise SdrsicError(f"There is no topic {word}: this model's topics are 0 to {count - 1}.")
+            return int(word)
+        known = self._topic_of_words()
+        if word in known:
+            return known[word]
+        nearest: dict[int, str] = {}
+        for other in difflib.get_close_matches(word[:100], known, len(known) or 1, cutoff=0):
+            nearest.setdefault(known[other], other)
+        lines = (
+            f"\n  {other}: topic {number} ({', '.join(self.captioner.topics[number][:5])})"
+            for number, other in list(nearest.items())[:SUGGESTED]
+        )
+        raise SdrsicError(
+            f"No topic has the word {topic!r}. Give a topic's number or word. The nearest:{''.join(lines)}"
+        )
+
+    def _topic_of_words(self) -> dict[str, int]:
+        probabilities, topics = self.decoder.phi.max(0)
+        rows = zip(self.captioner.vocabulary.words, probabilities.tolist(), topics.tolist(), strict=True)
+        return {word: topic for word, probability, topic in rows if probability}
+
+
+def without_repeats(captions: Sequence[TopicCaption]) -> list[TopicCaption]:
+    """Where several topics give one caption, the first keeps it."""
+    distinct: dict[str, TopicCaption] = {}
+    for caption in captions:
+        distinct.setdefault(caption.caption, caption)
+    return list(distinct.values())

@@ -1,0 +1,88 @@
+"""The by-topic protocol of the topic paper's Table 1, with its measures of topics (sections 4.2 and 4.4)."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
+
+from pycocoevalcap.bleu.bleu import Bleu
+
+from sdrsic.datasets.tables import Captions
+from sdrsic.scoring.scorer import Scorer
+from sdrsic.topical.choice import f1, one_recall, present
+from sdrsic.topics.model import TopicModel
+
+ByTopic = dict[int, str]  # topic -> caption
+
+
+class Group(NamedTuple):
+    """The references of one image that share a topic."""
+
+    image: str
+    topic: int
+    references: list[str]
+
+
+@dataclass
+class Protocol:
+    model: TopicModel
+    references: Captions
+    scorer: Scorer
+
+    def __post_init__(self) -> None:
+        self.labels = self.model.label_images(self.references)
+        grouped = defaultdict(list)
+        for (image, texts), topics in zip(self.references.items(), self.labels, strict=True):
+            for text, topic in zip(texts, topics, strict=True):
+                grouped[image, topic].append(text)
+        self.groups = [Group(*key, texts) for key, texts in grouped.items()]
+
+    def single(self, captions: dict[str, str]) -> dict[str, float]:
+        """A model with one caption per image repeats it for every group."""
+        return _rounded(self._by_group([captions[group.image] for group in self.groups]))
+
+    def several(self, given: dict[str, ByTopic], predicted: dict[str, ByTopic]) -> dict[str, float]:
+        """``given`` has captions under the references' topics; ``predicted`` under the model's own, likeliest first.
+
+        For the ``predicted_`` scores, a group whose topic was not predicted gets the likeliest topic's caption.
+        """
+        own = [predicted[image].get(topic, next(iter(predicted[image].values()))) for image, topic, _ in self.groups]
+        chosen = present([list(predicted[image]) for image in self.references], len(self.model))
+        truth = present(self.labels, len(self.model))
+        return _rounded(
+            self._by_group([given[image][topic] for image, topic, _ in self.groups])
+            | {f"predicted_{name}": value for name, value in self._scores(own).items()}
+            | {"topic_f1": f1(chosen, truth), "one_recall": one_recall(chosen, truth)}
+            | diversity([list(predicted[image].values()) for image in self.references])
+        )
+
+    def _scores(self, captions: list[str]) -> dict[str, float]:
+        return self.scorer.score(captions, [group.references for group in self.groups])
+
+    def _by_group(self, captions: list[str]) -> dict[str, float]:
+        kept = (label == group.topic for label, group in zip(self.model.label(captions), self.groups, strict=True))
+        return self._scores(captions) | {
+            "topic_consistency": 100 * fmean(kept),
+            "groups_per_image": len(self.groups) / len(self.references),
+        }
+
+
+def diversity(images: Sequence[Sequence[str]]) -> dict[str, float]:
+    """From each image's captions, one per topic found.
+
+    Self-BLEU scores each against the image's others, so lower is more varied. It needs an image with two topics.
+    """
+    figures = {
+        "topics_per_image": fmean(map(len, images)),
+        "captions_per_image": fmean(len(set(row)) for row in images),
+    }
+    pairs = [([row[n]], [*row[:n], *row[n + 1 :]]) for row in images if len(row) > 1 for n in range(len(row))]
+    if pairs:
+        guess, truth = (dict(enumerate(side)) for side in zip(*pairs, strict=True))
+        figures["self_bleu4"] = 100 * Bleu().compute_score(truth, guess, verbose=0)[0][3]
+    return figures
+
+
+def _rounded(scores: dict[str, float]) -> dict[str, float]:
+    return {name: round(value, 2) for name, value in scores.items()}

@@ -1,0 +1,1 @@
+"""Latent topics of captions: fitting LDA, and giving any caption its topic."""

@@ -1,0 +1,27 @@
+"""Train a captioner that takes a topic, together with its topic predictor."""
+
+from sdrsic.captioners.interface import parse_settings
+from sdrsic.core.params import param
+from sdrsic.datasets.tables import read_captions, read_vocabulary
+from sdrsic.features.store import Features
+from sdrsic.grid import Run
+from sdrsic.paths import TOKENS, TOPICS, feature_file
+from sdrsic.topical.task import TopicTask
+from sdrsic.topics.assignments import Assignments
+from sdrsic.topics.model import TopicModel
+from sdrsic.training.train import load_task, train
+from stages import run
+
+
+def main(dataset: str, encoder: str, model: str, seed: str) -> None:
+    this, tokens, topics = Run(dataset, encoder, model, None, int(seed)), TOKENS / dataset, TOPICS / dataset
+    settings, lda = parse_settings(param("models", model), f"models.{model}"), TopicModel.load(topics)
+    base = load_task(this, settings, read_vocabulary(tokens / "vocabulary.json"), lda.words)
+    captions, val = read_captions(tokens / "train.json"), read_captions(tokens / "val.json")
+    val_features = Features(feature_file(dataset, encoder), list(val), base.features.device)
+    task = TopicTask.of(base, lda, Assignments.load(topics), captions, val, val_features)
+    train(this, base.captioner, task, reads=sorted(topics.iterdir()))
+
+
+if __name__ == "__main__":
+    run(main)
