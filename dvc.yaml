@@ -292,7 +292,6 @@ stages:
       - data/features/${item.dataset}-${item.encoder}.h5
       - data/tokens/${item.dataset}/val.json
       - data/tokens/${item.dataset}/test.json
-      - data/topics/${item.dataset}
       - stages/decode_by_topic.py
       - sdrsic/captioners/captioner.py
       - sdrsic/captioners/interface.py
@@ -304,6 +303,7 @@ stages:
       - sdrsic/text/vocabulary.py
       - sdrsic/topical/captions.py
       - sdrsic/topical/choice.py
+      - sdrsic/topical/predictions.py
       - sdrsic/topics/model.py
     outs:
       - data/topic_predictions/${key}

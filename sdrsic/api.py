@@ -15,6 +15,7 @@ from sdrsic.features.weights import is_hub_name
 from sdrsic.imagery.images import Source
 from sdrsic.runtime import pick_device, to_device
 from sdrsic.topical.captions import TopicCaption, TopicCaptioner, without_repeats
+from sdrsic.topics.model import TopicModel
 
 Skip = Callable[[Source, SdrsicError], None]  # takes note of an unreadable image
 
@@ -22,8 +23,8 @@ Skip = Callable[[Source, SdrsicError], None]  # takes note of an unreadable imag
 class Model:
     """A trained captioner with the encoder that it was trained on. Get one from ``load``."""
 
-    def __init__(self, encoder: Encoder, captioner: Captioner) -> None:
-        self._encoder, self._captioner = encoder, captioner
+    def __init__(self, encoder: Encoder, captioner: Captioner, lda: TopicModel | None = None) -> None:
+        self._encoder, self._captioner, self._lda = encoder, captioner, lda
 
     def caption(self, image: Source) -> str:
         """Caption one image: a path or a PIL image."""
@@ -58,7 +59,12 @@ class Model:
     def _stream_topics(
         self, images: Iterable[Source], topic: int | str | None = None, skip: Skip | None = None
     ) -> Iterator[list[TopicCaption]]:
-        captioner = TopicCaptioner(self._captioner)
+        if self._lda is None:
+            raise SdrsicError(
+                f"This model is a `{self._captioner.settings.architecture}`, which has no topics. "
+                "Use one that grid.models.topic trained."
+            )
+        captioner = TopicCaptioner(self._captioner, self._lda)
         asked = None if topic is None else captioner.resolve(topic)
         for features in self._features(images, skip):
             wanted = captioner.found(features) if asked is None else [[asked]] * len(features)
@@ -83,7 +89,8 @@ def load(
     folder, where = Path(folder), pick_device(device)
     captioner = Captioner.load(folder, where)
     found = os.fspath(weights) if weights else _locate(str(captioner.encoder.get("weights")), folder)
-    return Model(Encoder.from_about(captioner.encoder | {"weights": found}, folder / ABOUT, where), captioner)
+    encoder = Encoder.from_about(captioner.encoder | {"weights": found}, folder / ABOUT, where)
+    return Model(encoder, captioner, TopicModel.load(folder) if captioner.topics else None)
 
 
 def _locate(weights: str, folder: Path) -> str:

@@ -5,7 +5,7 @@ from sdrsic.core.params import param
 from sdrsic.datasets.tables import read_captions, read_vocabulary
 from sdrsic.features.store import Features
 from sdrsic.grid import Run
-from sdrsic.paths import TOKENS, TOPICS, feature_file
+from sdrsic.paths import MODELS, TOKENS, TOPICS, feature_file
 from sdrsic.topical.task import TopicTask
 from sdrsic.topics.assignments import Assignments
 from sdrsic.topics.model import TopicModel
@@ -21,6 +21,7 @@ def main(dataset: str, encoder: str, model: str, seed: str) -> None:
     val_features = Features(feature_file(dataset, encoder), list(val), base.features.device)
     task = TopicTask.of(base, lda, Assignments.load(topics), captions, val, val_features)
     train(this, base.captioner, task, reads=sorted(topics.iterdir()))
+    lda.save(MODELS / this.name)
 
 
 if __name__ == "__main__":

@@ -3,16 +3,18 @@
 import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sdrsic.captioners.captioner import BATCH, Captioner
-from sdrsic.captioners.topic import TopicDecoder
+from sdrsic.captioners.topic import TopicDecoder, TopicSettings
 from sdrsic.core.errors import SdrsicError
 from sdrsic.runtime import to_device
 from sdrsic.topical.choice import found
+from sdrsic.topics.model import TopicModel
 
 SUGGESTED = 3  # topics, for an unknown word
 
@@ -28,13 +30,20 @@ class TopicCaption:
 
 
 class TopicCaptioner:
-    def __init__(self, captioner: Captioner) -> None:
-        if not isinstance(captioner.decoder, TopicDecoder):
-            raise SdrsicError(
-                f"This model is a `{captioner.settings.architecture}`, which has no topics. "
-                "Use one that grid.models.topic trained."
-            )
-        self.captioner, self.decoder = captioner, captioner.decoder
+    """A captioner that takes a topic, with the LDA model that it was trained on."""
+
+    def __init__(self, captioner: Captioner, lda: TopicModel) -> None:
+        assert isinstance(captioner.decoder, TopicDecoder) and isinstance(captioner.settings, TopicSettings)
+        self.captioner, self.decoder, self.settings, self.lda = captioner, captioner.decoder, captioner.settings, lda
+
+    def plain(self) -> Self:
+        """The same weights, searched without the aids that the paper lacks."""
+        own = self.captioner
+        other = Captioner(
+            self.settings.plain(), own.vocabulary, own.encoder, own.width, self.decoder.phi.device, own.topics
+        )
+        other.decoder.eval().load_state_dict(self.decoder.state_dict())
+        return type(self)(other, self.lda)
 
     @property
     def threshold(self) -> float:
@@ -60,12 +69,25 @@ class TopicCaptioner:
         seen, probabilities = self.decoder.see(features), self.probabilities(features)
         captions: list[list[TopicCaption]] = [[] for _ in topics]
         for block in np.split(pairs, range(BATCH, len(pairs), BATCH)):
-            images, chosen = to_device(block, seen.device).T
-            texts = self.captioner.search(self.decoder.about(seen[images], chosen))
+            texts = self._on_topic(seen[to_device(block[:, 0], seen.device)], block[:, 1])
             for (image, topic), text in zip(block.tolist(), texts, strict=True):
                 words = self.captioner.topics[topic]
                 captions[image].append(TopicCaption(text, topic, words, float(probabilities[image, topic])))
         return captions
+
+    def _on_topic(self, seen: Tensor, topics: np.ndarray) -> list[str]:
+        """Search at each stress in turn until LDA gives the caption its topic. Failing that, the first try stands."""
+        captions: dict[int, str] = {}
+        astray = np.arange(len(topics))
+        for stress in self.settings.stress:
+            rows, wanted = (to_device(array, seen.device) for array in (astray, topics[astray]))
+            texts = self.captioner.search(self.decoder.about(seen[rows], wanted, stress))
+            fits = topics[astray] == self.lda.label(texts)
+            tried = zip(astray.tolist(), texts, fits, strict=True)
+            captions |= {row: text for row, text, fit in tried if fit or row not in captions}
+            if not len(astray := astray[~fits]):
+                break
+        return list(captions.values())
 
     def resolve(self, topic: int | str) -> int:
         """The topic with this number, or the one in which this word is likeliest."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pycocoevalcap.bleu.bleu import Bleu
 
@@ -12,8 +12,6 @@ from sdrsic.datasets.tables import Captions
 from sdrsic.scoring.scorer import Scorer
 from sdrsic.topical.choice import f1, one_recall, present
 from sdrsic.topics.model import TopicModel
-
-ByTopic = dict[int, str]  # topic -> caption
 
 
 class Group(NamedTuple):
@@ -37,35 +35,41 @@ class Protocol:
             for text, topic in zip(texts, topics, strict=True):
                 grouped[image, topic].append(text)
         self.groups = [Group(*key, texts) for key, texts in grouped.items()]
+        self.grouping = {"groups_per_image": len(self.groups) / len(self.references)}
 
     def single(self, captions: dict[str, str]) -> dict[str, float]:
         """A model with one caption per image repeats it for every group."""
-        return _rounded(self._by_group([captions[group.image] for group in self.groups]))
+        return _rounded(self._scores([captions[group.image] for group in self.groups]) | self.grouping)
 
-    def several(self, given: dict[str, ByTopic], predicted: dict[str, ByTopic]) -> dict[str, float]:
-        """``given`` has captions under the references' topics; ``predicted`` under the model's own, likeliest first.
+    def several(self, rows: list[dict[str, Any]]) -> dict[str, float]:
+        """A topic model is given each group's topic. ``rows`` are its predictions, by image and topic.
 
-        For the ``predicted_`` scores, a group whose topic was not predicted gets the likeliest topic's caption.
+        For the ``predicted_`` scores it is not: a group whose topic it missed gets its likeliest topic's caption.
+        The ``plain_`` scores are of its search without aids.
         """
+        under = {(row["file_name"], row["topic"]): row for row in rows}
+        given = [under[image, topic] for image, topic, _ in self.groups]
+        predicted: dict[str, dict[int, str]] = {image: {} for image in self.references}
+        for row in rows:
+            if row["predicted"]:
+                predicted[row["file_name"]][row["topic"]] = row["caption"]
         own = [predicted[image].get(topic, next(iter(predicted[image].values()))) for image, topic, _ in self.groups]
-        chosen = present([list(predicted[image]) for image in self.references], len(self.model))
+        chosen = present([list(topics) for topics in predicted.values()], len(self.model))
         truth = present(self.labels, len(self.model))
         return _rounded(
-            self._by_group([given[image][topic] for image, topic, _ in self.groups])
-            | {f"predicted_{name}": value for name, value in self._scores(own).items()}
+            self._scores([row["caption"] for row in given])
+            | self.grouping
             | {"topic_f1": f1(chosen, truth), "one_recall": one_recall(chosen, truth)}
-            | diversity([list(predicted[image].values()) for image in self.references])
+            | diversity([list(topics.values()) for topics in predicted.values()])
+            | {f"predicted_{name}": value for name, value in self._scores(own).items()}
+            | {f"plain_{name}": value for name, value in self._scores([row["plain_caption"] for row in given]).items()}
         )
 
     def _scores(self, captions: list[str]) -> dict[str, float]:
-        return self.scorer.score(captions, [group.references for group in self.groups])
-
-    def _by_group(self, captions: list[str]) -> dict[str, float]:
+        """Of one caption per group."""
         kept = (label == group.topic for label, group in zip(self.model.label(captions), self.groups, strict=True))
-        return self._scores(captions) | {
-            "topic_consistency": 100 * fmean(kept),
-            "groups_per_image": len(self.groups) / len(self.references),
-        }
+        scores = self.scorer.score(captions, [group.references for group in self.groups])
+        return scores | {"topic_consistency": 100 * fmean(kept)}
 
 
 def diversity(images: Sequence[Sequence[str]]) -> dict[str, float]:

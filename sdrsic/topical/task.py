@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from sdrsic.captioners.topic import TopicDecoder
 from sdrsic.datasets.tables import Captions
@@ -38,7 +38,7 @@ class TopicTask:
     """A ``CaptionTask`` with topics. Shapes: P pairs, K topics."""
 
     base: CaptionTask
-    decoder: TopicDecoder
+    captioner: TopicCaptioner
     topics: np.ndarray  # (P,) each pair's topic
     targets: np.ndarray  # (images, K) each training image's mean distribution
     val_features: Features
@@ -55,7 +55,8 @@ class TopicTask:
         features: Features,
     ) -> "TopicTask":
         """``features`` are those of all of ``val``, on which the threshold is chosen."""
-        decoder = TopicCaptioner(base.captioner).decoder
+        captioner = TopicCaptioner(base.captioner, model)
+        decoder = captioner.decoder
         decoder.phi.copy_(torch.as_tensor(over_vocabulary(model, base.captioner.vocabulary, train)))
         with torch.no_grad():  # start from each topic's share, or the first steps would be spent on learning it
             decoder.predictor.bias.copy_(torch.as_tensor(known.images.mean(0)).logit(1e-6))
@@ -63,11 +64,11 @@ class TopicTask:
             text: topic for name in train for text, topic in zip(train[name], known.captions[name], strict=True)
         }
         topics = np.array([topic_of[text] for text in base.pairs.texts])
-        return cls(base, decoder, topics, known.images, features, present(model.label_images(val), len(model)))
+        return cls(base, captioner, topics, known.images, features, present(model.label_images(val), len(model)))
 
     @property
-    def model(self) -> nn.Module:
-        return self.decoder
+    def model(self) -> TopicDecoder:
+        return self.captioner.decoder
 
     def batches(self, size: int, rng: np.random.Generator) -> list[np.ndarray]:
         return self.base.batches(size, rng)
@@ -76,15 +77,15 @@ class TopicTask:
         """Eq. 15, per word. Each pair adds the binary cross-entropy of its image's topics (Eq. 6) to its words'."""
         base, device = self.base, self.base.features.device
         images = base.pairs.images[rows]
-        seen = self.decoder.see(base.features[images])
-        batch = base.read(rows, self.decoder.about(seen, to_device(self.topics[rows], device)))
+        seen = self.model.see(base.features[images])
+        batch = base.read(rows, self.model.about(seen, to_device(self.topics[rows], device)))
         targets, weights = to_device(self.targets[images], device), to_device(base.pairs.weights[rows], device)
-        topics = F.binary_cross_entropy_with_logits(self.decoder.predict(seen), targets, reduction="none").sum(1)
+        topics = F.binary_cross_entropy_with_logits(self.model.predict(seen), targets, reduction="none").sum(1)
         return (topics @ weights - base.objective(batch) @ batch.weights) / batch.weights.sum()
 
     def validate(self) -> dict[str, float]:
         """Also sets the threshold, which is thus kept with the weights of its epoch."""
-        captioner, features = TopicCaptioner(self.base.captioner), self.val_features
+        captioner, features = self.captioner, self.val_features
         probabilities = np.concatenate([captioner.probabilities(features[block]) for block in features.blocks()])
-        self.decoder.threshold.fill_(best_threshold(probabilities, self.val_truth))
+        self.model.threshold.fill_(best_threshold(probabilities, self.val_truth))
         return self.base.validate() | {"val_topic_f1": f1(found(probabilities, captioner.threshold), self.val_truth)}

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 from scipy.special import digamma
 
+from sdrsic.core.errors import SdrsicError
 from sdrsic.core.files import atomic, read_versioned, write_json
 
 FORMAT = 1
@@ -68,9 +70,13 @@ class TopicModel:
     @classmethod
     def load(cls, folder: Path) -> Self:
         about = read_versioned(folder / ABOUT, FORMAT)
-        return cls(
-            about["terms"], about["lexicon"], load_file(folder / MATRIX)["counts"], about["alpha"], about["words"]
-        )
+        try:
+            counts = load_file(folder / MATRIX)["counts"]
+            return cls(about["terms"], about["lexicon"], counts, about["alpha"], about["words"])
+        except (KeyError, SafetensorError, FileNotFoundError):
+            raise SdrsicError(
+                f"{folder} has damaged topics. Copy it again, or restore it with `dvc checkout`."
+            ) from None
 
 
 def _posterior(affinity: np.ndarray, alpha: float) -> np.ndarray:

@@ -14,10 +14,7 @@ from sdrsic.text.vocabulary import END, START, UNKNOWN
 from sdrsic.training.task import selecting_images
 from tests.helpers import CPU, TRAIN, VOCABULARY, assert_same_loss_and_gradients, caption_task
 
-VARIANTS = [{"architecture": name} for name in ARCHITECTURES] + [
-    {"image_input": "every_step"},
-    {"architecture": "topic", "topic_input": "gates"},
-]
+VARIANTS = [{"architecture": name} for name in ARCHITECTURES] + [{"image_input": "every_step"}]
 
 
 @pytest.mark.parametrize("image_input", ["first", "every_step"])

@@ -44,7 +44,7 @@ def test_command_and_api_give_one_topics_caption_by_number_or_word(finished):
     model = api.load(finished.root / MODEL)
     found = model.caption_topics(finished.root / image)[0]
     assert isinstance(found, api.TopicCaption)
-    assert found.caption == rows[0]["caption"] == model.caption(finished.root / image)
+    assert found.caption == rows[0]["caption"]
     assert found.words == model.topics[found.topic]
     line = f"topic {found.topic} ({', '.join(found.words[:3])}) {found.probability:.2f}\t{found.caption}\n"
     assert finished.run("caption", image, "--model", MODEL, "--topic", found.topic).stdout == line
@@ -63,3 +63,10 @@ def test_command_and_api_give_one_topics_caption_by_number_or_word(finished):
 )
 def test_options_that_clash_with_topics_are_refused(sdrsic, options, message):
     assert message in sdrsic("caption", "a.png", "--model=.", "--topics", *options, status=1).stderr
+
+
+def test_a_model_without_topics_says_so(finished, dataset):
+    model = api.load(finished.root / "data/models/tiny-resnet18-nic-0")
+    assert model.topics == []
+    with pytest.raises(api.SdrsicError, match="`nic`, which has no topics"):
+        model.caption_topics(dataset / "imgs/demo_0.png")

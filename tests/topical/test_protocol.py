@@ -32,8 +32,10 @@ def test_a_single_caption_is_repeated_for_each_group_of_references(protocol):
 
 
 def test_predicted_scores_never_use_a_caption_whose_topic_was_only_given(protocol):
-    given = {"a": {0: RIVER, 3: FOREST, 2: "planes"}, "b": {1: ROOF}}
-    scores = protocol.several(given, {"a": {3: FOREST, 2: "planes"}, "b": {1: ROOF}})
+    rows = [("a", 3, FOREST, True), ("a", 2, "planes", True), ("a", 0, RIVER, False), ("b", 1, ROOF, True)]
+    keys = "file_name", "topic", "caption", "predicted"
+    scores = protocol.several([dict(zip(keys, row, strict=True), plain_caption=ROOF) for row in rows])
+    assert scores["plain_topic_consistency"] == 33.33
     assert (scores["bleu1"], scores["topic_consistency"]) == (100, 100)
     assert scores["predicted_bleu1"] == protocol.single({"a": FOREST, "b": ROOF})["bleu1"]
     assert (scores["topic_f1"], scores["one_recall"], scores["topics_per_image"]) == (66.67, 100, 1.5)

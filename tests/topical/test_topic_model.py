@@ -13,33 +13,31 @@ from tests.helpers import (
     TRAIN,
     VOCABULARY,
     assert_same_loss_and_gradients,
-    caption_task,
     topic_model,
     topic_task,
 )
 
 
-@pytest.mark.parametrize("topic_input", ["output", "gates"])
-def test_loss_is_the_papers_equations_written_out(tmp_path, topic_input):
-    task, lda = topic_task(tmp_path, topic_input=topic_input), topic_model()
-    net, total, count = task.decoder, 0, 0
+def test_loss_is_the_papers_equations_written_out(tmp_path):
+    task, lda = topic_task(tmp_path), topic_model()
+    net, total, count = task.model, 0, 0
     softmax = torch.cat([net.output.weight, net.topic_output.weight], 1)
 
-    def lstm(x, mixed, state):
-        output, state = net.lstm((torch.cat([x, mixed]) if topic_input == "gates" else x)[None], state)
+    def lstm(x, state):
+        output, state = net.lstm(x[None], state)
         return output[0], state
 
     for features, texts in zip(task.base.features[np.arange(4)], TRAIN.values(), strict=True):
         z = torch.tensor(lda.infer(texts).mean(0)).float()
         for text, topic in zip(texts, lda.label(texts), strict=True):
-            image, state = lstm(net.image(net.standardize(features)), torch.zeros(16), None)
+            image, state = lstm(net.image(net.standardize(features)), None)
             predicted = net.predictor(image).sigmoid()  # Eq. 5
             total = total - (z * predicted.log() + (1 - z) * (1 - predicted).log()).sum()  # Eq. 6
             embedding = sum(p * w for p, w in zip(net.phi[topic], net.embedding.weight, strict=True))  # Eq. 7
             mixed = net.mix_image(image) * net.mix_topic(embedding)  # Eq. 8
             ids = VOCABULARY.encode(text.split())
             for word, target in zip([START, *ids], [*ids, END], strict=True):
-                output, state = lstm(net.embedding.weight[word], mixed, state)
+                output, state = lstm(net.embedding.weight[word], state)
                 total = total - (softmax @ torch.cat([output, mixed]) + net.output.bias).log_softmax(0)[target]
                 count += 1
     assert_same_loss_and_gradients(task.loss(np.arange(len(task.topics))), total / count, net)
@@ -62,7 +60,7 @@ def trained(tmp_path_factory):
     task.validate = lambda: {"epoch": next(epochs)} | validate()
     fit(task, task.base.captioner.settings, 0, "test")
     task.base.captioner.save(folder / "model", {})
-    return TopicCaptioner(Captioner.load(folder / "model", CPU)), task.base.features[np.arange(4)]
+    return TopicCaptioner(Captioner.load(folder / "model", CPU), topic_model()), task.base.features[np.arange(4)]
 
 
 def test_an_image_gets_the_caption_of_each_of_its_topics(trained):
@@ -95,6 +93,26 @@ def test_an_unknown_topic_gets_suggestions(trained, asked, message):
         trained[0].resolve(asked)
 
 
-def test_a_model_without_topics_says_so(tmp_path):
-    with pytest.raises(SdrsicError, match="`nic`, which has no topics"):
-        TopicCaptioner(caption_task(tmp_path).captioner)
+def test_search_penalises_a_repeated_content_word_and_no_other(tmp_path):
+    captioner = topic_task(tmp_path, repeat_penalty=2.0).captioner
+    found = []
+    for decoder in (captioner.decoder, captioner.plain().decoder):
+        with torch.no_grad():
+            step, state = decoder.start(decoder.embed(torch.ones(1, 6)))
+            for word in [START, *VOCABULARY.encode(["a", "red", "roof", "red"])]:
+                log_probs, state = step(torch.tensor([word]), state)
+        found.append(log_probs[0])
+    changed = {
+        word: value for word, value in zip(VOCABULARY.words, (found[0] - found[1]).tolist(), strict=True) if value
+    }
+    assert changed == pytest.approx({"red": -4, "roof": -2}, abs=1e-5)
+
+
+def test_stress_rises_only_for_captions_that_stray_and_the_first_try_stands_if_none_fits(tmp_path):
+    captioner = topic_task(tmp_path, stress=[1.0, 2.0, 3.0]).captioner
+    tries, seen = iter([["a roof", "a road", "a house"], ["planes", "red"], ["the river"]]), []
+    captioner.captioner.search = lambda images: seen.append(images[-1]) or next(tries)
+    (found,) = captioner.under(torch.ones(1, 6), [[1, 2, 3]])
+    assert [one.caption for one in found] == ["a roof", "planes", "a house"]
+    assert not torch.equal(seen[0], seen[1])
+    torch.testing.assert_close(seen[2] - seen[1], seen[1] - seen[0])
