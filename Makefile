@@ -12,7 +12,7 @@ test: $(INSTALLED)  ## lint, check types and run the tests
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 install: $(INSTALLED)  ## set up .venv
 

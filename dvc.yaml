@@ -3,17 +3,34 @@
 # headline corpus -> pretrain --------------------+-> summarize
 #
 # ${key} joins the values of a stage's matrix with hyphens. A stage depends on its data, then on the code it imports,
-# less the code that cannot change what it writes: gate.py, paths.py, runtime.py and the packages' __init__.py.
+# less the code that cannot change what it writes: gate.py, launch.py, paths.py, runtime.py and each __init__.py.
 
 vars:
   - sdrsic_format: 1
 
 stages:
+  find_code:  # these three run once in each clone or experiment: they link the code, and stop if the data is absent
+    cmd: python -m sdrsic.workspace.find
+    outs:
+      - .work/found-code: {cache: false}
+
+  find_dataset:
+    foreach: ${grid.datasets}
+    do: &find
+      cmd: python -m sdrsic.workspace.find ${item}
+      outs:
+        - .work/found/${item}: {cache: false}
+
+  find_corpus:
+    foreach: ${grid.corpora}
+    do: *find
+
   demo:
     foreach: ${demo}
     do:
       cmd: python -m stages.demo ${item}
       deps:
+        - .work/found-code
         - stages/demo.py
         - sdrsic/core
         - sdrsic/datasets/demo
@@ -26,6 +43,7 @@ stages:
     do:
       cmd: python -m stages.ingest ${item}
       deps:
+        - .work/found/${item}
         - data/raw/${item}
         - stages/ingest.py
         - sdrsic/core
@@ -80,6 +98,7 @@ stages:
       cmd: python -m stages.pretrain ${item}
       params: [summarizer]
       deps:
+        - .work/found/${item}
         - data/raw/${item}
         - stages/pretrain.py
         - sdrsic/core
@@ -114,6 +133,7 @@ stages:
       - sdrsic/training/pairs.py
     outs:
       - data/summaries/${key}
+    metrics:
       - metrics/summaries/${key}.json: {cache: false}
 
   topics:
@@ -142,9 +162,10 @@ stages:
       model: ${grid.models.plain}
       seed: ${grid.seeds}
     cmd: python -m stages.train_plain ${item.dataset} ${item.encoder} ${item.model} ${item.seed}
-    params: ["models.${item.model}"]
+    params: ["models.${item.model}", "encoders.${item.encoder}"]
     deps:
       - data/features/${item.dataset}-${item.encoder}.h5
+      - data/datasets/${item.dataset}/images.csv
       - data/tokens/${item.dataset}/train.json
       - data/tokens/${item.dataset}/val.json
       - data/tokens/${item.dataset}/vocabulary.json
@@ -155,7 +176,9 @@ stages:
       - sdrsic/captioners/nic.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
+      - sdrsic/features/settings.py
       - sdrsic/features/store.py
+      - sdrsic/imagery/listing.py
       - sdrsic/grid.py
       - sdrsic/scoring/cider.py
       - sdrsic/sequence
@@ -175,9 +198,10 @@ stages:
       corpus: ${grid.corpora}
       seed: ${grid.seeds}
     cmd: python -m stages.train_guided ${item.dataset} ${item.encoder} ${item.model} ${item.corpus} ${item.seed}
-    params: ["models.${item.model}"]
+    params: ["models.${item.model}", "encoders.${item.encoder}"]
     deps:
       - data/features/${item.dataset}-${item.encoder}.h5
+      - data/datasets/${item.dataset}/images.csv
       - data/tokens/${item.dataset}/train.json
       - data/tokens/${item.dataset}/val.json
       - data/tokens/${item.dataset}/vocabulary.json
@@ -190,7 +214,9 @@ stages:
       - sdrsic/captioners/nic.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
+      - sdrsic/features/settings.py
       - sdrsic/features/store.py
+      - sdrsic/imagery/listing.py
       - sdrsic/grid.py
       - sdrsic/guidance
       - sdrsic/scoring/cider.py
@@ -201,6 +227,7 @@ stages:
       - sdrsic/training
     outs:
       - data/models/${key}
+    metrics:
       - metrics/guidance/${key}.json: {cache: false}
     plots:
       - metrics/curves/${key}.csv: {cache: false, x: epoch, y: val_cider}
@@ -213,9 +240,10 @@ stages:
       model: ${grid.models.topic}
       seed: ${grid.seeds}
     cmd: python -m stages.train_topic ${item.dataset} ${item.encoder} ${item.model} ${item.seed}
-    params: ["models.${item.model}"]
+    params: ["models.${item.model}", "encoders.${item.encoder}"]
     deps:
       - data/features/${item.dataset}-${item.encoder}.h5
+      - data/datasets/${item.dataset}/images.csv
       - data/tokens/${item.dataset}/train.json
       - data/tokens/${item.dataset}/val.json
       - data/tokens/${item.dataset}/vocabulary.json
@@ -226,7 +254,9 @@ stages:
       - sdrsic/captioners/topic.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
+      - sdrsic/features/settings.py
       - sdrsic/features/store.py
+      - sdrsic/imagery/listing.py
       - sdrsic/grid.py
       - sdrsic/scoring/cider.py
       - sdrsic/sequence
@@ -249,6 +279,7 @@ stages:
     deps:
       - data/models/${key}
       - data/features/${item.dataset}-${item.encoder}.h5
+      - data/datasets/${item.dataset}/images.csv
       - data/datasets/${item.dataset}/splits.json
       - stages/decode.py
       - sdrsic/captioners/captioner.py
@@ -257,7 +288,9 @@ stages:
       - sdrsic/captioners/nic.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
+      - sdrsic/features/settings.py
       - sdrsic/features/store.py
+      - sdrsic/imagery/listing.py
       - sdrsic/sequence
       - sdrsic/text/vocabulary.py
     outs:
@@ -273,6 +306,7 @@ stages:
     deps:
       - data/models/${key}
       - data/features/${item.dataset}-${item.encoder}.h5
+      - data/datasets/${item.dataset}/images.csv
       - data/datasets/${item.dataset}/splits.json
       - stages/decode.py
       - sdrsic/captioners/captioner.py
@@ -280,7 +314,9 @@ stages:
       - sdrsic/captioners/topic.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
+      - sdrsic/features/settings.py
       - sdrsic/features/store.py
+      - sdrsic/imagery/listing.py
       - sdrsic/sequence
       - sdrsic/text/vocabulary.py
 
@@ -290,6 +326,7 @@ stages:
     deps:
       - data/models/${key}
       - data/features/${item.dataset}-${item.encoder}.h5
+      - data/datasets/${item.dataset}/images.csv
       - data/tokens/${item.dataset}/val.json
       - data/tokens/${item.dataset}/test.json
       - stages/decode_by_topic.py
@@ -298,7 +335,9 @@ stages:
       - sdrsic/captioners/topic.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
+      - sdrsic/features/settings.py
       - sdrsic/features/store.py
+      - sdrsic/imagery/listing.py
       - sdrsic/sequence
       - sdrsic/text/vocabulary.py
       - sdrsic/topical/captions.py

@@ -15,13 +15,15 @@ demo: [demo, demo_news]  # generated stand-ins; `sdrsic add` replaces them with 
 vocabulary:
   min_count: 1
 
-encoders:  # weights: a Hugging Face repository, or a local file
+encoders:  # weights: a Hugging Face repository at a revision, or a local file
   resnet50:
     architecture: resnet50
     weights: timm/resnet50.a1_in1k
+    revision: 767268603ca0cb0bfe326fa87277f19c419566ef
   resnet18:
     architecture: resnet18
     weights: timm/resnet18.a1_in1k
+    revision: 491b427b45c94c7fb0e78b5474cc919aff584bbf
 
 summarizer:
   vocabulary_size: 50000

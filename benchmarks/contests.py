@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 import h5py
@@ -18,15 +19,16 @@ from benchmarks import baselines
 from benchmarks.timing import Work, gflop, matrix_products, once, race
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.captioners.nic import Nic
-from sdrsic.features.encoder import Encoder, EncoderSettings
+from sdrsic.features.encoder import Encoder
 from sdrsic.features.extract import extract
 from sdrsic.features.resnet import plain_resnet
+from sdrsic.features.settings import EncoderSettings
 from sdrsic.features.store import Features
 from sdrsic.features.weights import find_weights
 from sdrsic.imagery.listing import read_image_list, write_image_list
 from sdrsic.runtime import pick_device
 from sdrsic.scoring.cider import Cider
-from sdrsic.sequence.fit import Schedule, Task, make_optimizer, train_epoch
+from sdrsic.sequence.fit import Schedule, Task, make_optimizer, take_steps
 from sdrsic.summarizer.pretrain import HeadlineTask, headline_task, pretrain
 from sdrsic.summarizer.summarize import SummarizerSettings
 from sdrsic.training.task import CaptionTask
@@ -51,7 +53,7 @@ def steps(task: Task, schedule: Schedule, count: int, optimizer: torch.optim.Opt
     upcoming: Iterator[np.ndarray] = cycle(batches)
     chosen = optimizer or make_optimizer(task.model, schedule)
     return once(
-        lambda: train_epoch(task, chosen, list(islice(upcoming, count)), schedule.clip_norm, "steps"),
+        lambda: take_steps(task.model, task.loss, chosen, islice(upcoming, count), schedule.clip_norm),
         count / len(batches),
     )
 
@@ -112,10 +114,14 @@ def extraction(settings: EncoderSettings, image_list: Path, folder: Path, scratc
     sample = dict(listed[:: max(len(listed) // count, 1)][:count])
     write_image_list(scratch / "sample.csv", folder, sample)
     encoder = Encoder.from_settings(settings, pick_device())
-    network = plain_resnet(settings.architecture, find_weights(settings.weights))[0].to(encoder.device)
+    network = plain_resnet(settings.architecture, find_weights(settings.weights, settings.revision))[0].to(
+        encoder.device
+    )
     paths, fast, plain = [folder / path for path in sample.values()], scratch / "fast.h5", scratch / "plain.h5"
 
-    product = once(lambda: extract(encoder, scratch / "sample.csv", folder, fast), len(paths))
+    product = once(
+        lambda: extract(encoder, scratch / "sample.csv", folder, fast, Path(mkdtemp(dir=scratch))), len(paths)
+    )
     baseline = once(lambda: baselines.extract_singly(network, paths, settings.image_size, plain), len(paths))
     figures = contest("extract_speedup", "image", 7, product, baseline)
     with h5py.File(fast) as ours, h5py.File(plain) as theirs:

@@ -49,7 +49,8 @@ def tokenizing(folder: Path) -> None:
 
 
 def writing_features(folder: Path) -> None:
-    extract(generated.TrivialEncoder(), folder / "images.csv", folder / "raw", folder / "features.h5")
+    with tempfile.TemporaryDirectory(dir=folder) as work:
+        extract(generated.TrivialEncoder(), folder / "images.csv", folder / "raw", folder / "features.h5", Path(work))
 
 
 def reading_features(folder: Path) -> None:

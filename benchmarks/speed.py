@@ -26,7 +26,7 @@ from sdrsic.core.params import param
 from sdrsic.datasets.layouts import read_annotations
 from sdrsic.datasets.tables import read_captions, read_vocabulary, write_captions, write_splits
 from sdrsic.datasets.tokens import VocabularySettings, tokenize_dataset
-from sdrsic.features.encoder import EncoderSettings
+from sdrsic.features.settings import EncoderSettings
 from sdrsic.features.store import Features, write_features
 from sdrsic.grid import Grid
 from sdrsic.guidance.loss import GuidanceSettings, guide

@@ -16,6 +16,8 @@ from sdrsic.scoring.names import TITLES
 
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 RUN = ["dataset", "encoder", "model"]
+MAIN = {name: TITLES[name] for name in list(TITLES)[3:]}
+SEARCHES = {"": "given", "plain_": "given, plain search", "predicted_": "predicted"}
 JOBS = {
     "train_speedup": "An epoch of `nic`",
     "train_speedup_rsicd": "The same on RSICD",
@@ -31,9 +33,9 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "".join(f"| {' | '.join(map(str, row))} |\n" for row in (header, ["---"] * len(header), *rows))
 
 
-def _wide(path: Path, split: str, keys: list[str]) -> pd.DataFrame:
-    table = pd.read_csv(path).query("protocol == 'standard'")
-    table = table[table["split"] == split].dropna(subset=keys)
+def _wide(path: Path, split: str, keys: list[str], protocol: str = "standard") -> pd.DataFrame:
+    table = pd.read_csv(path)
+    table = table[(table["split"] == split) & (table["protocol"] == protocol)].dropna(subset=keys)
     return table.pivot_table("value", keys, "metric").reset_index()
 
 
@@ -43,13 +45,41 @@ def _scores(table: pd.DataFrame, keys: list[str], titles: dict[str, str]) -> str
 
 
 def headline() -> str:
-    return _scores(_wide(SCORES, "test", RUN), RUN, {name: TITLES[name] for name in list(TITLES)[3:]})
+    counts = _wide(SCORES, "test", [*RUN, "seed"]).groupby(RUN).size().rename("seeds").reset_index()
+    return _scores(_wide(SCORES, "test", RUN).merge(counts), [*RUN, "seeds"], MAIN)
 
 
 def seeds() -> str:
     keys = [*RUN, "seed"]
     validation = _wide(SCORES, "val", keys)[[*keys, "cider"]].rename(columns={"cider": "val"})
     return _scores(_wide(SCORES, "test", keys).merge(validation), keys, TITLES | {"val": "Validation CIDEr"})
+
+
+def by_topic() -> str:
+    titles, keys, rows = MAIN | {"topic_consistency": "Consistency"}, ["dataset", "model", "seed"], []
+    for _, run in _wide(SCORES, "test", keys, "by_topic").iterrows():
+        for prefix, topics in SEARCHES.items() if pd.notna(run["topic_f1"]) else [("", "none")]:
+            rows.append({**run[keys], "topics": topics} | {name: run[prefix + name] for name in titles})
+    return _scores(pd.DataFrame(rows), [*keys, "topics"], titles)
+
+
+def topics_found() -> str:
+    titles = {
+        "groups_per_image": "Groups per image",
+        "topic_f1": "Topic F1",
+        "one_recall": "One-recall",
+        "topics_per_image": "Topics found",
+        "captions_per_image": "Distinct captions",
+        "self_bleu4": "Self-BLEU-4",
+    }
+    keys = ["dataset", "model", "seed"]
+    return _scores(_wide(SCORES, "test", keys, "by_topic").dropna(subset="topic_f1"), keys, titles)
+
+
+def topic_counts() -> str:
+    header = ["Dataset", "Topics", "Topic F1", "One-recall", "CIDEr", "Coherence", "Tied captions"]
+    rows = pd.read_csv(METRICS / "topic_counts.csv").itertuples(index=False)
+    return markdown(header, ([*r[:2], *(f"{x:.1f}" for x in r[2:5]), f"{r[5]:.2f}", f"{r[6]:.1f}%"] for r in rows))
 
 
 def summarizer() -> str:
@@ -120,7 +150,8 @@ def scale() -> str:
 
 
 TABLES: dict[str, Callable[[], str]] = {
-    table.__name__: table for table in (headline, seeds, summarizer, guidance, speed, scale)
+    table.__name__: table
+    for table in (headline, seeds, by_topic, topics_found, topic_counts, summarizer, guidance, speed, scale)
 }
 
 

@@ -17,7 +17,7 @@ PASSED = WORK / "checked-params"
 def require_valid_params() -> None:
     read_yaml(PARAMS)
     digest = sha256(PARAMS)
-    if PASSED.is_file() and PASSED.read_text() == digest:
+    if PASSED.is_file() and PASSED.read_text(encoding="utf-8") == digest:
         return
     if subprocess.run([sys.executable, "-m", "sdrsic.workspace.check"], check=False).returncode:
         raise SystemExit(1)

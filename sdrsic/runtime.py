@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import torch
 
 LOG_INTERVAL = 20.0  # seconds between progress lines when there is no terminal
+LAUNCHED = "_SDRSIC_LAUNCHED"  # our own torchrun's process id, in its ranks; a cluster may set RANK for any job
 
 
 def setting(name: str, default: int, minimum: int = 1) -> int:
@@ -29,6 +30,25 @@ def setting(name: str, default: int, minimum: int = 1) -> int:
     if not text.isdecimal() or int(text) < minimum:
         raise SdrsicError(f"{name} is {text!r}: it should be a whole number, at least {minimum}.")
     return int(text)
+
+
+def rank() -> int:
+    return int(os.environ["RANK"]) if LAUNCHED in os.environ else 0
+
+
+def world() -> int:
+    """How many ranks share this stage."""
+    return int(os.environ["WORLD_SIZE"]) if LAUNCHED in os.environ else 1
+
+
+def go_on_alone() -> None:
+    """Wait for all the ranks, and end all but the first, which writes the outputs."""
+    if world() > 1:
+        import torch.distributed
+
+        torch.distributed.barrier()
+        if rank():
+            raise SystemExit(0)
 
 
 def workers() -> int:
@@ -48,6 +68,8 @@ def pick_device(name: str | None = None) -> "torch.device":
 
     present = ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
     name = name or os.environ.get("SDRSIC_DEVICE") or present[0]
+    if name == "cuda" and LAUNCHED in os.environ:
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
     if name not in present + [f"cuda:{index}" for index in range(torch.cuda.device_count())]:
         raise SdrsicError(f"This machine has no device {name!r}. Set SDRSIC_DEVICE to one of: {', '.join(present)}.")
     return torch.device(name)
@@ -71,8 +93,9 @@ def keep_freed_memory() -> None:
 
 
 def say(message: str) -> None:
-    """Tell the user something, on standard error so that results can be piped."""
-    print(message, file=sys.stderr, flush=True)
+    """Tell the user something, on standard error so that results can be piped. The first rank speaks for all."""
+    if rank() == 0:
+        print(message, file=sys.stderr, flush=True)
 
 
 def clock(seconds: float) -> str:
@@ -82,7 +105,7 @@ def clock(seconds: float) -> str:
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yield ``advance(n)``. Shows the time left: a bar on a terminal, a line now and then in a log."""
-    if sys.stderr.isatty():
+    if sys.stderr.isatty() and rank() == 0:
         from rich.console import Console
         from rich.markup import escape
         from rich.progress import Progress

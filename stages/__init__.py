@@ -1,16 +1,35 @@
 """One thin module per stage of dvc.yaml: read params, call the library, write outputs."""
 
+import gc
+import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 from sdrsic.core.errors import exit_on_error
+from sdrsic.core.locks import exclusive
+from sdrsic.core.work import WORK
 from sdrsic.gate import require_valid_params
-from sdrsic.runtime import keep_freed_memory
+from sdrsic.launch import OPTIONS, launch, process_group
+from sdrsic.runtime import LAUNCHED, keep_freed_memory
+
+gc.disable()  # until `run`: searching torch for garbage while it is imported takes a quarter of a short stage
 
 
-def run(stage: Callable[..., None]) -> None:
-    """Call a stage with the arguments that dvc.yaml gives it."""
+def run(stage: Callable[..., None], parallel: bool = False) -> None:
+    """Call a stage with the arguments that dvc.yaml gives it. A ``parallel`` one can be shared among ranks."""
+    gc.freeze()
+    gc.enable()
+    module, arguments = Path(sys.argv[0]).stem, sys.argv[1:]
+    name = "-".join([module, *arguments])
     with exit_on_error():
-        require_valid_params()
         keep_freed_memory()
-        stage(*sys.argv[1:])
+        if LAUNCHED in os.environ:
+            with process_group():
+                return stage(*arguments)
+        require_valid_params()
+        # A stage outlives a DVC that is killed, and DVC's own locks do not.
+        with exclusive(WORK / "locks" / name, f"{name} is still running in another process. End it: its work is kept."):
+            if parallel and os.environ.get(OPTIONS):
+                raise SystemExit(launch(f"stages.{module}", arguments))
+            stage(*arguments)

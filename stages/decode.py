@@ -3,6 +3,7 @@
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.core.files import write_json
 from sdrsic.datasets.tables import HELD_OUT, read_splits
+from sdrsic.features.settings import require_origin
 from sdrsic.features.store import Features
 from sdrsic.paths import DATASETS, MODELS, PREDICTIONS, feature_file
 from sdrsic.runtime import pick_device
@@ -13,7 +14,9 @@ def main(dataset: str, encoder: str, name: str) -> None:
     device, splits = pick_device(), read_splits(DATASETS / dataset / "splits.json")
     captioner = Captioner.load(MODELS / name, device)
     for split in HELD_OUT:
-        captions = captioner.caption_all(Features(feature_file(dataset, encoder), list(splits[split]), device))
+        features = Features(feature_file(dataset, encoder), list(splits[split]), device)
+        require_origin(features, DATASETS / dataset / "images.csv", captioner.encoder)
+        captions = captioner.caption_all(features)
         results = [
             {"image_id": image_id, "file_name": image, "caption": caption}
             for (image, image_id), caption in zip(splits[split].items(), captions, strict=True)

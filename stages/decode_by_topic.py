@@ -3,8 +3,9 @@
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.core.files import write_json
 from sdrsic.datasets.tables import HELD_OUT, read_captions
+from sdrsic.features.settings import require_origin
 from sdrsic.features.store import Features
-from sdrsic.paths import MODELS, TOKENS, TOPIC_PREDICTIONS, feature_file
+from sdrsic.paths import DATASETS, MODELS, TOKENS, TOPIC_PREDICTIONS, feature_file
 from sdrsic.runtime import pick_device
 from sdrsic.topical.captions import TopicCaptioner
 from sdrsic.topical.predictions import predictions
@@ -18,6 +19,7 @@ def main(dataset: str, encoder: str, name: str) -> None:
     for split in HELD_OUT:
         references = read_captions(TOKENS / dataset / f"{split}.json")
         features = Features(feature_file(dataset, encoder), list(references), device)
+        require_origin(features, DATASETS / dataset / "images.csv", captioner.captioner.encoder)
         rows = predictions(captioner, features, list(references), lda.label_images(references))
         write_json(TOPIC_PREDICTIONS / name / f"{split}.json", list(rows))
 

@@ -1,8 +1,10 @@
 """Cache a frozen encoder's features of every image."""
 
 from sdrsic.core.params import param
-from sdrsic.features.encoder import Encoder, EncoderSettings
+from sdrsic.core.work import work_folder
+from sdrsic.features.encoder import Encoder
 from sdrsic.features.extract import extract
+from sdrsic.features.settings import EncoderSettings
 from sdrsic.paths import DATASETS, RAW, feature_file
 from sdrsic.runtime import pick_device
 from stages import run
@@ -11,8 +13,10 @@ from stages import run
 def main(dataset: str, encoder: str) -> None:
     settings = EncoderSettings.parse(param("encoders", encoder), f"encoders.{encoder}")
     network = Encoder.from_settings(settings, pick_device())
-    extract(network, DATASETS / dataset / "images.csv", RAW / dataset, feature_file(dataset, encoder))
+    images, out = DATASETS / dataset / "images.csv", feature_file(dataset, encoder)
+    with work_folder(f"extract-{out.stem}", network.about, [images]) as work:
+        extract(network, images, RAW / dataset, out, work)
 
 
 if __name__ == "__main__":
-    run(main)
+    run(main, parallel=True)

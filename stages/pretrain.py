@@ -4,7 +4,7 @@ from sdrsic.core.files import write_csv, write_json
 from sdrsic.core.params import param
 from sdrsic.core.work import work_folder
 from sdrsic.paths import METRICS, RAW, SUMMARIZERS
-from sdrsic.runtime import pick_device
+from sdrsic.runtime import go_on_alone, pick_device
 from sdrsic.summarizer.corpus import find_corpus
 from sdrsic.summarizer.pretrain import headline_task, pretrain
 from sdrsic.summarizer.summarize import SummarizerSettings
@@ -17,10 +17,11 @@ def main(corpus: str) -> None:
     task = headline_task(RAW / corpus, settings, pick_device())
     with work_folder(f"pretrain-{corpus}", settings, files) as work:
         scores, curves = pretrain(task, work)
+        go_on_alone()
         task.summarizer.save(SUMMARIZERS / corpus)
         write_json(METRICS / "summarizers" / f"{corpus}.json", scores)
         write_csv(METRICS / "summarizers" / f"{corpus}.csv", curves)
 
 
 if __name__ == "__main__":
-    run(main)
+    run(main, parallel=True)

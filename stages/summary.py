@@ -4,6 +4,7 @@ import os
 
 from sdrsic.core.files import write_json
 from sdrsic.core.params import param
+from sdrsic.core.work import clear_finished
 from sdrsic.grid import Grid
 from sdrsic.paths import METRICS
 from sdrsic.report.closing import DEFERRED, closing
@@ -12,6 +13,7 @@ from stages import run
 
 
 def main() -> None:
+    clear_finished()
     grid = Grid.of(param("grid"))
     scores, by_topic = gather(grid, "scores"), gather(grid, "by_topic")
     write_json(METRICS / "summary.json", over_seeds(scores, "test", "mean"))

@@ -9,7 +9,7 @@ from sdrsic.guidance.loss import GuidanceSettings, common_vocabulary, guide, mea
 from sdrsic.guidance.summaries import Summaries
 from sdrsic.paths import METRICS, SUMMARIES, SUMMARIZERS, TOKENS
 from sdrsic.summarizer.summarize import corpus_vocabulary
-from sdrsic.training.train import load_task, train
+from sdrsic.training.train import checkpoints, load_task, train
 from stages import run
 
 
@@ -21,14 +21,14 @@ def main(dataset: str, encoder: str, model: str, corpus: str, seed: str) -> None
     summaries = SUMMARIES / f"{dataset}-{corpus}"
 
     task = load_task(this, parse_settings(block, f"models.{model}"), vocabulary)
-    warm_up(task, guidance.warmup_epochs, this.seed)
-    guided = guide(task, guidance, Summaries.load(summaries))
-    train(this, task.captioner, task, guidance.model_dump(), sorted(summaries.iterdir()))
-
-    overall, by_step = measure_guidance(task, guided)
-    write_json(METRICS / "guidance" / f"{this.name}.json", overall)
-    write_csv(METRICS / "guidance" / f"{this.name}.csv", by_step)
+    with checkpoints(this, task.captioner, guidance.model_dump(), sorted(summaries.iterdir())) as work:
+        warm_up(task, guidance.warmup_epochs, this.seed, work / "warm-up.pt")
+        guided = guide(task, guidance, Summaries.load(summaries))
+        train(this, task.captioner, task, work, guidance.model_dump())
+        overall, by_step = measure_guidance(task, guided)
+        write_json(METRICS / "guidance" / f"{this.name}.json", overall)
+        write_csv(METRICS / "guidance" / f"{this.name}.csv", by_step)
 
 
 if __name__ == "__main__":
-    run(main)
+    run(main, parallel=True)

@@ -5,7 +5,7 @@ from sdrsic.core.params import param
 from sdrsic.datasets.tables import read_vocabulary
 from sdrsic.grid import Run
 from sdrsic.paths import TOKENS
-from sdrsic.training.train import load_task, train
+from sdrsic.training.train import checkpoints, load_task, train
 from stages import run
 
 
@@ -13,8 +13,9 @@ def main(dataset: str, encoder: str, model: str, seed: str) -> None:
     this = Run(dataset, encoder, model, None, int(seed))
     settings = parse_settings(param("models", model), f"models.{model}")
     task = load_task(this, settings, read_vocabulary(TOKENS / dataset / "vocabulary.json"))
-    train(this, task.captioner, task)
+    with checkpoints(this, task.captioner) as work:
+        train(this, task.captioner, task, work)
 
 
 if __name__ == "__main__":
-    run(main)
+    run(main, parallel=True)

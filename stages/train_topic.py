@@ -9,7 +9,7 @@ from sdrsic.paths import MODELS, TOKENS, TOPICS, feature_file
 from sdrsic.topical.task import TopicTask
 from sdrsic.topics.assignments import Assignments
 from sdrsic.topics.model import TopicModel
-from sdrsic.training.train import load_task, train
+from sdrsic.training.train import checkpoints, load_task, train
 from stages import run
 
 
@@ -20,9 +20,10 @@ def main(dataset: str, encoder: str, model: str, seed: str) -> None:
     captions, val = read_captions(tokens / "train.json"), read_captions(tokens / "val.json")
     val_features = Features(feature_file(dataset, encoder), list(val), base.features.device)
     task = TopicTask.of(base, lda, Assignments.load(topics), captions, val, val_features)
-    train(this, base.captioner, task, reads=sorted(topics.iterdir()))
-    lda.save(MODELS / this.name)
+    with checkpoints(this, base.captioner, reads=sorted(topics.iterdir())) as work:
+        train(this, base.captioner, task, work)
+        lda.save(MODELS / this.name)
 
 
 if __name__ == "__main__":
-    run(main)
+    run(main, parallel=True)

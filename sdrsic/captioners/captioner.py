@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sdrsic.captioners.interface import CaptionerSettings, Sizes, decoder_class, parse_settings
 from sdrsic.core.errors import SdrsicError, some
-from sdrsic.core.files import atomic, read_versioned, write_json
+from sdrsic.core.files import read_versioned, write_bytes, write_json
 from sdrsic.features.store import About, Features
 from sdrsic.runtime import progress
 from sdrsic.sequence.fit import Schedule
@@ -66,8 +66,8 @@ class Captioner:
 
     def save(self, folder: Path, training: dict[str, Any]) -> None:
         """``training`` says where the model came from; loading does not need it."""
-        with atomic(folder / WEIGHTS) as scratch:
-            scratch.write_bytes(save({name: value.cpu().clone() for name, value in self.decoder.state_dict().items()}))
+        weights = {name: value.cpu().clone() for name, value in self.decoder.state_dict().items()}
+        write_bytes(folder / WEIGHTS, save(weights))
         about = {
             "format": FORMAT,
             "settings": self.settings.model_dump(exclude=TRAINING_ONLY),

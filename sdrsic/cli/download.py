@@ -10,7 +10,7 @@ DOWNLOADS = Path("data/downloads")
 
 
 def download(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="ucm, rsicd, sydney, flickr8k or headlines.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="ucm, rsicd, sydney, flickr8k, headlines or weights.")],
     to: Annotated[Path, typer.Option(metavar="DIR", help="Where to keep downloads.")] = DOWNLOADS,
     mirror: Annotated[
         str | None,
@@ -20,7 +20,13 @@ def download(
         str | None, typer.Option("--as", metavar="OTHER", help="Its name in the grid, if not NAME (headlines: news).")
     ] = None,
 ) -> None:
-    """Fetch a public dataset or corpus, then add it."""
+    """Fetch a public dataset or corpus, then add it.
+
+    `weights` fetches the grid's encoders instead, for machines without a network.
+    """
+    if name == "weights":
+        return _weights()
+
     from sdrsic.download.catalogue import find_source
     from sdrsic.download.gather import parse_mirror
     from sdrsic.download.prepare import prepare
@@ -31,15 +37,27 @@ def download(
     add(name=alias, path=prepare(source, to, parse_mirror(mirror)), corpus=corpus)
 
 
+def _weights() -> None:
+    from sdrsic.core.params import param
+    from sdrsic.grid import Grid
+    from sdrsic.workspace.inputs import fetch_weights
+
+    for encoder, file in fetch_weights(Grid.of(param("grid"))).items():
+        print(f"{encoder}: {file}")
+
+
 def _require_addable(name: str, folder: Path, corpus: bool) -> None:
     """Refuse now what would fail after the download, or would take the place of the user's own data."""
     from sdrsic.paths import RAW
+    from sdrsic.workspace.links import is_link, target_of
     from sdrsic.workspace.sources import require_free_name
 
     require_free_name(name, corpus)
     link = RAW / name
     if any(place.resolve() == RAW.resolve() for place in folder.absolute().parents):
         raise SdrsicError(f"{RAW} is for links to data, not for the data. Give --to another folder.")
-    if link.exists() and link.resolve() != folder.resolve():
-        fix = f"remove the link {link}" if link.is_symlink() else "move that away"
-        raise SdrsicError(f"{name} already stands for {link.resolve()}. Choose another name with --as, or {fix}.")
+    if link.exists() and target_of(Path(), link) != folder.resolve():
+        fix = f"remove the link {link}" if is_link(Path(), link) else "move that away"
+        raise SdrsicError(
+            f"{name} already stands for {target_of(Path(), link)}. Choose another name with --as, or {fix}."
+        )

@@ -13,23 +13,33 @@ def repro(context: typer.Context) -> None:
 
     Any arguments go to `dvc repro`.
     """
+    from sdrsic.core.locks import exclusive
     from sdrsic.core.params import param
+    from sdrsic.core.work import WORK, clear_finished
     from sdrsic.gate import require_valid_params
     from sdrsic.grid import Grid
     from sdrsic.report.closing import DEFERRED, closing
     from sdrsic.workspace.dvc import run_dvc
-    from sdrsic.workspace.inputs import require_inputs
+    from sdrsic.workspace.find import find_code, mark_data, not_here
+    from sdrsic.workspace.inputs import require_weights
     from sdrsic.workspace.links import link_code
     from sdrsic.workspace.upgrade import upgrade_pipeline
 
     grid, command = Grid.of(param("grid")), own_command()
-    link_code(Path())
-    upgrade_pipeline(Path())
-    require_valid_params()
-    if WITHOUT_RAW.isdisjoint(context.args):
-        require_inputs(grid, command)
-
-    if status := run_dvc(["repro", *context.args], environment={} if context.args else {DEFERRED: "1"}):
-        raise typer.Exit(status)
-    if not context.args:
-        print(*closing(grid, param("metrics"), command), sep="\n")
+    with exclusive(WORK / "locks" / "repro", "Another `sdrsic repro` is running here. Wait for it, or use a clone."):
+        link_code(Path())
+        upgrade_pipeline(Path())
+        require_valid_params()
+        find_code()
+        missing = mark_data(grid)
+        if WITHOUT_RAW.isdisjoint(context.args):
+            if missing:
+                raise not_here(missing[0], grid, command)
+            if "--pull" not in context.args:
+                require_weights(grid)
+        if status := run_dvc(["repro", *context.args], environment={} if context.args else {DEFERRED: "1"}):
+            raise typer.Exit(status)
+        if "--dry" not in context.args:
+            clear_finished()
+        if not context.args:
+            print(*closing(grid, param("metrics"), command), sep="\n")

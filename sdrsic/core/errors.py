@@ -1,5 +1,6 @@
 """The one exception that stands for a user's mistake, and how programs end on it."""
 
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,11 @@ class SdrsicError(Exception):
 
 @contextmanager
 def exit_on_error() -> Iterator[None]:
-    """End the program with one message and no traceback on a user's or the system's error."""
+    """End the program with one message and no traceback on a user's or the system's error.
+
+    SIGTERM unwinds like Ctrl-C, so that scratch files are removed and child processes ended.
+    """
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield
     except BrokenPipeError:

@@ -1,6 +1,7 @@
 """Reading with clear errors, and writing that is atomic and byte-reproducible."""
 
 import csv
+import errno
 import hashlib
 import json
 import os
@@ -11,17 +12,33 @@ from typing import Any
 
 from sdrsic.core.errors import SdrsicError
 
+PARTIAL = ".partial"
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces ``path`` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    scratch = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())  # or a power cut could leave the name without the content
         scratch.replace(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise SdrsicError(
+            f"There is no room to write {path} ({os.strerror(error.errno)}). "
+            "Free some space and run this again: finished work is kept."
+        ) from None
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -14,14 +14,26 @@ from sdrsic.core.files import sha256
 
 WORK = Path(".work")
 CODE = Path(__file__).parents[1]
+FINISHED = "finished"
 
 
 @contextmanager
 def work_folder(stage: str, settings: object, inputs: Iterable[Path]) -> Iterator[Path]:
-    """Yield the folder for this stage with these settings, inputs and code. It is removed once the block succeeds."""
-    files = [*inputs, *sorted(CODE.rglob("*.py"))]
+    """Yield the folder for this stage with these settings, inputs and code.
+
+    It outlasts the stage, since DVC may yet fail to record the outputs, as on a full disk, and then deletes them.
+    """
+    files = [*inputs, *sorted(CODE.rglob("*.py")), *sorted(Path("stages").glob("*.py"))]
     digest = hashlib.sha256(repr((settings, [sha256(file) for file in files])).encode()).hexdigest()
     folder = WORK / stage / digest[:16]
+    (folder.parent / FINISHED).unlink(missing_ok=True)
+    clear_finished()
     folder.mkdir(parents=True, exist_ok=True)
     yield folder
-    shutil.rmtree(folder.parent)
+    (folder.parent / FINISHED).touch()
+
+
+def clear_finished() -> None:
+    """Remove the folders of stages that DVC has moved on from. Several ranks may do so at once."""
+    for mark in list(WORK.glob(f"*/{FINISHED}")):
+        shutil.rmtree(mark.parent, ignore_errors=True)

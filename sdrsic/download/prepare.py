@@ -1,12 +1,12 @@
 """From a source to its finished folder, which appears whole or not at all."""
 
-import fcntl
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from sdrsic.core.errors import SdrsicError
+from sdrsic.core.locks import exclusive
 from sdrsic.download.catalogue import Source
 from sdrsic.download.gather import Mirror, gather
 from sdrsic.download.output import Output
@@ -26,7 +26,8 @@ def prepare(source: Source, root: Path, mirror: Mirror) -> Path:
     if root.exists() and not root.is_dir():
         raise SdrsicError(f"{root} is not a folder. Give --to another place.")
 
-    with _alone(root / f".{source.name}.lock"):
+    lock = root / f".{source.name}.lock"
+    with exclusive(lock, f"Another `sdrsic download` holds {lock}. Wait for it to end."):
         if folder.is_symlink() or folder.exists():
             raise SdrsicError(
                 f"{folder} already exists, and `sdrsic download` did not make it. "
@@ -39,18 +40,6 @@ def prepare(source: Source, root: Path, mirror: Mirror) -> Path:
             source.unpack(files, output)
             (scratch / RECEIPT).write_text(f"{source.terms}\n", encoding="utf-8")
     return folder
-
-
-@contextmanager
-def _alone(lock: Path) -> Iterator[None]:
-    """Two runs would write to the same partial files. The system frees the lock of one that is killed."""
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    with lock.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise SdrsicError(f"Another `sdrsic download` holds {lock}. Wait for it to end.") from None
-        yield
 
 
 @contextmanager

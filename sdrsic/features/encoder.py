@@ -6,23 +6,14 @@ from typing import Literal, Self
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import Field
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.files import sha256
 from sdrsic.core.params import Settings
 from sdrsic.features.resnet import for_device, plain_resnet
+from sdrsic.features.settings import EncoderSettings
 from sdrsic.features.store import About
 from sdrsic.features.weights import find_weights
 from sdrsic.imagery.images import Source, open_rgb
 from sdrsic.runtime import to_device
-
-
-class EncoderSettings(Settings):
-    architecture: Literal["resnet18", "resnet50"]
-    weights: str = Field(min_length=1)  # a Hugging Face repository, or a local file
-    sha256: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
-    image_size: int = Field(default=224, ge=32, le=2048)
 
 
 class Preprocessing(Settings):
@@ -36,20 +27,14 @@ class Preprocessing(Settings):
 
 class Encoder:
     def __init__(self, settings: EncoderSettings, preprocessing: Preprocessing, device: torch.device) -> None:
-        path = find_weights(settings.weights)
-        digest = sha256(path)
-        if settings.sha256 not in (None, digest):
-            raise SdrsicError(
-                f"The weights {settings.weights} have the SHA-256 {digest}, but {settings.sha256} is expected. "
-                "Other weights give other features: give the original file, or change `sha256` in params.yaml."
-            )
+        path = find_weights(settings.weights, settings.revision)
+        digest = settings.require_hash(path)
         self.device, self._size = device, preprocessing.size
         network, self.width = plain_resnet(settings.architecture, path)
         self._network = for_device(network, device)
         self._mean, self._std = (255 * torch.tensor(x, device=device) for x in (preprocessing.mean, preprocessing.std))
         self.about: About = {
-            "encoder": settings.architecture,
-            "weights": settings.weights,
+            **settings.expects(),
             "weights_sha256": digest,
             "preprocessing": preprocessing.model_dump(),
             "precision": "mixed float16" if device.type == "cuda" else "float32",
@@ -65,6 +50,7 @@ class Encoder:
         values = {
             "architecture": about.get("encoder"),
             "weights": about.get("weights"),
+            "revision": about.get("revision"),
             "sha256": about.get("weights_sha256"),
         }
         preprocessing = Preprocessing.parse(about.get("preprocessing"), "encoder.preprocessing", source)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -11,10 +11,13 @@ import numpy as np
 import torch
 
 from sdrsic.core.errors import SdrsicError
+from sdrsic.core.files import PARTIAL, write_bytes
 from sdrsic.features.store import About, write_features
 from sdrsic.imagery.images import Source
-from sdrsic.imagery.listing import read_image_list
-from sdrsic.runtime import progress, say, setting, workers
+from sdrsic.imagery.listing import fingerprint, read_image_list
+from sdrsic.runtime import go_on_alone, progress, rank, say, setting, workers, world
+
+PART = 128  # images; a multiple of the default batches, so that resuming and sharing leave each batch as it is
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -30,18 +33,33 @@ class ImageEncoder(Protocol):
     def encode(self, pixels: np.ndarray) -> np.ndarray: ...
 
 
-def extract(encoder: ImageEncoder, image_list: Path, folder: Path, out: Path) -> None:
-    """Write the features of every listed image."""
+def extract(encoder: ImageEncoder, image_list: Path, folder: Path, out: Path, work: Path) -> None:
+    """Write the features of every listed image.
+
+    They first go to ``work`` in parts. So an interrupted run goes on where it was, and each rank can take its share.
+    """
     count = sum(1 for _ in read_image_list(image_list))
+    parts = [work / f"{start}.float32" for start in range(0, count, PART)]
+    own = range(rank(), len(parts), world())
+    sizes = {part: min(PART, count - part * PART) for part in own if not parts[part].exists()}
+    if len(sizes) < len(own):
+        say(f"{out.stem}: resuming after {len(own) - len(sizes):,} of {len(own):,} parts")
 
-    def batches() -> Iterator[np.ndarray]:
-        with progress(f"Extracting {out.stem}", count) as advance:
-            for batch in encode_images(encoder, (f"{folder}/{path}" for _, path in read_image_list(image_list))):
-                yield batch
-                advance(len(batch))
+    paths = (f"{folder}/{path}" for row, (_, path) in enumerate(read_image_list(image_list)) if row // PART in sizes)
+    rows = chain.from_iterable(encode_images(encoder, paths))
+    with progress(f"Extracting {out.stem}", sum(sizes.values())) as advance:
+        for part, size in sizes.items():
+            write_bytes(parts[part], np.stack(list(islice(rows, size))).astype(np.float32).tobytes())
+            advance(size)
 
+    go_on_alone()
+    for leftover in out.parent.glob(f".{out.name}.*{PARTIAL}"):  # of a run that was killed just here
+        leftover.unlink()
     ids = (name for name, _ in read_image_list(image_list))
-    write_features(out, encoder.about, (count, encoder.width), ids, batches())
+    batches = (np.fromfile(part, np.float32).reshape(-1, encoder.width) for part in parts)
+    write_features(
+        out, encoder.about | {"images_sha256": fingerprint(image_list)}, (count, encoder.width), ids, batches
+    )
 
 
 def encode_images(

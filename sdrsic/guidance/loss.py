@@ -1,5 +1,6 @@
 """Eq. 5 of SD-RSIC: a loss that mixes any decoder's word probabilities with those of the image's summary."""
 
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -72,14 +73,14 @@ class GuidedLikelihood(nn.Module):
         return -F.cross_entropy(scores, batch.targets, reduction="none")
 
 
-def warm_up(task: CaptionTask, epochs: int, seed: int) -> None:
+def warm_up(task: CaptionTask, epochs: int, seed: int, checkpoint: Path | None = None) -> None:
     """Give Eq. 5 a decoder that can already caption.
 
     Where the summary is sure of a word and the decoder is not, Eq. 5 passes the decoder almost no gradient. From
     random weights it therefore never learns those words, yet it must write them alone at test time.
     """
     if epochs:
-        fit(task, task.captioner.settings.model_copy(update={"epochs": epochs}), seed, "warm-up")
+        fit(task, task.captioner.settings.model_copy(update={"epochs": epochs}), seed, "warm-up", checkpoint)
 
 
 def guide(task: CaptionTask, settings: GuidanceSettings, summaries: Summaries) -> GuidedLikelihood:

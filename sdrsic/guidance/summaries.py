@@ -13,7 +13,7 @@ import torch
 from safetensors.numpy import load_file, save
 from torch import Tensor
 
-from sdrsic.core.files import atomic, read_versioned, write_json
+from sdrsic.core.files import read_versioned, write_bytes, write_json
 from sdrsic.datasets.tables import Captions
 from sdrsic.runtime import progress
 from sdrsic.sequence.search import Rows, beam_search
@@ -36,8 +36,7 @@ class Summaries:
     top_probs: np.ndarray  # (images, steps, TOP)
 
     def save(self, folder: Path) -> None:
-        with atomic(folder / "probabilities.safetensors") as scratch:
-            scratch.write_bytes(save({name: getattr(self, name) for name in ARRAYS}))
+        write_bytes(folder / "probabilities.safetensors", save({name: getattr(self, name) for name in ARRAYS}))
         write_json(folder / "summaries.json", {"format": FORMAT, "summaries": self.texts, "words": self.words})
 
     @classmethod

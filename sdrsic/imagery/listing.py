@@ -1,6 +1,7 @@
 """The image list: id, path and content hash. It has no captions or splits, so editing those never re-extracts."""
 
 import csv
+import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -27,3 +28,12 @@ def read_image_list(path: Path) -> Iterator[tuple[str, str]]:
     with path.open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file):
             yield row["id"], row["path"]
+
+
+def fingerprint(path: Path) -> str:
+    """One hash of every image's id and content, wherever its file lies."""
+    digest = hashlib.sha256()
+    with path.open(encoding="utf-8", newline="") as file:
+        for row in csv.DictReader(file):
+            digest.update(f"{row['id']}\0{row['sha256']}\0".encode())
+    return digest.hexdigest()

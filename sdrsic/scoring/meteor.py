@@ -1,14 +1,16 @@
 """pycocoevalcap's METEOR, the one metric that needs Java."""
 
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from threading import Lock
+from threading import Lock, Timer
 
 from pycocoevalcap.meteor import meteor
 
 from sdrsic.core.errors import SdrsicError
+from sdrsic.runtime import setting
 
 # Under a locale with a decimal comma METEOR would hang, and it must read what it is sent as UTF-8.
 JAVA_OPTIONS = ("-Xmx2G", "-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8")
@@ -17,7 +19,9 @@ JAVA_OPTIONS = ("-Xmx2G", "-Duser.language=en", "-Duser.country=US", "-Dfile.enc
 def has_java() -> bool:
     """Whether Java runs. macOS has a ``java`` that only offers to install it."""
     try:
-        return subprocess.run(["java", "-version"], capture_output=True, check=False).returncode == 0
+        return subprocess.run(["java", "-version"], capture_output=True, check=False, timeout=60).returncode == 0
+    except subprocess.TimeoutExpired:
+        raise SdrsicError("`java -version` hangs. Repair Java, or take it off PATH to score without METEOR.") from None
     except OSError:
         return False
 
@@ -36,12 +40,19 @@ class Meteor(meteor.Meteor):  # type: ignore[misc]
         )
 
     def score(self, references: Mapping[int, Sequence[str]], captions: Mapping[int, Sequence[str]]) -> float:
+        seconds = setting("SDRSIC_METEOR_SECONDS", 300) * (1 + len(captions) // 1000)
+        deadline, watchdog = time.monotonic() + seconds, Timer(seconds, self.meteor_p.kill)
+        watchdog.start()
         try:
             return float(self.compute_score(references, captions)[0])
         except (ValueError, BrokenPipeError):
-            raise SdrsicError(
-                "Java stopped while scoring METEOR. It needs Java 8 or later and 2 GB of memory."
-            ) from None
+            if time.monotonic() >= deadline:
+                cause = f"METEOR gave no answer in {seconds} s. If the machine is slow, raise SDRSIC_METEOR_SECONDS"
+            else:
+                cause = "Java stopped while scoring METEOR. It needs Java 8 or later and 2 GB of memory"
+            raise SdrsicError(f"{cause}. To go on without it, take meteor out of `metrics` in params.yaml.") from None
+        finally:
+            watchdog.cancel()
 
     def close(self) -> None:
         with suppress(BrokenPipeError), self.meteor_p:

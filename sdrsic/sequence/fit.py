@@ -1,8 +1,9 @@
 """The fit loop: selection on validation, learning-rate decay, early stopping and resuming."""
 
+import io
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
@@ -13,9 +14,12 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from sdrsic.core.errors import SdrsicError
-from sdrsic.core.files import atomic
+from sdrsic.core.files import write_bytes
 from sdrsic.core.params import Settings
-from sdrsic.runtime import clock, progress, say
+from sdrsic.runtime import clock, progress, rank, say, world
+from sdrsic.sequence.parallel import Learner, Loss, from_first, mean_over_ranks, shared_loss
+
+STRETCH = 300  # steps between checkpoints within an epoch
 
 
 class Schedule(Settings):
@@ -31,18 +35,11 @@ class Schedule(Settings):
     clip_norm: float = Field(default=5.0, gt=0)
 
 
-class Task(Protocol):
+class Task(Learner, Protocol):
     """A model with its data."""
-
-    @property
-    def model(self) -> nn.Module:
-        """Everything that is learnt."""
 
     def batches(self, size: int, rng: np.random.Generator) -> Sequence[np.ndarray]:
         """One epoch, as arrays of example numbers."""
-
-    def loss(self, rows: np.ndarray) -> Tensor:
-        """The mean loss per word of these examples."""
 
     def validate(self) -> dict[str, float]:
         """Validation scores. The first one, higher being better, selects the epoch."""
@@ -50,15 +47,45 @@ class Task(Protocol):
 
 @dataclass
 class History:
-    """One row per epoch, and the epoch whose weights were kept."""
+    """One row per epoch, the epoch whose weights were kept, and how far the next epoch has come."""
 
     rows: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int = 0
     best_score: float = -math.inf
+    steps: int = 0
+    loss: float = 0  # summed over those steps
 
     @property
     def epochs_without_gain(self) -> int:
         return len(self.rows) - self.best_epoch
+
+
+@dataclass
+class Checkpoint:
+    """All that a run needs to go on, and the file that it is kept in."""
+
+    path: Path | None
+    model: nn.Module
+    optimizer: torch.optim.Optimizer
+    history: History = field(default_factory=History)
+    best: dict[str, Tensor] = field(default_factory=dict)
+
+    def save(self) -> None:
+        if self.path and rank() == 0:
+            state = {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict(), "best": self.best}
+            content = io.BytesIO()  # torch would report a full disk as a bare RuntimeError
+            torch.save(state | {"history": vars(self.history), "random": torch.get_rng_state()}, content)
+            write_bytes(self.path, content.getbuffer())
+
+    def load(self) -> bool:
+        if not self.path or not self.path.exists():
+            return False
+        saved = torch.load(self.path, map_location="cpu", weights_only=True)
+        self.model.load_state_dict(saved["model"])
+        self.optimizer.load_state_dict(saved["optimizer"])
+        self.history, self.best = History(**saved["history"]), saved["best"]
+        torch.set_rng_state(saved["random"])  # for whatever is made after a finished run
+        return True
 
 
 def make_optimizer(model: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
@@ -67,69 +94,81 @@ def make_optimizer(model: nn.Module, schedule: Schedule) -> torch.optim.Optimize
     return torch.optim.Adam(model.parameters(), schedule.learning_rate, fused=True)
 
 
-def train_epoch(
-    task: Task, optimizer: torch.optim.Optimizer, batches: Sequence[np.ndarray], clip_norm: float, label: str
+def take_steps(
+    model: nn.Module, loss: Loss, optimizer: torch.optim.Optimizer, batches: Iterable[np.ndarray], clip_norm: float
 ) -> float:
-    """Take one step per batch and return the mean loss, which is the only value read back from the device."""
-    task.model.train()
-    parameters = list(task.model.parameters())
+    """Take one step per batch and return the sum of the losses, which is the only value read back from the device."""
+    model.train()
+    parameters = list(model.parameters())
     total = torch.zeros((), device=parameters[0].device)
-    with progress(label, len(batches)) as advance:
-        for rows in batches:
-            loss = task.loss(rows)
-            optimizer.zero_grad()
-            loss.backward()
-            nn.utils.clip_grad_norm_(parameters, clip_norm, foreach=total.device.type != "mps")
-            optimizer.step()
-            total += loss.detach()
-            advance(1)
-    return total.item() / len(batches)
+    for rows in batches:
+        value = loss(rows)
+        optimizer.zero_grad()
+        value.backward()
+        nn.utils.clip_grad_norm_(parameters, clip_norm, foreach=total.device.type != "mps")
+        optimizer.step()
+        total += value.detach()
+    return mean_over_ranks(total)
+
+
+def _finish_epoch(task: Task, loss: Loss, run: Checkpoint, schedule: Schedule, seed: int, heading: str) -> float:
+    """Train on what is left of the epoch, and return its mean loss."""
+    history = run.history
+    rng = np.random.default_rng([seed, len(history.rows) + 1])
+    first_seed, batches = int(rng.integers(1 << 62)), task.batches(schedule.batch_size, rng)
+    with progress(heading, len(batches) - history.steps) as advance:
+
+        def counted(stretch: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+            for rows in stretch:
+                yield rows
+                advance(1)
+
+        for start in range(history.steps, len(batches), STRETCH):
+            torch.manual_seed(first_seed + start * world() + rank())
+            stretch = counted(batches[start : start + STRETCH])
+            history.loss += take_steps(run.model, loss, run.optimizer, stretch, schedule.clip_norm)
+            if not math.isfinite(history.loss):
+                raise SdrsicError(f"{heading}: the loss is {history.loss}. Lower learning_rate in params.yaml.")
+            history.steps = start + STRETCH
+            if history.steps < len(batches):
+                run.save()
+    mean, history.steps, history.loss = history.loss / len(batches), 0, 0
+    return mean
 
 
 def fit(task: Task, schedule: Schedule, seed: int, label: str, checkpoint: Path | None = None) -> History:
     """Train, and leave the model in evaluation mode with the weights of its best epoch.
 
-    The run is saved to ``checkpoint`` after each epoch and resumes from it. Every epoch is seeded by its number,
-    so a resumed run equals an unbroken one.
+    The run is saved to ``checkpoint`` after each epoch and each stretch within one, and resumes from it. Every
+    stretch is seeded by its place, so a resumed run equals an unbroken one.
     """
-    model, history = task.model, History()
-    optimizer = make_optimizer(model, schedule)
-    best: dict[str, Tensor] = {}
-    if checkpoint and checkpoint.exists():
-        saved = torch.load(checkpoint, map_location="cpu", weights_only=True)
-        model.load_state_dict(saved["model"])
-        optimizer.load_state_dict(saved["optimizer"])
-        history, best = History(**saved["history"]), saved["best"]
-        say(f"{label}: resuming after epoch {len(history.rows)}")
+    model = task.model
+    run = Checkpoint(checkpoint, model, make_optimizer(model, schedule))
+    if run.load():
+        say(f"{label}: resuming after epoch {len(run.history.rows)} and {run.history.steps} steps")
+    history, rates, step_loss = run.history, run.optimizer.param_groups[0], shared_loss(task)
 
     while len(history.rows) < schedule.epochs and history.epochs_without_gain < schedule.stop_patience:
         epoch, start = len(history.rows) + 1, time.monotonic()
         heading = f"{label}, epoch {epoch}/{schedule.epochs}"
-        rng = np.random.default_rng([seed, epoch])
-        torch.manual_seed(int(rng.integers(1 << 62)))
-        loss = train_epoch(task, optimizer, task.batches(schedule.batch_size, rng), schedule.clip_norm, heading)
-        if not math.isfinite(loss):
-            raise SdrsicError(f"{heading}: the loss is {loss}. Lower learning_rate in params.yaml.")
+        loss = _finish_epoch(task, step_loss, run, schedule, seed, heading)
         model.eval()
         with torch.no_grad():
-            scores = task.validate()
+            scores = from_first(task.validate)
 
-        row = {"loss": loss, **scores, "learning_rate": optimizer.param_groups[0]["lr"]}
+        row = {"loss": loss, **scores, "learning_rate": rates["lr"]}
         history.rows.append({"epoch": epoch} | {name: float(f"{value:.5g}") for name, value in row.items()})
         name, score = next(iter(scores.items()))
         if score > history.best_score:
             history.best_epoch, history.best_score = epoch, score
-            best = {key: value.detach().clone() for key, value in model.state_dict().items()}
+            run.best = {key: value.detach().clone() for key, value in model.state_dict().items()}
         elif history.epochs_without_gain % schedule.decay_patience == 0:
-            optimizer.param_groups[0]["lr"] *= schedule.decay
-        if checkpoint:
-            with atomic(checkpoint) as scratch:
-                state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
-                torch.save(state | {"history": vars(history), "best": best}, scratch)
+            rates["lr"] *= schedule.decay
+        run.save()
         left = clock((time.monotonic() - start) * (schedule.epochs - epoch))
         mark = " (best)" if history.best_epoch == epoch else ""
         say(f"{heading}: loss {loss:.3f}, {name} {score:.1f}{mark}, at most {left} left")
 
-    model.load_state_dict(best)
+    model.load_state_dict(run.best)
     model.eval()
     return history

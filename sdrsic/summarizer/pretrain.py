@@ -44,6 +44,9 @@ class HeadlineTask:
         likelihood, repetition = self.model.losses(self.corpus.sources.padded(rows), self.corpus.targets.padded(rows))
         return likelihood + self.summarizer.settings.coverage.weight * repetition
 
+    def words(self, rows: np.ndarray) -> float:
+        return float(self.corpus.targets.lengths[rows].sum())
+
     def validate(self) -> dict[str, float]:
         length = self.summarizer.settings.source_length
         summaries = self.summarizer.summarize([source[:length] for source, _ in self.validation])

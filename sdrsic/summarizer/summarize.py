@@ -10,7 +10,7 @@ import torch
 from pydantic import Field, field_validator
 from safetensors.torch import load_file, save
 
-from sdrsic.core.files import atomic, read_versioned, write_json
+from sdrsic.core.files import read_versioned, write_bytes, write_json
 from sdrsic.core.params import Settings
 from sdrsic.runtime import progress
 from sdrsic.sequence.fit import Schedule
@@ -82,8 +82,9 @@ class Summarizer:
         return summaries
 
     def save(self, folder: Path) -> None:
-        with atomic(folder / WEIGHTS) as scratch:
-            scratch.write_bytes(save({name: value.cpu().clone() for name, value in self.model.state_dict().items()}))
+        write_bytes(
+            folder / WEIGHTS, save({name: value.cpu().clone() for name, value in self.model.state_dict().items()})
+        )
         about = {"format": FORMAT, "settings": self.settings.model_dump(), "vocabulary": self.vocabulary.words}
         write_json(folder / ABOUT, about)
 

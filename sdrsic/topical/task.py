@@ -83,6 +83,9 @@ class TopicTask:
         topics = F.binary_cross_entropy_with_logits(self.model.predict(seen), targets, reduction="none").sum(1)
         return (topics @ weights - base.objective(batch) @ batch.weights) / batch.weights.sum()
 
+    def words(self, rows: np.ndarray) -> float:
+        return self.base.words(rows)
+
     def validate(self) -> dict[str, float]:
         """Also sets the threshold, which is thus kept with the weights of its epoch."""
         captioner, features = self.captioner, self.val_features

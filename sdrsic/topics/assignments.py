@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from safetensors.numpy import load_file, save
 
-from sdrsic.core.files import atomic, read_versioned, write_json
+from sdrsic.core.files import read_versioned, write_bytes, write_json
 from sdrsic.topics.model import FORMAT, TopicModel
 
 CAPTIONS, IMAGES = "caption_topics.json", "image_topics.safetensors"
@@ -33,8 +33,7 @@ class Assignments:
 
     def save(self, folder: Path) -> None:
         write_json(folder / CAPTIONS, {"format": FORMAT, "tied": self.tied, "topics": self.captions}, None)
-        with atomic(folder / IMAGES) as scratch:
-            scratch.write_bytes(save({"distributions": self.images}))
+        write_bytes(folder / IMAGES, save({"distributions": self.images}))
 
     @classmethod
     def load(cls, folder: Path) -> Self:

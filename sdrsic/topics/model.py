@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save
 from scipy.special import digamma
 
 from sdrsic.core.errors import SdrsicError
-from sdrsic.core.files import atomic, read_versioned, write_json
+from sdrsic.core.files import read_versioned, write_bytes, write_json
 
 FORMAT = 1
 ABOUT, MATRIX = "topics.json", "topic_word.safetensors"
@@ -62,8 +62,7 @@ class TopicModel:
         return [list(islice(labels, len(texts))) for texts in captions.values()]
 
     def save(self, folder: Path) -> None:
-        with atomic(folder / MATRIX) as scratch:
-            scratch.write_bytes(save({"counts": np.ascontiguousarray(self.counts)}))
+        write_bytes(folder / MATRIX, save({"counts": np.ascontiguousarray(self.counts)}))
         about = {"format": FORMAT, "alpha": self.alpha, "words": self.words, "terms": self.terms}
         write_json(folder / ABOUT, about | {"lexicon": dict(sorted(self.lexicon.items()))}, None)
 

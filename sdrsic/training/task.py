@@ -105,6 +105,9 @@ class CaptionTask:
         batch = self.read(rows)
         return -(self.objective(batch) @ batch.weights) / batch.weights.sum()
 
+    def words(self, rows: np.ndarray) -> float:
+        return float(self.pairs.captions.lengths[rows] @ self.pairs.weights[rows])
+
     def validate(self) -> dict[str, float]:
         """CIDEr of freely decoded captions, searched as they will be at test time."""
         return {"val_cider": self.val_cider.score(list(self.captioner.caption_all(self.val_features)))}

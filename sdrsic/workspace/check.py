@@ -7,7 +7,7 @@ from sdrsic.captioners.interface import WITH_TOPICS, parse_settings
 from sdrsic.core.errors import SdrsicError, exit_on_error
 from sdrsic.core.params import PARAMS, Settings, read_yaml
 from sdrsic.datasets.tokens import VocabularySettings
-from sdrsic.features.encoder import EncoderSettings
+from sdrsic.features.settings import EncoderSettings
 from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET, Grid
 from sdrsic.guidance.loss import GuidanceSettings
 from sdrsic.scoring.names import parse_metrics

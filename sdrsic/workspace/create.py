@@ -13,8 +13,8 @@ from sdrsic.workspace.links import PIPELINE, link_code
 from sdrsic.workspace.upgrade import GIVEN
 
 FILES = {
-    ".gitignore": "/data/\n/.work/\n/dvc_plots/\n/sdrsic\n/stages\n__pycache__/\n",
-    ".dvcignore": "__pycache__/\n*.pyc\n.DS_Store\n",
+    ".gitignore": "/data/\n/.work/\n/dvc_plots/\n/sdrsic\n/stages\n__pycache__/\n*.partial\n",
+    ".dvcignore": "__pycache__/\n*.pyc\n*.partial\n.DS_Store\n",
     ".gitattributes": "* text=auto eol=lf\n",
 }
 DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
@@ -37,7 +37,7 @@ def create_workspace(folder: Path) -> None:
         refill(params["demo"], [DEMO_DATASET, DEMO_CORPUS])
     link_code(folder)
 
-    _git(folder, "init", "--quiet")
+    _git(folder, "-c", "init.defaultBranch=main", "init", "--quiet")
     if run_dvc(["init", "--quiet"], folder, {"DVC_NO_ANALYTICS": "1"}):
         raise SdrsicError(f"`dvc init` failed in {folder}. Remove that folder before trying again.")
     write_text(folder / ".dvc/config", DVC_CONFIG)
@@ -48,6 +48,6 @@ def create_workspace(folder: Path) -> None:
 
 
 def _git(folder: Path, *arguments: str) -> None:
-    done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True, check=False)
+    done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, check=False)
     if done.returncode:
-        raise SdrsicError(f"git failed in {folder}: {done.stderr.strip()}")
+        raise SdrsicError(f"git failed in {folder}: {done.stderr.decode(errors='replace').strip()}")

@@ -34,7 +34,7 @@ def add_source(name: str, path: Path, corpus: bool) -> str:
         raise SdrsicError(f"{folder} contains this workspace. Give a folder that holds only the data.")
 
     holds = _describe_corpus(folder) if corpus else _describe_dataset(folder)
-    link(RAW / name, folder)
+    link(Path(), RAW / name, folder)
     section, demo = ("corpora", DEMO_CORPUS) if corpus else ("datasets", DEMO_DATASET)
     with edit_yaml(PARAMS) as params:
         listed, generated = params["grid"][section], params.get("demo") or []

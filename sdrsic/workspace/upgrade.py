@@ -11,7 +11,7 @@ from sdrsic.core.files import require_format, write_text
 from sdrsic.core.params import PARAMS, read_yaml
 from sdrsic.runtime import say
 from sdrsic.workspace.edit import edit_yaml
-from sdrsic.workspace.links import PIPELINE
+from sdrsic.workspace.links import PIPELINE, is_link
 
 FORMAT = 1
 GIVEN = Path(".sdrsic/pipeline.yaml")
@@ -22,7 +22,7 @@ def upgrade_pipeline(workspace: Path) -> None:
     formats = [block.get("sdrsic_format") for block in read_yaml(ours).get("vars", []) if isinstance(block, dict)]
     require_format(ours, next(filter(None, formats), None), FORMAT)
     # A checkout, or a workspace with a copy of the code, has the dvc.yaml that belongs to that code.
-    if not given.exists() or not (workspace / "sdrsic").is_symlink() or given.read_bytes() == latest.read_bytes():
+    if not given.exists() or not is_link(workspace, Path("sdrsic")) or given.read_bytes() == latest.read_bytes():
         return
 
     merge = subprocess.run(["git", "merge-file", "--stdout", ours, given, latest], capture_output=True, check=False)
