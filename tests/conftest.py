@@ -21,11 +21,13 @@ def seeded():
 @pytest.fixture(scope="session", autouse=True)
 def environment(tmp_path_factory):
     """The CPU, none of the user's settings, and bytecode written as it is for users: DVC must ignore it."""
+    torch.set_num_threads(1)
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("SDRSIC_") and "TEST" not in name]:
             patch.delenv(name)
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         patch.setenv("SDRSIC_DEVICE", "cpu")
+        patch.setenv("OMP_NUM_THREADS", "1")  # tests run side by side
         patch.setenv("PYTHONPATH", str(ROOT))
         patch.setenv("DVC_NO_ANALYTICS", "1")
         patch.setenv("DVC_SITE_CACHE_DIR", str(tmp_path_factory.mktemp("dvc")))

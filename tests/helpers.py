@@ -1,5 +1,8 @@
 """Small real models and data, shared by several test files."""
 
+import resource
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 
@@ -13,7 +16,6 @@ from sdrsic.topics.assignments import Assignments
 from sdrsic.topics.model import TopicModel
 from sdrsic.training.task import CaptionTask
 
-STAGES = 20  # that a first run of the tiny workspace takes
 CPU = torch.device("cpu")
 ABOUT = {"encoder": "none", "preprocessing": {}}
 TRAIN = {
@@ -66,3 +68,14 @@ def assert_same_loss_and_gradients(ours, theirs, module, tolerance=1e-5):
     mine, plain = (torch.autograd.grad(loss, parameters, materialize_grads=True) for loss in (ours, theirs))
     assert any(gradient.abs().max() > 100 * tolerance for gradient in plain)
     torch.testing.assert_close(mine, plain, rtol=10 * tolerance, atol=tolerance)
+
+
+@contextmanager
+def room_for(size):
+    """Writes fail, as on a full disk, once a file has this many bytes."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -9,7 +9,7 @@ from benchmarks.record import COLUMNS, merge, verified_commit
 from benchmarks.tables import pages, with_tables
 from sdrsic.captioners.interface import ARCHITECTURES, decoder_class
 from sdrsic.core.errors import SdrsicError
-from sdrsic.features.encoder import EncoderSettings
+from sdrsic.features.settings import EncoderSettings
 from sdrsic.guidance.loss import GuidanceSettings
 from sdrsic.summarizer.summarize import SummarizerSettings
 from sdrsic.topics.lda import LdaSettings

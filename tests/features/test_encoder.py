@@ -8,10 +8,12 @@ from safetensors.torch import load_file
 
 from benchmarks.baselines import extract_singly
 from sdrsic.core.errors import SdrsicError
-from sdrsic.features.encoder import Encoder, EncoderSettings
+from sdrsic.features.encoder import Encoder
 from sdrsic.features.extract import encode_images
 from sdrsic.features.resnet import folded, for_device, plain_resnet
+from sdrsic.features.settings import EncoderSettings
 from sdrsic.features.weights import find_weights
+from sdrsic.workspace.edit import edit_yaml
 from tests.helpers import CPU
 
 
@@ -51,7 +53,7 @@ def test_a_pytorch_state_dict_serves_like_safetensors(weights, tmp_path):
 
 
 def test_wrong_weights_are_refused_and_never_replaced_by_random_ones(weights, tmp_path, monkeypatch):
-    def offline(*_):
+    def offline(*_, **__):
         raise ConnectionError
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
@@ -65,3 +67,15 @@ def test_wrong_weights_are_refused_and_never_replaced_by_random_ones(weights, tm
     ]:
         with pytest.raises(SdrsicError, match=message):
             encoder(source, **settings)
+
+
+def test_weights_fetched_beforehand_serve_offline_at_their_pinned_revision(sdrsic, tmp_path):
+    sdrsic("init", tmp_path / "work")
+    with edit_yaml(tmp_path / "work/params.yaml") as params:
+        params["grid"]["encoders"], pinned = ["resnet18"], params["encoders"]["resnet18"]["revision"]
+    online = {"HF_HUB_CACHE": str(tmp_path / "hub")}
+    offline, command = online | {"HF_HUB_OFFLINE": "1"}, ("download", "weights")
+    assert "Could not download" in sdrsic(*command, cwd=tmp_path / "work", env=offline, status=1).stderr
+    fetched = sdrsic(*command, cwd=tmp_path / "work", env=online).stdout
+    assert f"/{pinned}/model.safetensors" in fetched
+    assert sdrsic(*command, cwd=tmp_path / "work", env=offline).stdout == fetched

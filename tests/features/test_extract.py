@@ -1,3 +1,7 @@
+import fcntl
+import multiprocessing
+import operator
+
 import h5py
 import numpy as np
 import pytest
@@ -7,10 +11,12 @@ from benchmarks.generated import TrivialEncoder
 from sdrsic.core.errors import SdrsicError
 from sdrsic.core.files import sha256
 from sdrsic.datasets.ingest import ingest
-from sdrsic.features.encoder import Encoder, EncoderSettings
+from sdrsic.features.encoder import Encoder
 from sdrsic.features.extract import encode_images, extract
+from sdrsic.features.settings import EncoderSettings
 from sdrsic.features.store import Features, write_features
-from tests.helpers import ABOUT, CPU
+from sdrsic.imagery.listing import write_image_list
+from tests.helpers import ABOUT, CPU, room_for
 
 
 class Numbers(TrivialEncoder):
@@ -34,7 +40,7 @@ def test_file_describes_itself_and_is_reproducible(dataset, weights, tmp_path, m
     encoder = Encoder.from_settings(EncoderSettings(architecture="resnet18", weights=str(weights), image_size=32), CPU)
     for workers in ("1", "3"):
         monkeypatch.setenv("SDRSIC_WORKERS", workers)
-        extract(encoder, tmp_path / "images.csv", dataset, tmp_path / f"{workers}.h5")
+        extract(encoder, tmp_path / "images.csv", dataset, tmp_path / f"{workers}.h5", tmp_path / workers)
     assert sha256(tmp_path / "1.h5") == sha256(tmp_path / "3.h5")
     with h5py.File(tmp_path / "1.h5") as file:
         assert (file.attrs["format_version"], file.attrs["encoder"]) == (1, "resnet18")
@@ -45,8 +51,8 @@ def test_file_describes_itself_and_is_reproducible(dataset, weights, tmp_path, m
         np.testing.assert_allclose(file["features"][-1:], last, atol=1e-4)
 
     with pytest.raises(SdrsicError, match=r"demo_0\.png does not exist"):
-        extract(encoder, tmp_path / "images.csv", tmp_path, tmp_path / "failed" / "features.h5")
-    assert not list((tmp_path / "failed").iterdir())
+        extract(encoder, tmp_path / "images.csv", tmp_path, tmp_path / "failed" / "features.h5", tmp_path / "work")
+    assert not (tmp_path / "failed").exists()
 
 
 def test_batch_is_halved_when_memory_runs_out(monkeypatch):
@@ -84,3 +90,33 @@ def test_unusable_feature_file_is_refused(tmp_path):
     write_features(path, ABOUT | {"format_version": 2}, (1, 2), ["a"], [np.zeros((1, 2))])
     with pytest.raises(SdrsicError, match="has format 2"):
         Features(path, ["a"], CPU)
+    path.write_bytes(path.read_bytes()[:-4])
+    with pytest.raises(SdrsicError, match=r"f\.h5 is cut short"):
+        Features(path, ["a"], CPU)
+
+
+def test_a_spawned_worker_reads_a_file_that_is_read_only_and_cannot_be_locked(tmp_path, monkeypatch):
+    monkeypatch.setenv("SDRSIC_MEMORY_MB", "0")
+    path, values = tmp_path / "f.h5", np.arange(6, dtype=np.float32).reshape(3, 2)
+    write_features(path, ABOUT, values.shape, "abc", [values])
+    path.chmod(0o444)
+    with path.open("rb") as holder, multiprocessing.get_context("spawn").Pool(1) as pool:
+        fcntl.flock(holder, fcntl.LOCK_EX)
+        features = Features(path, ["c", "a"], CPU)
+        assert pool.apply(operator.getitem, (features, np.array([0, 1]))).tolist() == [[4, 5], [0, 1]]
+
+
+def test_a_full_disk_leaves_no_file_and_loses_no_extracted_image(tmp_path):
+    names = {f"{number:03}": str(number) for number in range(300)}
+    for name in names.values():
+        (tmp_path / name).touch()
+    write_image_list(tmp_path / "images.csv", tmp_path, names)
+    encoder, out = Numbers(), tmp_path / "out" / "f.h5"
+    encoder.about, encoder.width = ABOUT, 1000
+    encoder.pixels = lambda source: np.full(1000, int(source.rpartition("/")[2]))
+    with room_for(800_000), pytest.raises(SdrsicError, match=r"no room to write .*f\.h5"):
+        extract(encoder, tmp_path / "images.csv", tmp_path, out, tmp_path / "work")
+    assert not list(out.parent.iterdir())
+    extract(encoder, tmp_path / "images.csv", tmp_path, out, tmp_path / "work")
+    assert sum(encoder.sizes) == 300
+    assert Features(out, list(names), CPU)[np.arange(300)][:, -1].tolist() == list(range(300))

@@ -13,7 +13,8 @@ from sdrsic.datasets.layouts import LAYOUTS
 
 ROOT = Path(__file__).parents[2]
 STAGES = {name: stage.get("do", stage) for name, stage in read_yaml(ROOT / "dvc.yaml")["stages"].items()}
-CANNOT_CHANGE_OUTPUTS = {"sdrsic.gate", "sdrsic.paths", "sdrsic.runtime", "stages"}
+STAGES = {name: stage for name, stage in STAGES.items() if not name.startswith("find_")}  # these write only marks
+CANNOT_CHANGE_OUTPUTS = {"sdrsic.gate", "sdrsic.launch", "sdrsic.paths", "sdrsic.runtime", "stages"}
 
 
 @pytest.fixture(scope="module")

@@ -1,17 +1,11 @@
 import json
 import shutil
-import subprocess
-import sys
 
 from PIL import Image
 
 from sdrsic.workspace.dvc import run_dvc
 from sdrsic.workspace.edit import edit_yaml
-from tests.helpers import STAGES
-
-
-def stages_of(family):
-    return {f"{stage}_{family}" for stage in ("train", "decode", "score", "by_topic")}
+from tests.pipeline.workspace import STAGES, stages_of
 
 
 def recaption(workspace, split):
@@ -23,6 +17,11 @@ def recaption(workspace, split):
     path.write_text(json.dumps(content))
 
 
+def stale(workspace):
+    """The stages whose own inputs have changed."""
+    return {name.partition("@")[0] for name in json.loads(workspace.shell("dvc status --json"))}
+
+
 def test_second_run_does_nothing_though_the_data_has_moved_and_the_code_links_are_gone(workspace):
     (workspace.root / "sdrsic").unlink()
     (workspace.root / "stages").unlink()
@@ -32,16 +31,14 @@ def test_second_run_does_nothing_though_the_data_has_moved_and_the_code_links_ar
 
 def test_caption_edit_reruns_neither_extraction_nor_pretraining(workspace):
     recaption(workspace, "train")
-    ran = workspace.repro()
-    assert len(ran) == STAGES - 2
-    assert not ran & {"extract", "pretrain"}
+    assert workspace.repro("extract", "pretrain", "tokenize") == {"ingest", "tokenize"}
+    assert stale(workspace) == {"summarize", "topics", "train_plain", "train_guided", "train_topic"}
 
 
 def test_image_edit_reruns_extraction(workspace):
     Image.new("RGB", (64, 64), "red").save(workspace.root / "data/raw/tiny/imgs/demo_0.png")
-    ran = workspace.repro()
-    assert {"ingest", "extract", "train_plain", "train_guided"} <= ran
-    assert not ran & {"tokenize", "pretrain", "summarize", "topics"}
+    assert workspace.repro("extract", "summarize", "topics") == {"ingest", "extract"}
+    assert {"train_plain", "train_guided", "train_topic"} <= stale(workspace)
 
 
 def test_change_to_one_model_reruns_only_its_stages_and_the_summary(workspace):
@@ -67,8 +64,9 @@ def test_decoder_edit_reruns_no_extraction(workspace):
     shutil.copytree(code, link)
     with (link / "captioners/nic.py").open("a") as file:
         file.write("# edited\n")
-    # The models come out byte for byte the same, so nothing is scored again.
-    assert workspace.repro() == {"train_plain", "train_guided", "decode_plain", "decode_guided"}
+    assert stale(workspace) == {"train_plain", "train_guided", "decode_plain", "decode_guided"}
+    # The model comes out byte for byte the same, so nothing is scored again.
+    assert workspace.repro("score_plain") == {"train_plain", "decode_plain"}
 
 
 def test_changing_test_captions_changes_no_prediction_even_when_everything_is_rerun(workspace):
@@ -88,20 +86,3 @@ def test_plain_dvc_refuses_a_bad_parameter_before_any_work(workspace, capfd):
     printed = "".join(capfd.readouterr())
     assert "models.sdrsic.beam is 0" in printed
     assert printed.count("Running stage") == 1
-
-
-def test_a_clone_without_the_images_trains_from_the_remote(workspace, tmp_path):
-    def call(*command):
-        subprocess.run(command, cwd=workspace.root, check=True, capture_output=True)
-
-    call(sys.executable, "-m", "dvc", "remote", "add", "--default", "shared", tmp_path / "remote")
-    call(sys.executable, "-m", "dvc", "push")
-    call("git", "add", "--all")
-    call("git", "-c", "user.name=test", "-c", "user.email=", "commit", "--message", "Run")
-    call("git", "clone", ".", tmp_path / "clone")
-    workspace.root = tmp_path / "clone"
-    with edit_yaml(workspace.root / "params.yaml") as params:
-        params["models"]["nic"].update(width=8, epochs=1)
-
-    assert "--pull --allow-missing" in workspace.run("repro", status=1).stderr
-    assert workspace.repro("--pull", "--allow-missing") == stages_of("plain") | {"summary"}

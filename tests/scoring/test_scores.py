@@ -1,4 +1,5 @@
 import json
+import os
 import random
 
 import pytest
@@ -62,6 +63,15 @@ def test_without_java_all_but_meteor_is_scored_and_one_line_says_why(sdrsic, fil
     assert json.loads(done.stdout) == official(*(dict(enumerate(side)) for side in TOKENIZED))
     assert len(done.stderr.splitlines()) == 1
     assert "METEOR needs Java" in done.stderr
+
+
+@pytest.mark.parametrize(("then", "message"), [("exit 1", "Java stopped"), ("exec sleep 600", "no answer in 2 s")])
+def test_a_meteor_that_dies_or_hangs_is_an_error(sdrsic, files, tmp_path, then, message):
+    java = tmp_path / "java"
+    java.write_text(f'#!/bin/sh\n[ "$1" = -version ] && exit 0\n{then}\n')
+    java.chmod(0o755)
+    env = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}", "SDRSIC_METEOR_SECONDS": "2"}
+    assert message in sdrsic("score", *files, env=env, status=1).stderr
 
 
 @pytest.mark.parametrize("images", [1, 2, 60])

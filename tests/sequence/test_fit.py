@@ -4,7 +4,7 @@ import torch
 from sdrsic.core.errors import SdrsicError
 from sdrsic.core.work import work_folder
 from sdrsic.sequence.fit import fit
-from tests.helpers import caption_task
+from tests.helpers import caption_task, room_for
 
 
 def test_best_epoch_is_kept_and_a_plateau_decays_then_stops(tmp_path):
@@ -53,7 +53,11 @@ def test_checkpoints_survive_a_failure_but_are_not_shared_across_settings_or_inp
     assert len({interrupted(1, "a"), interrupted(2, "a"), interrupted(1, "b")}) == 3
     with work_folder("stage", 1, [data]) as folder:
         pass
-    assert not folder.parent.exists()
+    assert interrupted(1, "b") == folder  # DVC did not record it, so it ran again
+    with work_folder("stage", 1, [data]), work_folder("other", 1, [data]):
+        assert folder.exists()
+    with work_folder("next", 1, [data]):
+        assert [path.name for path in folder.parents[1].iterdir()] == ["next"]
 
 
 def test_divergence_is_an_error(tmp_path):
@@ -61,3 +65,35 @@ def test_divergence_is_an_error(tmp_path):
     task.captioner.decoder.output.bias.data.fill_(torch.nan)
     with pytest.raises(SdrsicError, match="Lower learning_rate"):
         fit(task, task.captioner.settings, 0, "test")
+
+
+def test_a_run_cut_off_within_an_epoch_resumes_there(tmp_path, monkeypatch):
+    monkeypatch.setattr("sdrsic.sequence.fit.STRETCH", 2)
+    whole, broken, resumed = (caption_task(tmp_path, epochs=2, dropout=0.3, batch_size=1) for _ in range(3))
+    schedule, checkpoint, steps = whole.captioner.settings, tmp_path / "checkpoint.pt", []
+    expected = fit(whole, schedule, 0, "test")
+
+    def counted(loss):
+        def step(rows):
+            steps.append(rows)
+            if len(steps) == 7 + 6:
+                raise KeyboardInterrupt
+            return loss(rows)
+
+        return step
+
+    broken.loss, resumed.loss = counted(broken.loss), counted(resumed.loss)
+    with pytest.raises(KeyboardInterrupt):
+        fit(broken, schedule, 0, "test", checkpoint)
+    assert fit(resumed, schedule, 0, "test", checkpoint) == expected
+    assert len(steps) == 7 + 6 + 3
+    torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_full_disk_is_named_and_keeps_the_last_checkpoint(tmp_path):
+    task, checkpoint = caption_task(tmp_path, epochs=2), tmp_path / "work" / "checkpoint.pt"
+    fit(task, task.captioner.settings.model_copy(update={"epochs": 1}), 0, "test", checkpoint)
+    saved = checkpoint.read_bytes()
+    with room_for(len(saved) // 2), pytest.raises(SdrsicError, match=r"no room to write .*checkpoint\.pt"):
+        fit(task, task.captioner.settings, 0, "test", checkpoint)
+    assert [path.read_bytes() for path in checkpoint.parent.iterdir()] == [saved]

@@ -1,0 +1,124 @@
+"""Extraction, pretraining and training: interrupted by real signals, and shared among real processes."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+from sdrsic.datasets.demo.generate import write_dataset
+from sdrsic.workspace.edit import edit_yaml
+from tests.pipeline.workspace import ran, recipe
+
+OUTPUTS = "data/features", "data/summarizers", "data/models", "metrics"
+STAGES = "extract", "pretrain", "train_guided"
+
+
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("more")
+    write_dataset(folder, images=400)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def unbroken(finished, tmp_path_factory, images):
+    """Each of the three stages runs for long enough to be caught at work."""
+    workspace = finished.copy(tmp_path_factory.mktemp("unbroken"), images)
+    with edit_yaml(workspace.root / "params.yaml") as params:
+        params["grid"]["models"].update(plain=[], topic=[])
+        params["encoders"]["resnet18"]["image_size"] = 96
+        params["summarizer"].update(epochs=12)
+        params["models"]["sdrsic"].update(epochs=8)
+    assert workspace.repro("train_guided") >= set(STAGES)
+    return workspace
+
+
+@contextmanager
+def caught_at_work(workspace, stage, progress):
+    command = [sys.executable, "-m", "sdrsic", "repro", "--force", "--single-item", stage]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # as at a terminal
+    with subprocess.Popen(command, cwd=workspace.root, env=workspace.activated(), **options) as run:
+        try:
+            while not any(workspace.root.glob(f".work/*/*/{progress}")):
+                assert run.poll() is None, run.stdout.read()
+                time.sleep(0.01)
+            yield run
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(run.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize(
+    ("stage", "progress", "interrupt"),
+    [
+        ("extract", "0.float32", lambda run: os.killpg(run.pid, signal.SIGKILL)),
+        ("pretrain", "main.pt", lambda run: run.terminate()),
+        ("train_guided", "checkpoint.pt", lambda run: os.killpg(run.pid, signal.SIGINT)),
+    ],
+    ids=["SIGKILL", "SIGTERM", "Ctrl-C"],
+)
+def test_an_interrupted_stage_resumes_to_the_unbroken_result(unbroken, tmp_path, images, stage, progress, interrupt):
+    workspace = unbroken.copy(tmp_path, images)
+    with caught_at_work(workspace, stage, progress) as run:
+        interrupt(run)
+        assert "Traceback" not in run.stdout.read()
+        assert run.wait() != 0
+    assert workspace.contents(*OUTPUTS).keys() < unbroken.contents(*OUTPUTS).keys()
+    assert "resuming after" in workspace.shell(f"sdrsic repro --force --single-item {stage}")
+    assert workspace.contents(*OUTPUTS) == unbroken.contents(*OUTPUTS)
+
+
+def test_a_second_run_is_refused_and_the_first_is_unharmed(unbroken, tmp_path, images):
+    workspace = unbroken.copy(tmp_path, images)
+    with caught_at_work(workspace, "pretrain", "main.pt") as run:
+        os.killpg(run.pid, signal.SIGSTOP)
+        assert "Another `sdrsic repro` is running" in workspace.shell("sdrsic repro", fails=True)
+        assert "is busy" in workspace.shell("dvc repro pretrain", fails=True)
+        assert "still running in another process" in workspace.shell("python -m stages.pretrain news", fails=True)
+        os.killpg(run.pid, signal.SIGCONT)
+        run.stdout.read()
+        assert run.wait() == 0
+    assert workspace.contents(*OUTPUTS) == unbroken.contents(*OUTPUTS)
+
+
+def test_two_ranks_extract_the_same_features_train_alike_and_invalidate_nothing(unbroken, tmp_path, images):
+    workspace = unbroken.copy(tmp_path, images)
+    workspace.env |= {"GLOO_SOCKET_IFNAME": "lo", "PET_LOCAL_ADDR": "127.0.0.1", "SDRSIC_LAUNCHER": "env"}
+    command = recipe("One stage on several GPUs or machines").strip()
+    assert ran(workspace.shell(f"{command} train_guided")) == set()
+    with caught_at_work(
+        workspace.at(workspace.root, SDRSIC_TORCHRUN=command.split('"')[1]), "pretrain", "main.pt"
+    ) as run:
+        os.killpg(run.pid, signal.SIGKILL)
+        assert "coverage" not in run.stdout.read()  # which ends once no rank is left to write
+    workspace.shell(f"{command} --force --single-item pretrain extract train_guided")
+
+    features = "data/features/tiny-resnet18.h5"
+    with h5py.File(workspace.root / features) as ours, h5py.File(unbroken.root / features) as single:
+        assert dict(ours.attrs) == dict(single.attrs)
+        assert all(np.array_equal(ours[name], single[name]) for name in ("ids", "features"))
+    for curves in ("metrics/summarizers/news.csv", "metrics/curves/tiny-resnet18-sdrsic-news-0.csv"):
+        ours, single = (pd.read_csv(place.root / curves)["loss"] for place in (workspace, unbroken))
+        np.testing.assert_allclose(ours, single, rtol=0.1)
+    assert not ours.equals(single)  # each rank drew its own dropout
+    assert not any(workspace.root.glob(".work/*/*/*"))
+
+
+def test_features_of_another_encoder_or_other_images_are_refused_by_name(unbroken, finished, tmp_path, images):
+    workspace, name = unbroken.copy(tmp_path, images), "data/features/tiny-resnet18.h5"
+    (workspace.root / name).write_bytes((finished.root / name).read_bytes())
+    train = "python -m stages.train_guided tiny resnet18 sdrsic news 0"
+    assert f"{name} is from another encoder: its size is 64, not 96" in workspace.shell(train, fails=True)
+    decode = "python -m stages.decode tiny resnet18 tiny-resnet18-nic-0"
+    (workspace.root / "data/datasets/tiny/splits.json").write_bytes(
+        (finished.root / "data/datasets/tiny/splits.json").read_bytes()
+    )
+    assert f"{name} was made from other images" in workspace.shell(decode, fails=True)
