@@ -31,6 +31,7 @@ class Meteor(meteor.Meteor):  # type: ignore[misc]
 
     def __init__(self) -> None:
         self.lock = Lock()
+        self._counts: list[list[float]] = []
         self.meteor_p = subprocess.Popen(
             ["java", *JAVA_OPTIONS, "-jar", meteor.METEOR_JAR, "-", "-", "-stdio", "-l", "en", "-norm"],
             cwd=Path(meteor.__file__).parent,
@@ -39,12 +40,16 @@ class Meteor(meteor.Meteor):  # type: ignore[misc]
             stderr=subprocess.DEVNULL,
         )
 
-    def score(self, references: Mapping[int, Sequence[str]], captions: Mapping[int, Sequence[str]]) -> float:
+    def score(
+        self, references: Mapping[int, Sequence[str]], captions: Mapping[int, Sequence[str]]
+    ) -> tuple[float, list[list[float]]]:
+        """The score, and the counts of each caption that it was made from."""
+        self._counts = []
         seconds = setting("SDRSIC_METEOR_SECONDS", 300) * (1 + len(captions) // 1000)
         deadline, watchdog = time.monotonic() + seconds, Timer(seconds, self.meteor_p.kill)
         watchdog.start()
         try:
-            return float(self.compute_score(references, captions)[0])
+            return float(self.compute_score(references, captions)[0]), self._counts
         except (ValueError, BrokenPipeError):
             if time.monotonic() >= deadline:
                 cause = f"METEOR gave no answer in {seconds} s. If the machine is slow, raise SDRSIC_METEOR_SECONDS"
@@ -53,6 +58,11 @@ class Meteor(meteor.Meteor):  # type: ignore[misc]
             raise SdrsicError(f"{cause}. To go on without it, take meteor out of `metrics` in params.yaml.") from None
         finally:
             watchdog.cancel()
+
+    def _stat(self, caption: str, references: Sequence[str]) -> str:
+        line = super()._stat(caption, references)
+        self._counts.append([float(count) for count in line.split()])
+        return line
 
     def close(self) -> None:
         with suppress(BrokenPipeError), self.meteor_p:

@@ -3,12 +3,14 @@
 from collections.abc import Collection, Sequence
 from typing import Self
 
-from pycocoevalcap.bleu.bleu import Bleu
+import numpy as np
+from pycocoevalcap.bleu.bleu_scorer import BleuScorer
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from sdrsic.scoring.meteor import Meteor, has_java
 from sdrsic.scoring.names import TITLES
+from sdrsic.scoring.statistics import Statistics, meteor_columns
 
 
 class Scorer:
@@ -27,15 +29,35 @@ class Scorer:
 
     def score(self, captions: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
         """Scores ×100 of one caption per image. All text must be tokenized, which also keeps METEOR's protocol safe."""
+        return self.measure(captions, references)[0]
+
+    def measure(
+        self, captions: Sequence[str], references: Sequence[Sequence[str]]
+    ) -> tuple[dict[str, float], Statistics]:
+        """The scores, and what each image adds to them. CIDEr's part is always there: the report sorts images by it."""
         truth = {image: list(texts) for image, texts in enumerate(references)}
         guess = {image: [caption] for image, caption in enumerate(captions)}
         scores: dict[str, float] = {}
+        statistics: Statistics = {}
         if any(name.startswith("bleu") for name in self._metrics):
-            scores |= {f"bleu{n}": value for n, value in enumerate(Bleu().compute_score(truth, guess, verbose=0)[0], 1)}
-        if "rouge_l" in self._metrics:
-            scores["rouge_l"] = Rouge().compute_score(truth, guess)[0]
-        if "cider" in self._metrics:
-            scores["cider"] = Cider().compute_score(truth, guess)[0]
+            values, statistics["bleu"] = _bleu(captions, references)
+            scores |= {f"bleu{n}": value for n, value in enumerate(values, 1)}
+        for name, scorer in {"rouge_l": Rouge(), "cider": Cider()}.items():
+            if name in (*self._metrics, "cider"):
+                scores[name], each = scorer.compute_score(truth, guess)
+                statistics[name] = np.column_stack([each, np.ones(len(each))])
         if self._meteor:  # last, to give the JVM time to start
-            scores["meteor"] = self._meteor.score(truth, guess)
-        return {name: round(100 * float(scores[name]), 2) for name in self._metrics if name in scores}
+            scores["meteor"], counts = self._meteor.score(truth, guess)
+            statistics["meteor"] = meteor_columns(counts)
+        return {name: round(100 * float(scores[name]), 2) for name in self._metrics if name in scores}, statistics
+
+
+def _bleu(captions: Sequence[str], references: Sequence[Sequence[str]]) -> tuple[list[float], np.ndarray]:
+    scorer = BleuScorer()
+    for pair in zip(captions, references, strict=True):
+        scorer += pair
+    rows = [
+        [*image["correct"], *image["guess"], min((abs(n - image["testlen"]), n) for n in image["reflen"])[1]]
+        for image in scorer.ctest
+    ]
+    return scorer.compute_score(option="closest")[0], np.array(rows, float)

@@ -1,0 +1,78 @@
+import json
+from collections.abc import Collection
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sdrsic.core.errors import SdrsicError
+
+if TYPE_CHECKING:
+    from sdrsic.datasets.layouts import Entry
+
+
+class Split(StrEnum):
+    val = "val"
+    test = "test"
+
+
+def compare(
+    a: Annotated[str, typer.Argument(metavar="A", help="The baseline: a model of the grid, or COCO results.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="What is compared with it.")],
+    references: Annotated[
+        Path | None, typer.Option(help="For files: an annotation file or a dataset folder. Default: the workspace's.")
+    ] = None,
+    split: Annotated[Split | None, typer.Option(help="For models: the split. Default: test.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+) -> None:
+    """Say whether B's captions score better than A's.
+
+    Each metric's difference gets an interval, from a paired bootstrap over images and seeds.
+    """
+    from sdrsic.core.params import param
+    from sdrsic.datasets.layouts import read_annotations
+    from sdrsic.grid import Grid
+    from sdrsic.report.comparison import compare_files, compare_runs
+    from sdrsic.report.models import find_pair
+    from sdrsic.runtime import say
+    from sdrsic.scoring.names import NO_JAVA, TITLES, parse_metrics
+
+    metrics: Collection[str] = TITLES
+    if references or any(Path(name).is_file() or Path(name).suffix for name in (a, b)):
+        if absent := [name for name in (a, b) if not Path(name).is_file()]:
+            raise SdrsicError(f"{absent[0]} is not a file. Give two files of COCO results, or two models of the grid.")
+        if split:
+            raise SdrsicError("--split is for models of the grid. Files are compared on the images that they list.")
+        known = (read_annotations(references), references) if references else _workspace_references(Path(a))
+        result = compare_files(Path(a), Path(b), *known)
+    else:
+        metrics = parse_metrics(param("metrics"))
+        result = compare_runs(*find_pair(Grid.of(param("grid")), Path(a).name, Path(b).name), metrics, split or "test")
+
+    print(json.dumps(result.as_json(), indent=2) if as_json else "\n".join(result.lines()))
+    if "meteor" in metrics and "meteor" not in result.scores:
+        say(f"{NO_JAVA}.")
+
+
+def _workspace_references(results: Path) -> tuple[list["Entry"], Path]:
+    """The captions of the grid's only dataset, or of the one whose run wrote these results."""
+    from sdrsic.core.params import PARAMS, param
+    from sdrsic.datasets.layouts import Entry
+    from sdrsic.datasets.tables import read_captions, read_splits
+    from sdrsic.grid import Grid
+    from sdrsic.paths import DATASETS
+
+    datasets = []
+    if PARAMS.exists():
+        grid = Grid.of(param("grid"))
+        datasets = [run.dataset for run in grid.runs() if run.name == results.parent.name] or grid.datasets
+    if len(datasets) != 1 or not (DATASETS / datasets[0] / "captions.json").exists():
+        raise SdrsicError(f"Which references does {results} go with? Give them as --references ANNOTATIONS.")
+    source = DATASETS / datasets[0] / "captions.json"
+    captions, splits = read_captions(source), read_splits(source.with_name("splits.json"))
+    return [
+        Entry(name=name, captions=captions[name], split=split, number=number if isinstance(number, int) else None)
+        for split, images in splits.items()
+        for name, number in images.items()
+    ], source

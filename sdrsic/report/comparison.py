@@ -1,0 +1,123 @@
+"""Two models' captions of the same images: the difference in each metric, with its interval."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sdrsic.core.errors import SdrsicError, some
+from sdrsic.core.files import read_json
+from sdrsic.datasets.layouts import Entry
+from sdrsic.datasets.tables import read_captions
+from sdrsic.grid import Run
+from sdrsic.paths import PREDICTIONS, TOKENS
+from sdrsic.report.models import model_name
+from sdrsic.scoring.names import TITLES
+from sdrsic.scoring.results import match_entries, read_results
+from sdrsic.scoring.scorer import Scorer
+from sdrsic.scoring.significance import LEVEL, REPLICATES, Estimate, bootstrap
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Differences are B's score less A's."""
+
+    names: tuple[str, str]
+    seeds: tuple[int, int]
+    images: int
+    scores: dict[str, tuple[Estimate, Estimate]]
+
+    def as_json(self) -> dict[str, Any]:
+        metrics = {}
+        for metric, (a, b) in self.scores.items():
+            gain = b - a
+            figures = {"a": a.value, "b": b.value, "difference": gain.value}
+            figures["low"], figures["high"] = gain.interval
+            rounded = {name: round(value, 2) + 0.0 for name, value in figures.items()}  # never -0.0
+            metrics[metric] = rounded | {"p": round(gain.p, 4), "significant": gain.significant}
+        a_side, b_side = ({"name": name, "seeds": seeds} for name, seeds in zip(self.names, self.seeds, strict=True))
+        about = {"images": self.images, "replicates": REPLICATES, "confidence": LEVEL}
+        return {"a": a_side, "b": b_side, **about, "metrics": metrics}
+
+    def lines(self) -> Iterator[str]:
+        for letter, name, seeds in zip("AB", self.names, self.seeds, strict=True):
+            yield f"{letter}: {name}" + (f", mean of {seeds} seeds" if seeds > 1 else "")
+        yield f"\n{'':8}{'A':>8}{'B':>8}{'B - A':>8}{f'{LEVEL}% interval':>19}{'p':>8}"
+        for metric, (a, b) in self.scores.items():
+            gain = b - a
+            interval, p = (
+                "{:+z.1f} to {:+z.1f}".format(*gain.interval),
+                f"{gain.p:.3f}" if gain.p >= 0.001 else "<0.001",
+            )
+            verdict = f"  {'B' if gain.interval[0] > 0 else 'A'} is better" if gain.significant else ""
+            yield f"{TITLES[metric]:8}{a.value:8.1f}{b.value:8.1f}{gain.value:+z8.1f}{interval:>19}{p:>8}{verdict}"
+        drawn = f"{self.images:,} images" + (" and the seeds" if max(self.seeds) > 1 else "")
+        yield f"\nPaired bootstrap over {drawn}. An interval that holds 0 shows no difference."
+        if single := [letter for letter, seeds in zip("AB", self.seeds, strict=True) if seeds == 1]:
+            yield f"With one run of {' and '.join(single)}, the intervals leave out how much training again would vary."
+
+
+def compare_runs(
+    a: Sequence[Run],
+    b: Sequence[Run],
+    metrics: Collection[str] = tuple(TITLES),
+    split: str = "test",
+    root: Path = Path(),
+) -> Comparison:
+    """Compare two models of the workspace at ``root``, each given as its runs on one dataset."""
+    references = read_captions(_here(root / TOKENS / a[0].dataset / f"{split}.json"))
+
+    def captions(run: Run) -> list[str]:
+        path = _here(root / PREDICTIONS / run.name / f"{split}.json")
+        found = {row["file_name"]: row["caption"] for row in read_json(path)}
+        if missing := [image for image in references if image not in found]:
+            raise SdrsicError(f"{path} has no caption for {some(missing)}, so it is out of date. Run `sdrsic repro`.")
+        return [found[image] for image in references]
+
+    names = [model_name(runs[0]) for runs in (a, b)]
+    if names[0] == names[1]:  # single seeds of one model
+        names = [runs[0].name if len(runs) == 1 else model_name(runs[0]) for runs in (a, b)]
+    models = {name: [captions(run) for run in runs] for name, runs in zip(names, (a, b), strict=True)}
+    return _compare(models, list(references.values()), metrics)
+
+
+def compare_files(a: Path, b: Path, annotated: Sequence[Entry], source: Path) -> Comparison:
+    """Compare two files of COCO results. ``source`` is where the annotations came from."""
+    from sdrsic.text.tokenizer import tokenize
+
+    entries = {entry.name: entry for entry in annotated}
+
+    def captions(path: Path) -> dict[str, str]:
+        found = read_results(path, entries)
+        matched = match_entries(list(found), annotated, source)
+        return {entry.name: tokenize(caption) for entry, caption in zip(matched, found.values(), strict=True)}
+
+    files = {path: captions(path) for path in (a, b)}
+    for path, other in ((a, b), (b, a)):
+        if missing := sorted(files[other].keys() - files[path].keys()):
+            raise SdrsicError(
+                f"{path} has no caption for {some(missing)}, which {other} has. Give both the same images."
+            )
+    images = sorted(files[a])
+    models = {str(path): [[found[image] for image in images]] for path, found in files.items()}
+    return _compare(models, [list(map(tokenize, entries[image].captions)) for image in images], TITLES)
+
+
+def _compare(
+    models: Mapping[str, list[list[str]]], references: list[list[str]], metrics: Collection[str]
+) -> Comparison:
+    names = list(models)
+    a, b = names[0], names[-1]  # the same, if a model is compared with itself
+    if len(references) < 2:
+        raise SdrsicError(f"{a} and {b} caption a single image, and a bootstrap needs many. Give a whole split.")
+    with Scorer(metrics) as scorer:
+        statistics = {name: [scorer.measure(run, references)[1] for run in runs] for name, runs in models.items()}
+    estimates = bootstrap(statistics, metrics)
+    scores = {metric: (estimate, estimates[b][metric]) for metric, estimate in estimates[a].items()}
+    return Comparison((a, b), (len(models[a]), len(models[b])), len(references), scores)
+
+
+def _here(path: Path) -> Path:
+    if not path.exists():
+        raise SdrsicError(f"{path} does not exist. Make it with `sdrsic repro`, or fetch it with `dvc pull`.")
+    return path
