@@ -1,11 +1,13 @@
-"""Score a run's predictions against the references."""
+"""Score a run's predictions against the references, and keep each test image's part in the scores for the report."""
 
 from sdrsic.core.files import read_json, write_json
 from sdrsic.core.params import param
 from sdrsic.datasets.tables import HELD_OUT, read_captions
-from sdrsic.paths import METRICS, PREDICTIONS, TOKENS
+from sdrsic.paths import METRICS, PREDICTIONS, STATISTICS, TOKENS
+from sdrsic.report.stamps import write_stamp
 from sdrsic.scoring.names import parse_metrics
 from sdrsic.scoring.scorer import Scorer
+from sdrsic.scoring.statistics import Scored
 from stages import run
 
 
@@ -15,7 +17,11 @@ def main(dataset: str, name: str) -> None:
         for split in HELD_OUT:
             references = read_captions(TOKENS / dataset / f"{split}.json")
             captions = {row["file_name"]: row["caption"] for row in read_json(PREDICTIONS / name / f"{split}.json")}
-            scores[split] = scorer.score([captions[image] for image in references], list(references.values()))
+            ordered = {image: captions[image] for image in references}
+            scores[split], statistics = scorer.measure(list(ordered.values()), list(references.values()))
+            if split == "test":
+                Scored(ordered, statistics).save(STATISTICS / f"{name}.json")
+    write_stamp(name, STATISTICS / f"{name}.json")
     write_json(METRICS / "scores" / f"{name}.json", scores)
 
 

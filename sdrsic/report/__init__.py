@@ -1,1 +1,1 @@
-"""The grid's results, gathered and printed."""
+"""The grid's results, gathered, compared, printed and made into a page."""

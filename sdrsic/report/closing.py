@@ -8,7 +8,7 @@ from sdrsic.core.files import read_json
 from sdrsic.datasets.tables import read_splits
 from sdrsic.grid import DEMO_DATASET, Grid, Run
 from sdrsic.imagery.listing import read_image_list
-from sdrsic.paths import DATASETS, METRICS, MODELS, RAW
+from sdrsic.paths import DATASETS, METRICS, MODELS, RAW, REPORT
 from sdrsic.report.table import score_table
 from sdrsic.scoring.names import NO_JAVA, TOPIC_TITLES
 
@@ -19,13 +19,13 @@ BY_TOPIC = ("bleu4", "cider", *TOPIC_TITLES)
 
 def closing(grid: Grid, metrics: Collection[str], command: str = "sdrsic") -> Iterator[str]:
     summary, validation = read_json(METRICS / "summary.json"), read_json(METRICS / "validation.json")
-    seeds = f"mean of {len(grid.seeds)} seeds" if len(grid.seeds) > 1 else f"seed {grid.seeds[0]}"
-    scored = set(metrics)
+    seeds = f"mean ± standard deviation of {len(grid.seeds)} seeds" if len(grid.seeds) > 1 else f"seed {grid.seeds[0]}"
+    spread, scored = read_json(METRICS / "spread.json"), set(metrics)
     for dataset, encoders in summary.items():
         note = " (generated data: these scores only show that the pipeline runs)" if dataset == DEMO_DATASET else ""
         rows = _rows(encoders)
         scored = scored.intersection(*rows.values())
-        yield f"\n{dataset}, test split, {seeds}{note}\n{score_table(rows)}"
+        yield f"\n{dataset}, test split, {seeds}{note}\n{score_table(rows, _rows(spread.get(dataset, {})))}"
         if grid.models.topic:
             rows = _rows(read_json(METRICS / "by_topic.json")[dataset])
             brief = {label: {name: row[name] for name in BY_TOPIC if name in row} for label, row in rows.items()}
@@ -33,6 +33,8 @@ def closing(grid: Grid, metrics: Collection[str], command: str = "sdrsic") -> It
     if "meteor" in metrics and "meteor" not in scored:
         stages = [f"{stage}_{family}" for stage in ("score", "by_topic") for family, names in grid.models if names]
         yield f"\n{NO_JAVA}, then run `{command} repro --force --downstream {' '.join(stages)}`."
+    if (page := REPORT / "index.html").exists():
+        yield f"\nIntervals, curves and every test caption are in the report:\n  {page}"
 
     def validation_cider(run: Run) -> float:
         return float(validation.get(run.dataset, {}).get(run.encoder, {}).get(grid.label(run), {}).get("cider", 0))

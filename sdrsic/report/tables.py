@@ -1,0 +1,135 @@
+"""The report's tables, in a form that HTML, Markdown and LaTeX are all written from."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from sdrsic.core.files import read_json
+from sdrsic.paths import METRICS
+from sdrsic.report.published import SCORING, Published, cite, published, same_encoder
+from sdrsic.report.results import Result, against_baselines
+from sdrsic.scoring.names import TITLES, TOPIC_TITLES
+from sdrsic.scoring.significance import LEVEL, Estimate
+
+MINUS = "\N{MINUS SIGN}"
+
+
+class Cell(NamedTuple):
+    value: str = ""
+    spread: str = ""
+    interval: str = ""
+    bold: bool = False
+
+
+class Row(NamedTuple):
+    label: str
+    cells: list[Cell]
+
+
+class Table(NamedTuple):
+    title: str
+    columns: list[str]
+    groups: dict[str, list[Row]]  # by their headings
+    notes: list[str]
+
+
+def tables_of(dataset: str, results: list[Result], metrics: Collection[str]) -> dict[str, Table]:
+    """Those that have something to show, by their places on the page."""
+    shown = [name for name in TITLES if name in metrics and any(name in result.estimates for result in results)]
+    tables = {
+        "scores": _scores(dataset, results, shown),
+        "differences": _differences(results, shown),
+        "encoders": _encoders(dataset, shown),
+        "by_topic": _by_topic(dataset, results),
+    }
+    return {name: table for name, table in tables.items() if table.groups}
+
+
+def signed(value: float) -> str:
+    return f"{value:+z.1f}".replace("-", MINUS)
+
+
+def _scores(dataset: str, results: list[Result], metrics: Sequence[str]) -> Table:
+    best = {name: max(one.estimates[name].value for one in results if name in one.estimates) for name in metrics}
+
+    def cell(result: Result, metric: str) -> Cell:
+        if not (estimate := result.estimates.get(metric)):
+            return Cell()
+        spread = f"{result.spreads[metric]:.1f}" if metric in result.spreads else ""
+        bold = len(results) > 1 and estimate.value == best[metric]
+        return Cell(f"{estimate.value:.1f}", spread, "{:.1f} to {:.1f}".format(*estimate.interval), bold)
+
+    groups: dict[str, list[Row]] = {}
+    for result in results:
+        seeds = f", mean of {len(result.runs)} seeds" if len(result.runs) > 1 else ""
+        row = Row(result.label, [cell(result, metric) for metric in metrics])
+        groups.setdefault(f"This workspace: {result.encoder}{seeds}", []).append(row)
+    theirs = [
+        row
+        for row in published(dataset)
+        if row.source != "topics" and (not row.encoder or any(same_encoder(row.encoder, r.encoder) for r in results))
+    ]
+    interval = f"the {LEVEL}% interval of a bootstrap over the {len(results[0].scored[0].captions):,} test images"
+    if any(result.spreads for result in results):
+        note = f"Mean ± standard deviation over seeds, with {interval} and the seeds."
+    else:
+        note = f"Each score has {interval}."
+    notes = [note + " The workspace's best is bold." * (len(results) > 1)] + [SCORING] * bool(theirs)
+    return Table("Scores on the test split", _titles(metrics), groups | _grouped(dataset, theirs, metrics), notes)
+
+
+def _differences(results: list[Result], metrics: Sequence[str]) -> Table:
+    def cell(base: Estimate | None, other: Estimate | None) -> Cell:
+        if not base or not other:
+            return Cell()
+        gain = other - base
+        return Cell(signed(gain.value), "", " to ".join(map(signed, gain.interval)), gain.significant)
+
+    groups: dict[str, list[Row]] = {}
+    for base, result in against_baselines(results):
+        cells = [cell(base.estimates.get(metric), result.estimates.get(metric)) for metric in metrics]
+        groups.setdefault(f"Gain over {base.title}", []).append(Row(result.title, cells))
+    notes = [
+        f"Paired bootstrap. A difference is bold if its {LEVEL}% interval leaves out zero, "
+        "which among many comparisons some will by chance."
+    ]
+    if any(len(result.runs) == 1 for result in results):
+        notes.append("For a model with one seed, the intervals leave out how much training again would vary.")
+    return Table("Differences between models", _titles(metrics), groups, notes)
+
+
+def _encoders(dataset: str, metrics: Sequence[str]) -> Table:
+    rows = [row for row in published(dataset) if row.encoder]
+    return Table("Published scores by encoder", _titles(metrics), _grouped(dataset, rows, metrics), [])
+
+
+def _by_topic(dataset: str, results: list[Result]) -> Table:
+    """Shown if there is a topic model or a published figure to set it against."""
+    stored = read_json(METRICS / "by_topic.json").get(dataset, {})
+    ours = {one.title: scores for one in results if (scores := stored.get(one.encoder, {}).get(one.label))}
+    theirs = [row for row in published(dataset) if row.source == "topics"]
+    metrics = [name for name in TITLES | TOPIC_TITLES if any(name in scores for scores in ours.values())]
+    groups = {}
+    if ours and (theirs or "topic_f1" in metrics):
+        groups = {"This workspace": [_plain(title, scores, metrics) for title, scores in ours.items()]}
+        groups |= _grouped(dataset, theirs, metrics)
+    note = (
+        "Each test image's references are grouped by topic, and one caption is scored against each group. A topic "
+        "model is told the group's topic; other models repeat their one caption. Scores depend on the grouping."
+    )
+    return Table("Scores by topic", _titles(metrics), groups, [note])
+
+
+def _grouped(dataset: str, rows: Iterable[Published], metrics: Sequence[str]) -> dict[str, list[Row]]:
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        label = f"{row.model}, {row.encoder}" if row.encoder else row.model
+        groups.setdefault(cite(dataset, row.source), []).append(_plain(label, row.scores, metrics))
+    return groups
+
+
+def _plain(label: str, scores: Mapping[str, float], metrics: Sequence[str]) -> Row:
+    return Row(label, [Cell(f"{scores[metric]:.1f}") if metric in scores else Cell() for metric in metrics])
+
+
+def _titles(metrics: Sequence[str]) -> list[str]:
+    return [(TITLES | TOPIC_TITLES)[metric] for metric in metrics]
