@@ -1,0 +1,82 @@
+"""Parquet tables. Their images are files that they name, or are embedded, as Hugging Face embeds them."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sdrsic.core.errors import SdrsicError
+from sdrsic.datasets.reading.columns import IMAGE, key
+from sdrsic.datasets.reading.entry import Entry, as_text, is_image
+from sdrsic.datasets.reading.source import Source
+from sdrsic.datasets.reading.table import read_records
+
+SUFFIXES = (".parquet",)
+BATCH = 32  # rows
+
+
+def read(source: Source) -> list[Entry] | None:
+    return read_records(source, [record for record, _, _ in rows(source)])
+
+
+def has_images(source: Source) -> bool:
+    with _opened(source) as table:
+        return _embedded(source, table) is not None
+
+
+def rows(source: Source) -> Iterator[tuple[dict[str, Any], str, bytes | None]]:
+    """Each record, with a name in place of any embedded image; the column of that name; and the image."""
+    with _opened(source) as table:
+        column, about = _embedded(source, table), table.metadata
+        groups = [about.row_group(index) for index in range(about.num_row_groups)]
+        chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
+        source.require_size(sum(c.total_uncompressed_size for c in chunks if c.path_in_schema.split(".")[0] != column))
+        others = [name for name in table.schema_arrow.names if name != column]
+        wanted = [key(source.options.image_column)] if source.options.image_column else IMAGE
+        naming = [name for known in wanted for name in others if key(name) == known]
+        for batch in table.iter_batches(BATCH):
+            for record in batch.to_pylist():
+                yield (record, "", None) if column is None else _named(record, column, naming)
+
+
+def content_name(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _named(record: dict[str, Any], column: str, naming: list[str]) -> tuple[dict[str, Any], str, bytes | None]:
+    cell = record.pop(column)
+    content, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
+    if named := next((name for name in naming if is_image(as_text(record[name]))), None):
+        return record, named, content
+    # The path is that of the uploader's machine, so only its end is kept.
+    name = as_text(path).replace("\\", "/").rpartition("/")[2] if content else as_text(path)
+    return record | {column: name or (content and content_name(content))}, column, content
+
+
+def _embedded(source: Source, table: Any) -> str | None:
+    import pyarrow as pa
+
+    def holds_bytes(kind: Any) -> bool:
+        if pa.types.is_struct(kind):
+            return kind.get_field_index("bytes") >= 0
+        return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+    found = [field.name for field in table.schema_arrow if holds_bytes(field.type) and field.name != "geometry"]
+    for wanted in ([key(source.options.image_column)], IMAGE):
+        if len(likely := [name for name in found if key(name) in wanted]) == 1:
+            return str(likely[0])
+    if len(found) > 1:
+        raise SdrsicError(f"{source}: {found[0]!r} and {found[1]!r} both hold files. Choose with --image-column.")
+    return found[0] if found else None
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[Any]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(source.path) as table:
+            yield table
+    except (pa.ArrowException, OSError):
+        raise SdrsicError(f"{source} is damaged or not Parquet. Get it again; from git, with `git lfs pull`.") from None

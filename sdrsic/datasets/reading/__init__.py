@@ -1,0 +1,1 @@
+"""What every layout is read with: options, files as people save them, and tables."""
