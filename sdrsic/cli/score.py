@@ -4,36 +4,57 @@ from typing import Annotated
 
 import typer
 
+from sdrsic.cli import options
+
 
 def score(
-    predictions: Annotated[Path, typer.Argument(metavar="PREDICTIONS", help="COCO results: image_id and caption.")],
+    predictions: Annotated[
+        Path, typer.Argument(metavar="PREDICTIONS", help="A caption per image: COCO results, or any table.")
+    ],
     references: Annotated[Path, typer.Argument(metavar="REFERENCES", help="An annotation file or a dataset folder.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+    annotations: options.Annotations = None,
+    image_column: options.ImageColumn = None,
+    caption_columns: options.CaptionColumns = None,
+    caption_separator: options.CaptionSeparator = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Score captions against reference captions.
 
-    The images that PREDICTIONS lists are scored, by BLEU, METEOR, ROUGE-L and CIDEr.
+    The images that PREDICTIONS lists are scored, by BLEU, METEOR, ROUGE-L and CIDEr. The options that say how to read
+    a file are for REFERENCES.
     """
-    from sdrsic.datasets.layouts import read_annotations
+    from sdrsic.datasets.annotations import load_annotations
+    from sdrsic.datasets.reading.options import ReadOptions
     from sdrsic.report.table import score_table
     from sdrsic.runtime import say
     from sdrsic.scoring.names import NO_JAVA
-    from sdrsic.scoring.results import match_entries, read_results
+    from sdrsic.scoring.results import match_entries, read_results, unscored
     from sdrsic.scoring.scorer import Scorer
     from sdrsic.text.tokenizer import tokenize
 
+    flags = options.given(
+        ReadOptions,
+        annotations=annotations,
+        image_column=image_column,
+        caption_columns=caption_columns,
+        caption_separator=caption_separator,
+        sheet=sheet,
+        encoding=encoding,
+    )
     with Scorer() as scorer:
-        annotated = read_annotations(references)
-        captions = read_results(predictions, {entry.name for entry in annotated})
-        entries = match_entries(list(captions), annotated, references)
+        annotated = load_annotations(references, ReadOptions(**flags), but=[predictions])
+        captions = read_results(predictions, {entry.name for entry in annotated.entries})
+        entries = match_entries(list(captions), annotated.entries, references)
         truth = [list(map(tokenize, entry.captions)) for entry in entries]
         scores = scorer.score(list(map(tokenize, captions.values())), truth)
 
     print(json.dumps(scores, indent=2) if as_json else score_table({f"{len(entries):,} scored": scores}))
-    splits = {entry.split for entry in entries}
-    if left_out := sum(entry.split in splits for entry in annotated) - len(entries):
-        named = " and ".join(sorted(filter(None, splits))) or "annotated"
-        say(f"{left_out:,} {named} images have no prediction and were not scored.")
+    for problem in annotated.problems:
+        say(f"In the references, {problem}")
+    for problem in unscored(entries, annotated.entries):
+        say(str(problem))
     if len(entries) == 1:
         say("CIDEr weighs words by their rarity among the scored images, so for a single image it is 0.")
     if "meteor" not in scores:

@@ -1,56 +1,111 @@
-"""A user's dataset folder: its annotations, checked, and the file of each image."""
+"""A user's dataset folder: its annotations, the file of each image, the split, and all that is odd about them."""
 
-import re
-from collections import defaultdict
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sdrsic.core.errors import SdrsicError, some
-from sdrsic.datasets.layouts import Entry, read_annotations
-from sdrsic.datasets.tables import SPLITS
-from sdrsic.imagery.images import walk
+from sdrsic.core.errors import SdrsicError
+from sdrsic.datasets.annotations import Annotations, load_annotations
+from sdrsic.datasets.locate import locate
+from sdrsic.datasets.reading.entry import CONTROL, Entry
+from sdrsic.datasets.reading.problems import Problem, noted
+from sdrsic.datasets.reading.split_names import split_of_folder
+from sdrsic.datasets.settings import DatasetSettings
+from sdrsic.datasets.splitting import draw_split
+from sdrsic.imagery.formats import open_picture
+from sdrsic.imagery.images import read_pixels, walk
+from sdrsic.imagery.settings import Imagery
+from sdrsic.imagery.survey import ImageInfo, inspect_image
+from sdrsic.runtime import progress, workers
 
-HOW_TO_SPLIT = (
-    "Set each `split` to train, val or test. For Flickr or COCO, put Karpathy's dataset_flickr8k.json, "
-    "dataset_flickr30k.json or dataset_coco.json in that folder."
-)
-COCO_2014 = re.compile(r"(?:train|val)2014/COCO_\w+2014_(?=\d{12}\.jpg$)")  # the 2017 release drops this prefix
-
-
-def read_dataset(folder: Path) -> tuple[list[Entry], dict[str, str]]:
-    """The entries, and each image's path within the folder."""
-    entries = read_annotations(folder)
-    if loose := [entry.name for entry in entries if entry.split is None]:
-        raise SdrsicError(f"{folder}: no split is given for {some(loose)}. {HOW_TO_SPLIT}")
-    if empty := [split for split in SPLITS if all(entry.split != split for entry in entries)]:
-        raise SdrsicError(f"{folder} has no image in the {empty[0]} split. Training needs train, val and test images.")
-    if sum(entry.split == "val" for entry in entries) == 1:
-        raise SdrsicError(f"{folder} has one val image, whose CIDEr would always be 0. Move more images to val.")
-    if mute := [entry.name for entry in entries if not any(map(str.isalnum, "".join(entry.captions)))]:
-        raise SdrsicError(f"{folder}: no caption is given for {some(mute)}. Add captions, or remove those entries.")
-    return entries, _locate([entry.name for entry in entries], folder)
+BATCH = 256  # images handed to the threads at once
 
 
-def _locate(names: list[str], folder: Path) -> dict[str, str]:
-    """Find each name wherever it lies under the folder: datasets differ in what they call their image folder."""
-    by_file_name = defaultdict(list)
-    for path in walk(folder):
-        by_file_name[path.rpartition("/")[2]].append(path)
+@dataclass
+class Dataset:
+    annotations: Annotations
+    entries: list[Entry]  # in the order of their names
+    paths: dict[str, str]  # within the folder. This and the next two have the readable images, by name
+    infos: dict[str, ImageInfo]
+    hashes: dict[str, str]  # of the pixels
+    seed: int | None  # of the split, if it is not all given
+    problems: list[Problem]
 
-    def ending_in(name: str) -> list[str]:
-        return [path for path in by_file_name[name.rpartition("/")[2]] if f"/{path}".endswith(f"/{name}")]
 
-    paths = {}
-    for name in names:
-        matches = ending_in(name) or ending_in(COCO_2014.sub("", name))
-        if len(matches) > 1 and name not in matches:
-            raise SdrsicError(f"{folder}: {name} could be {' or '.join(matches[:2])}. Keep one of them there.")
-        if matches:
-            paths[name] = name if name in matches else matches[0]
-    if missing := [name for name in names if name not in paths]:
-        links = [path.name for path in folder.iterdir() if path.is_symlink() and path.is_dir()]
-        why = f" {links[0]} is a link, and DVC would not see edits behind it." if links else ""
+def examine(path: Path, settings: DatasetSettings) -> Dataset:
+    """Read a folder, or a file and the images around it. What would stop training is noted and not refused."""
+    annotations = load_annotations(path, settings)
+    entries = sorted(annotations.entries, key=lambda entry: entry.name)
+    paths, problems = locate(entries, list(walk(annotations.folder)))
+    entries = _grouped(path, _split_by_folder(entries, paths, settings), paths, settings)
+    infos, hashes, unreadable = _inspect(annotations.folder, paths)
+    paths = {name: paths[name] for name in infos}
+    if settings.skip_unreadable and paths:
+        entries = [entry for entry in entries if entry.name in paths]
+    seed = None
+    if paths and _draws(entries, settings):
+        entries, seed = draw_split(entries, hashes, settings.split_seed)
+    problems += noted("unreadable_images", unreadable, "{} [image|images] cannot be read.", None)
+    return Dataset(annotations, entries, paths, infos, hashes, seed, annotations.problems + problems)
+
+
+def _draws(entries: list[Entry], settings: DatasetSettings) -> bool:
+    return settings.split != "auto" or not any(entry.split for entry in entries)
+
+
+def _split_by_folder(entries: list[Entry], paths: dict[str, str], settings: DatasetSettings) -> list[Entry]:
+    """Images under train/ and test/ have a split even if their annotations give none."""
+    splits = [split_of_folder(paths.get(entry.name, entry.name)) for entry in entries]
+    if settings.split == "new" or any(entry.split for entry in entries) or len(set(splits) - {None}) < 2:
+        return entries
+    return [replace(entry, split=split) for entry, split in zip(entries, splits, strict=True)]
+
+
+def _grouped(path: Path, entries: list[Entry], paths: dict[str, str], settings: DatasetSettings) -> list[Entry]:
+    if settings.group_by is None:
+        return entries
+    if not _draws(entries, settings):
+        raise SdrsicError(f"{path} has a split already, so --group-by would do nothing. Add --split new to replace it.")
+    if any(entry.group is not None for entry in entries):
+        return entries
+    if settings.group_by != "folder":
         raise SdrsicError(
-            f"{folder} lacks {len(missing):,} of the {len(names):,} images that its annotations name: "
-            f"{some(missing)}.{why} Put the images in that folder, or in one below it."
+            f"{path} has no column {settings.group_by!r}. Give --group-by one of the annotations' columns, "
+            "or `folder` to keep each folder's images together."
         )
-    return paths
+    return [replace(entry, group=paths.get(entry.name, entry.name).rpartition("/")[0] or ".") for entry in entries]
+
+
+def _inspect(folder: Path, paths: dict[str, str]) -> tuple[dict[str, ImageInfo], dict[str, str], list[str]]:
+    """What the readable images are like, their hashes, and what is wrong with each of the others."""
+
+    def look(path: str) -> tuple[ImageInfo, str] | str:
+        if CONTROL.search(path):
+            return f"{path} has a control character or a byte that is not UTF-8 in its path. Rename it."
+        try:
+            info = inspect_image(folder / path)
+            return info, _hash_pixels(folder / path, info)
+        except SdrsicError as error:
+            return str(error).replace(str(folder / path), path)
+        except OSError as error:
+            return f"{path} cannot be read ({error.strerror})."
+
+    infos, hashes, unreadable, names = {}, {}, [], list(paths)
+    with ThreadPoolExecutor(workers()) as pool, progress("Checking images", len(names)) as advance:
+        for batch in (names[start : start + BATCH] for start in range(0, len(names), BATCH)):
+            for name, result in zip(batch, pool.map(look, map(paths.__getitem__, batch)), strict=True):
+                if isinstance(result, str):
+                    unreadable.append(result)
+                else:
+                    infos[name], hashes[name] = result
+            advance(len(batch))
+    return infos, hashes, unreadable
+
+
+def _hash_pixels(path: Path, info: ImageInfo) -> str:
+    """The files of identical images may differ, as those in UCM and in RSICD do."""
+    with open_picture(path) as image:
+        pixels = image and (image.convert("RGBA") if image.mode == "P" else image).convert("RGB").tobytes()
+    pixels = pixels or read_pixels(path, Imagery(bands=[1, 2, 3] if info.bands > 2 else [1])).values.tobytes()
+    return hashlib.sha256(f"{info.width}:".encode() + pixels).hexdigest()

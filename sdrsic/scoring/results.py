@@ -1,55 +1,102 @@
-"""Predictions in COCO's results format: a list of ``{"image_id": ..., "caption": ...}``."""
+"""Predictions: COCO's results, a list of ``{"image_id": ..., "caption": ...}``, or annotations in any layout."""
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 from sdrsic.core.errors import SdrsicError, some
-from sdrsic.core.files import read_json
-from sdrsic.datasets.layouts import Entry, as_id
+from sdrsic.datasets.annotations import find_annotations
+from sdrsic.datasets.reading.captions import require_limits
+from sdrsic.datasets.reading.entry import Entry, as_id, as_name, stem
+from sdrsic.datasets.reading.options import ReadOptions
+from sdrsic.datasets.reading.problems import Problem, noted, printable
+from sdrsic.datasets.reading.source import Source
+
+NAMED = 10  # ids in a message
 
 
 def read_results(path: Path, names: Container[str] = ()) -> dict[str, str]:
-    """Each image's caption, by its ``file_name`` if that is among ``names``, else by its id as text.
+    """Each image's caption, by its file name if that is among ``names``, else by its id as text.
 
     A name is the safer of the two: UCM's 1.tif has the id 0.
     """
-    results = read_json(path)
-    if not isinstance(results, list) or not results:
-        raise SdrsicError(f'{path} is not COCO results. Expected [{{"image_id": 1, "caption": "..."}}, ...].')
     captions = {}
-    for index, result in enumerate(results):
-        match result:
-            case {"image_id": given, "caption": str(caption)} if (image := as_id(given)) is not None:
-                if str(result.get("file_name")) in names:
-                    image = result["file_name"]
-                if str(image) in captions:
-                    raise SdrsicError(f"{path} has two captions for image {image}. Keep one per image.")
-                captions[str(image)] = caption
-            case _:
-                raise SdrsicError(f"{path}: entry {index} needs an `image_id` and a `caption` that is text.")
+    for entry in _coco_results(path) or _any_layout(path):
+        image = entry.name if entry.name in names or entry.number is None else str(entry.number)
+        if image in captions or len(entry.captions) > 1:
+            raise SdrsicError(f"{path} has two captions for image {printable(image)}. Keep one per image.")
+        captions[image] = "".join(entry.captions)
     return captions
 
 
+def _any_layout(path: Path) -> Iterator[Entry]:
+    for file in find_annotations(path, ReadOptions(split="new"))[1].values():
+        yield from file.entries
+
+
+def _coco_results(path: Path) -> list[Entry]:
+    source = Source(path, ReadOptions())
+    results = source.json if path.is_file() and path.suffix.lower() == ".json" else None
+    if not isinstance(results, list) or not any(
+        isinstance(r, dict) and {"image_id", "caption"} <= set(r) for r in results
+    ):
+        return []
+    entries = []
+    for index, result in enumerate(results):
+        match result:
+            case {"image_id": given, "caption": str(caption)} if (image := as_id(given)) is not None:
+                name = as_name(str(result.get("file_name") or image), f"{source}: entry {index}")
+                entries.append(Entry(name, image, None, [caption]))
+            case _:
+                raise SdrsicError(f"{path}: entry {index} needs an `image_id` and a `caption` that is text.")
+    require_limits(entries, str(source))
+    return entries
+
+
 def match_entries(ids: Sequence[str], entries: Sequence[Entry], source: Path) -> list[Entry]:
-    """The entry that each id stands for: by the annotations' own id, by name, or by file name without folders."""
-    by_id, by_file = defaultdict(list), defaultdict(list)
+    """The entry that each id stands for: by the annotations' own id, by name, or by a path to its file."""
+    by_id, by_stem = defaultdict(list), defaultdict(list)
     for entry in entries:
         for key in {entry.name, str(entry.number)}:
             by_id[key].append(entry)
-        by_file[_file_name(entry.name)].append(entry)
+        by_stem[stem(entry.name)].append(entry)
 
-    found = {image: by_id.get(image) or by_file[_file_name(image)] for image in ids}
-    if unknown := [image for image, matches in found.items() if not any(match.captions for match in matches)]:
-        raise SdrsicError(f"{source} has no captions for the image_id {some(unknown)}. Give the matching annotations.")
+    # Where the references have ids, a bare number is one of those, and never a file's name less its suffix.
+    numbered = any(isinstance(entry.number, int) for entry in entries)
+    loose = {image: [] if numbered and image.isdecimal() else by_stem[stem(image)] for image in ids}
+    found = {image: by_id.get(image) or _closest(image, loose[image]) for image in ids}
+    if unknown := [image for image, matches in found.items() if not matches]:
+        raise SdrsicError(
+            f"{source} has no captions for the image_id {printable(some(unknown, NAMED))}. Its own images are "
+            f"{some([entry.name for entry in entries])}. Give the matching annotations, or remove those predictions."
+        )
     if unclear := [image for image, matches in found.items() if len(matches) > 1]:
-        raise SdrsicError(f"{source} has several images that match {some(unclear)}. Use their full names as image_id.")
+        raise SdrsicError(
+            f"{source} has several images that match {printable(some(unclear))}. Use their full names as image_id."
+        )
     taken: dict[str, str] = {}
     for image, (entry,) in found.items():
         if taken.setdefault(entry.name, image) != image:
-            raise SdrsicError(f"The ids {taken[entry.name]} and {image} both stand for {entry.name}. Keep one of them.")
+            both = printable(f"{taken[entry.name]} and {image}")
+            raise SdrsicError(f"The ids {both} both stand for {entry.name}. Keep one of them.")
     return [entry for (entry,) in found.values()]
 
 
-def _file_name(name: str) -> str:
-    return name.replace("\\", "/").rpartition("/")[2]
+def unscored(scored: Sequence[Entry], annotated: Sequence[Entry]) -> list[Problem]:
+    """The images without a prediction, in the splits that have any."""
+    splits, names = {entry.split for entry in scored}, {entry.name for entry in scored}
+    missing = [entry.name for entry in annotated if entry.split in splits and entry.name not in names]
+    which = " and ".join(sorted(filter(None, splits))) or "annotated"
+    return noted("unscored", missing, f"{{}} {which} [image has|images have] no prediction and [was|were] not scored.")
+
+
+def _closest(image: str, entries: list[Entry]) -> list[Entry]:
+    """Those whose path has the longest end in common with the image's."""
+    parts = image.replace("\\", "/").casefold().split("/")[::-1]
+
+    def shared(entry: Entry) -> list[bool]:
+        same = [a == b for a, b in zip(parts, entry.name.casefold().split("/")[::-1], strict=False)]
+        return same if any(same[1:]) else same[:1]
+
+    best = max(map(shared, entries), default=None)
+    return [entry for entry in entries if shared(entry) == best]

@@ -10,7 +10,7 @@ from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET
 from sdrsic.workspace.dvc import run_dvc
 from sdrsic.workspace.edit import edit_yaml, refill
 from sdrsic.workspace.links import PIPELINE, link_code
-from sdrsic.workspace.upgrade import GIVEN
+from sdrsic.workspace.upgrade import GIVEN, dataset_block
 
 FILES = {
     ".gitignore": "/data/\n/.work/\n/dvc_plots/\n/sdrsic\n/stages\n__pycache__/\n*.partial\n",
@@ -35,6 +35,9 @@ def create_workspace(folder: Path) -> None:
         refill(params["grid"]["datasets"], [DEMO_DATASET])
         refill(params["grid"]["corpora"], [DEMO_CORPUS])
         refill(params["demo"], [DEMO_DATASET, DEMO_CORPUS])
+        for name in [name for name in params["datasets"] if name != DEMO_DATASET]:
+            del params["datasets"][name]
+        dataset_block(params, DEMO_DATASET)
     link_code(folder)
 
     _git(folder, "-c", "init.defaultBranch=main", "init", "--quiet")

@@ -1,17 +1,27 @@
 """Bringing a user's dataset or corpus into the grid."""
 
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from sdrsic.core.errors import SdrsicError
-from sdrsic.core.params import PARAMS, param
-from sdrsic.datasets.folder import read_dataset
+from sdrsic.core.params import PARAMS, param, read_yaml
+from sdrsic.datasets.audit.text import announce
+from sdrsic.datasets.embedded import unpacked
+from sdrsic.datasets.reading.entry import is_image
+from sdrsic.datasets.settings import DatasetSettings
 from sdrsic.datasets.tables import SPLITS
+from sdrsic.datasets.usable import read_dataset
 from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET, Grid, check_name
+from sdrsic.imagery.survey import survey
 from sdrsic.paths import RAW
+from sdrsic.runtime import say
 from sdrsic.summarizer.corpus import find_corpus, read_pairs
 from sdrsic.workspace.edit import edit_yaml, refill
 from sdrsic.workspace.links import link
+from sdrsic.workspace.unpacked import UNPACKED, keep_unpacked
+from sdrsic.workspace.upgrade import dataset_block
 
 
 def require_free_name(name: str, corpus: bool) -> None:
@@ -24,31 +34,63 @@ def require_free_name(name: str, corpus: bool) -> None:
         raise SdrsicError(f"The name {name} is taken. Choose another.")
 
 
-def add_source(name: str, path: Path, corpus: bool) -> str:
-    """Check the folder, link it and list it; the first real one replaces the demo. Returns what it holds."""
+def add_source(name: str, path: Path, corpus: bool, flags: Mapping[str, Any] | None = None) -> str:
+    """Check the folder, link it and list it; the first real one replaces the demo. Returns what it holds.
+
+    ``flags`` are changes to a dataset's block in params.yaml.
+    """
     require_free_name(name, corpus)
     if not path.exists():
         raise SdrsicError(f"{path} does not exist. Give the folder that holds the {'corpus' if corpus else 'dataset'}.")
     folder = path if path.is_dir() else path.parent
     if Path.cwd().is_relative_to(folder.resolve()):
         raise SdrsicError(f"{folder} contains this workspace. Give a folder that holds only the data.")
+    if corpus and flags:
+        raise SdrsicError("--corpus takes no other option: those are for datasets. Leave them out.")
 
-    holds = _describe_corpus(folder) if corpus else _describe_dataset(folder)
-    link(Path(), RAW / name, folder)
+    if corpus:
+        holds, changes = _describe_corpus(folder), None
+        link(Path(), RAW / name, folder)
+    else:
+        named = {"annotations": [path.name]} if path.is_file() and not is_image(path.name) else {}
+        holds, changes = _link_dataset(name, folder, {**named, **(flags or {})})
     section, demo = ("corpora", DEMO_CORPUS) if corpus else ("datasets", DEMO_DATASET)
     with edit_yaml(PARAMS) as params:
         listed, generated = params["grid"][section], params.get("demo") or []
         refill(listed, [other for other in dict.fromkeys([*listed, name]) if other != demo])
         if demo in generated:
             generated.remove(demo)
+        if changes is not None:
+            block = dataset_block(params, name)
+            block.update(changes)
+            if changes:
+                block.fa.set_block_style()
     return holds
 
 
-def _describe_dataset(folder: Path) -> str:
-    entries, _ = read_dataset(folder)
-    counts = Counter(entry.split for entry in entries)
+def _link_dataset(name: str, folder: Path, changes: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Refuse what ingestion would refuse. Returns what the dataset holds, and the changes with the split's seed."""
+    blocks = read_yaml(PARAMS).get("datasets")
+    before = (blocks.get(name) if isinstance(blocks, dict) else None) or {}
+    earlier = DatasetSettings.parse(before, f"datasets.{name}").model_dump(exclude_defaults=True)
+    if "imagery" in changes:
+        changes["imagery"] = earlier.get("imagery", {}) | changes["imagery"]
+    if kept := [key for key in earlier if key not in changes]:
+        say(f"Keeping {', '.join(kept)} from datasets.{name} in {PARAMS}.")
+    settings = DatasetSettings.parse(before | changes, f"datasets.{name}")
+
+    with unpacked(folder, settings, UNPACKED) as place:
+        dataset = read_dataset(place, settings)
+        announce(dataset, settings)
+        survey(place, {dataset.paths[image]: info for image, info in dataset.infos.items()}, settings.imagery)
+        link(Path(), RAW / name, folder if place == folder else keep_unpacked(name, place, folder, settings))
+    if dataset.seed is not None:
+        changes["split_seed"] = dataset.seed
+
+    entries = dataset.entries
+    counts, captions = Counter(entry.split for entry in entries), sum(len(entry.captions) for entry in entries)
     splits = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS)
-    return f"{len(entries):,} images ({splits}) with {sum(len(entry.captions) for entry in entries):,} captions"
+    return f"{len(entries):,} images ({splits}) with {captions:,} captions", changes
 
 
 def _describe_corpus(folder: Path) -> str:

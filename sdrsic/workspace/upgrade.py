@@ -5,6 +5,9 @@ The workspace keeps the dvc.yaml that it was given, so the user's edits can be c
 
 import subprocess
 from pathlib import Path
+from typing import Any
+
+from ruamel.yaml.comments import CommentedMap
 
 from sdrsic.core.errors import SdrsicError
 from sdrsic.core.files import require_format, write_text
@@ -21,6 +24,7 @@ def upgrade_pipeline(workspace: Path) -> None:
     ours, given, latest = workspace / "dvc.yaml", workspace / GIVEN, PIPELINE / "dvc.yaml"
     formats = [block.get("sdrsic_format") for block in read_yaml(ours).get("vars", []) if isinstance(block, dict)]
     require_format(ours, next(filter(None, formats), None), FORMAT)
+    _add_dataset_blocks(workspace / PARAMS)
     # A checkout, or a workspace with a copy of the code, has the dvc.yaml that belongs to that code.
     if not given.exists() or not is_link(workspace, Path("sdrsic")) or given.read_bytes() == latest.read_bytes():
         return
@@ -35,6 +39,29 @@ def upgrade_pipeline(workspace: Path) -> None:
     write_text(ours, merge.stdout.decode())
     write_text(given, latest.read_text(encoding="utf-8"))
     say(f"Updated {ours} for this release of sdrsic, keeping your edits. Commit it with {GIVEN}.")
+
+
+def dataset_block(params: Any, name: str) -> CommentedMap:
+    """``datasets.NAME`` of a params.yaml that is being edited, made if it is absent."""
+    if params.get("datasets") is None:
+        params["datasets"] = CommentedMap()
+    if not isinstance(blocks := params["datasets"], CommentedMap):
+        raise SdrsicError(f"{PARAMS}: datasets should have a block for each dataset, such as `{name}: {{}}`.")
+    if blocks.get(name) is None:
+        blocks[name] = CommentedMap()
+        blocks.fa.set_block_style()
+    return blocks[name]
+
+
+def _add_dataset_blocks(path: Path) -> None:
+    """DVC needs a block for each dataset of the grid, even an empty one."""
+    ours = read_yaml(path)
+    blocks = ours["datasets"] if isinstance(ours.get("datasets"), dict) else {}
+    if lacking := [name for name in ours["grid"]["datasets"] if blocks.get(name) is None]:
+        with edit_yaml(path) as params:
+            for name in lacking:
+                dataset_block(params, name)
+        say(f"Added {', '.join(f'datasets.{name}' for name in lacking)} to {path}.")
 
 
 def _add_new_params(path: Path) -> None:

@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from sdrsic.core.errors import SdrsicError
+from sdrsic.datasets.annotations import read_annotations
 from sdrsic.datasets.ingest import ingest
-from sdrsic.datasets.layouts import read_annotations
 from sdrsic.datasets.tables import read_captions
 from sdrsic.datasets.tokens import VocabularySettings, tokenize_dataset
 

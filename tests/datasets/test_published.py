@@ -5,8 +5,8 @@ import json
 import pytest
 
 from sdrsic.core.errors import SdrsicError
+from sdrsic.datasets.annotations import read_annotations
 from sdrsic.datasets.folder import read_dataset
-from sdrsic.datasets.layouts import read_annotations
 
 SPLITS = {"1.jpg": "train", "2.jpg": "val", "3.jpg": "val", "4.jpg": "test"}
 CAPTIONS = ['A café , with a sign saying "open" .', "A #2 bus | tram"]

@@ -20,8 +20,7 @@ def read(source: Source) -> list[Entry] | None:
 
 
 def has_images(source: Source) -> bool:
-    with _opened(source) as table:
-        return _embedded(source, table) is not None
+    return any(content for _, _, content in rows(source))
 
 
 def rows(source: Source) -> Iterator[tuple[dict[str, Any], str, bytes | None]]:

@@ -25,7 +25,9 @@ def split_of_folder(path: str) -> str | None:
     return next((SPLIT_WORDS[name] for name in folders if name in SPLIT_WORDS), None)
 
 
-def with_listed_splits(entries: list[Entry], lists: list[Path], options: ReadOptions) -> tuple[list[Entry], list[Problem]]:
+def with_listed_splits(
+    entries: list[Entry], lists: list[Path], options: ReadOptions
+) -> tuple[list[Entry], list[Problem]]:
     """The entries that the lists name. Flickr30k's lists leave out the images' suffix."""
     known = {stem(entry.name): entry.name for entry in entries} | {entry.name: entry.name for entry in entries}
     splits: dict[str, str] = {}

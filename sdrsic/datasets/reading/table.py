@@ -68,7 +68,9 @@ def read_table(source: Source, header: Row, numbered: Iterable[Numbered], unit: 
         known = entries.get(name) or Entry(name, _number(row, columns.number), split, [], group)
         for what, before, now in (("split", known.split, split), ("group", known.group, group)):
             if before and now and before != now:
-                raise SdrsicError(f"{where} puts {name} in the {what} {now!r}, but it is in {before!r}. Keep it in one.")
+                raise SdrsicError(
+                    f"{where} puts {name} in the {what} {now!r}, but it is in {before!r}. Keep it in one."
+                )
         entries[name] = Entry(name, known.number, known.split or split, known.captions, known.group or group)
         known.captions.extend(captions)
     return list(entries.values())

@@ -1,0 +1,53 @@
+"""Flags that say how to read annotations. Each sets the parameter of its name under ``datasets.NAME``."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sdrsic.core.errors import SdrsicError
+
+if TYPE_CHECKING:
+    from sdrsic.core.params import Settings
+
+
+def _flag(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, show_default=False)
+
+
+Annotations = Annotated[
+    list[str] | None, _flag("--annotations", "FILE", "The file or pattern to read, within the folder. May be repeated.")
+]
+ImageColumn = Annotated[str | None, _flag("--image-column", "NAME", "The column that names the images.")]
+CaptionColumns = Annotated[
+    list[str] | None, _flag("--caption-column", "NAME", "A column of captions. May be repeated.")
+]
+CaptionSeparator = Annotated[
+    str | None, _flag("--caption-separator", "TEXT", "What separates captions in one cell; or newline, or none.")
+]
+Sheet = Annotated[str | None, _flag("--sheet", "NAME", "The workbook's sheet.")]
+Encoding = Annotated[str | None, _flag("--encoding", "NAME", "The text's, if not Unicode or Windows-1252.")]
+Split = Annotated[
+    str | None,
+    _flag("--split", "HOW", "auto: make one if none is given. fill: complete the given one. new: replace it."),
+]
+GroupBy = Annotated[
+    str | None, _flag("--group-by", "COLUMN", "Keep images with one value of it, or in one `folder`, in one split.")
+]
+SplitSeed = Annotated[int | None, _flag("--split-seed", "N", "The seed of a split that is made.")]
+SkipUnreadable = Annotated[
+    bool | None, typer.Option("--skip-unreadable/--no-skip-unreadable", help="Leave out missing and damaged images.")
+]
+
+
+def given(settings: "type[Settings]", **flags: Any) -> dict[str, Any]:
+    """The flags that were given, checked."""
+    from pydantic import ValidationError
+
+    values = {name: value for name, value in flags.items() if value is not None and value != []}
+    try:
+        settings.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        raise SdrsicError(f"--{str(problem['loc'][0]).replace('_', '-')} is {problem['input']!r}: {reason}.") from None
+    return values
