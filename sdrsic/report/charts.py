@@ -56,7 +56,8 @@ def axis(values: Sequence[float], start: float, end: float, whole: bool = False)
     """From a round number below the values to one above them, drawn from ``start`` to ``end``."""
     low, high = min(values), max(values)
     if low == high:
-        low, high = low - 1, high + 1
+        margin = abs(low) / 5 or 1
+        low, high = low - margin, high + margin
     power = 10 ** math.floor(math.log10((high - low) / 6))
     step = max(next(n * power for n in (1, 2, 5, 10) if n * power >= (high - low) / 6), int(whole))
     first, last = math.floor(low / step), math.ceil(high / step)

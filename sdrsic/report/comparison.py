@@ -50,7 +50,8 @@ class Comparison:
                 f"{gain.p:.3f}" if gain.p >= 0.001 else "<0.001",
             )
             verdict = f"  {'B' if gain.interval[0] > 0 else 'A'} is better" if gain.significant else ""
-            yield f"{TITLES[metric]:8}{a.value:8.1f}{b.value:8.1f}{gain.value:+z8.1f}{interval:>19}{p:>8}{verdict}"
+            means = "".join(f"{round(one.value, 2):8.1f}" for one in (a, b))  # rounded as the summary's are
+            yield f"{TITLES[metric]:8}{means}{gain.value:+z8.1f}{interval:>19}{p:>8}{verdict}"
         drawn = f"{self.images:,} images" + (" and the seeds" if max(self.seeds) > 1 else "")
         yield f"\nPaired bootstrap over {drawn}. An interval that holds 0 shows no difference."
         if single := [letter for letter, seeds in zip("AB", self.seeds, strict=True) if seeds == 1]:

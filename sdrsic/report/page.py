@@ -64,7 +64,7 @@ def _dataset(grid: Grid, name: str, metrics: Collection[str]) -> dict[str, Any]:
         "tables": tables_of(name, results, metrics),
         "gains": charts.gain_bars(results),
         "curves": charts.run_charts(results, METRICS / "curves", "epoch", CURVES),
-        "guidance": charts.run_charts([r for r in results if r.runs[0].corpus], METRICS / "guidance", "step", GUIDANCE),
+        "guidance": charts.run_charts(results, METRICS / "guidance", "step", GUIDANCE),
         "topics": sorted(topics, key=lambda row: -int(row["captions"])),
         "audit": read_json(DATASETS / name / "audit.json"),
         "samples": samples(name, results, captions, thumbnails),

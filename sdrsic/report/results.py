@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from statistics import stdev
 
 from sdrsic.core.files import read_json
 from sdrsic.grid import Grid, Run
@@ -21,7 +20,8 @@ class Result:
     runs: list[Run]
     scored: list[Scored]
     estimates: dict[str, Estimate]  # of the report's metrics, and of CIDEr whether or not it is one
-    spreads: dict[str, float]  # the standard deviation over seeds, if there are several
+    means: dict[str, float]  # as in metrics/summary.json
+    spreads: dict[str, float]  # as in metrics/spread.json
 
     @property
     def encoder(self) -> str:
@@ -34,14 +34,13 @@ def results_of(grid: Grid, dataset: str, metrics: Collection[str]) -> list[Resul
     estimates = bootstrap(
         {name: [one.statistics for one in runs] for name, runs in scored.items()}, {*metrics, "cider"}
     )
+    stored = [read_json(METRICS / name).get(dataset, {}) for name in ("summary.json", "spread.json")]
     results = []
     for name, runs in models.items():
         label, encoder = grid.label(runs[0]), runs[0].encoder
         title = label if grid.encoders == [encoder] else f"{label} ({encoder})"
-        seeds = [read_json(METRICS / "scores" / f"{run.name}.json")["test"] for run in runs]
-        shared = [metric for metric in metrics if len(seeds) > 1 and all(metric in seed for seed in seeds)]
-        spreads = {metric: stdev(seed[metric] for seed in seeds) for metric in shared}
-        results.append(Result(label, title, runs, scored[name], estimates[name], spreads))
+        means, spreads = (one.get(encoder, {}).get(label, {}) for one in stored)
+        results.append(Result(label, title, runs, scored[name], estimates[name], means, spreads))
     return results
 
 

@@ -49,14 +49,14 @@ def signed(value: float) -> str:
 
 
 def _scores(dataset: str, results: list[Result], metrics: Sequence[str]) -> Table:
-    best = {name: max(one.estimates[name].value for one in results if name in one.estimates) for name in metrics}
+    best = {name: max(one.means.get(name, 0) for one in results) for name in metrics}
 
     def cell(result: Result, metric: str) -> Cell:
-        if not (estimate := result.estimates.get(metric)):
+        if metric not in result.estimates:  # METEOR, if a seed was scored without Java
             return Cell()
+        mean, interval = result.means[metric], "{:.1f} to {:.1f}".format(*result.estimates[metric].interval)
         spread = f"{result.spreads[metric]:.1f}" if metric in result.spreads else ""
-        bold = len(results) > 1 and estimate.value == best[metric]
-        return Cell(f"{estimate.value:.1f}", spread, "{:.1f} to {:.1f}".format(*estimate.interval), bold)
+        return Cell(f"{mean:.1f}", spread, interval, bold=len(results) > 1 and mean == best[metric])
 
     groups: dict[str, list[Row]] = {}
     for result in results:
