@@ -155,6 +155,18 @@ stages:
       plots:
         - metrics/topics/${item}.csv: {cache: false, x: topic, y: captions}
 
+  decoders:
+    cmd: python -m stages.decoders
+    params: [models]
+    deps:
+      - .work/found-code
+      - decoders
+      - stages/decoders.py
+      - sdrsic/captioners/code.py
+      - sdrsic/core
+    outs:
+      - data/decoders
+
   train_plain:
     matrix: &plain
       dataset: ${grid.datasets}
@@ -169,11 +181,15 @@ stages:
       - data/tokens/${item.dataset}/train.json
       - data/tokens/${item.dataset}/val.json
       - data/tokens/${item.dataset}/vocabulary.json
+      - data/decoders/${item.model}.py
       - stages/train_plain.py
+      - sdrsic/captioners/base.py
       - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/code.py
       - sdrsic/captioners/glstm.py
       - sdrsic/captioners/interface.py
       - sdrsic/captioners/nic.py
+      - sdrsic/captioners/own.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
       - sdrsic/features/settings.py
@@ -184,7 +200,9 @@ stages:
       - sdrsic/sequence
       - sdrsic/text/ragged.py
       - sdrsic/text/vocabulary.py
-      - sdrsic/training
+      - sdrsic/training/pairs.py
+      - sdrsic/training/task.py
+      - sdrsic/training/train.py
     outs:
       - data/models/${key}
     plots:
@@ -207,11 +225,15 @@ stages:
       - data/tokens/${item.dataset}/vocabulary.json
       - data/summaries/${item.dataset}-${item.corpus}
       - data/summarizers/${item.corpus}
+      - data/decoders/${item.model}.py
       - stages/train_guided.py
+      - sdrsic/captioners/base.py
       - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/code.py
       - sdrsic/captioners/glstm.py
       - sdrsic/captioners/interface.py
       - sdrsic/captioners/nic.py
+      - sdrsic/captioners/own.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
       - sdrsic/features/settings.py
@@ -224,7 +246,9 @@ stages:
       - sdrsic/summarizer
       - sdrsic/text/ragged.py
       - sdrsic/text/vocabulary.py
-      - sdrsic/training
+      - sdrsic/training/pairs.py
+      - sdrsic/training/task.py
+      - sdrsic/training/train.py
     outs:
       - data/models/${key}
     metrics:
@@ -249,7 +273,9 @@ stages:
       - data/tokens/${item.dataset}/vocabulary.json
       - data/topics/${item.dataset}
       - stages/train_topic.py
+      - sdrsic/captioners/base.py
       - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/code.py
       - sdrsic/captioners/interface.py
       - sdrsic/captioners/topic.py
       - sdrsic/core
@@ -267,11 +293,47 @@ stages:
       - sdrsic/topical/task.py
       - sdrsic/topics/assignments.py
       - sdrsic/topics/model.py
-      - sdrsic/training
+      - sdrsic/training/pairs.py
+      - sdrsic/training/task.py
+      - sdrsic/training/train.py
     outs:
       - data/models/${key}
     plots:
       - metrics/curves/${key}.csv: {cache: false, x: epoch, y: val_cider}
+
+  train_retrieval:
+    matrix: &retrieval
+      dataset: ${grid.datasets}
+      encoder: ${grid.encoders}
+      model: ${grid.models.retrieval}
+      seed: ${grid.seeds}
+    cmd: python -m stages.train_retrieval ${item.dataset} ${item.encoder} ${item.model} ${item.seed}
+    params: ["models.${item.model}", "encoders.${item.encoder}"]
+    deps:
+      - data/features/${item.dataset}-${item.encoder}.h5
+      - data/datasets/${item.dataset}/images.csv
+      - data/tokens/${item.dataset}/train.json
+      - data/tokens/${item.dataset}/val.json
+      - stages/train_retrieval.py
+      - sdrsic/captioners/base.py
+      - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/code.py
+      - sdrsic/captioners/interface.py
+      - sdrsic/captioners/retrieval
+      - sdrsic/core
+      - sdrsic/datasets/tables.py
+      - sdrsic/features/settings.py
+      - sdrsic/features/store.py
+      - sdrsic/imagery/listing.py
+      - sdrsic/grid.py
+      - sdrsic/scoring/cider.py
+      - sdrsic/sequence
+      - sdrsic/text/ragged.py
+      - sdrsic/text/vocabulary.py
+      - sdrsic/training
+    outs:
+      - data/models/${key}
+      - metrics/curves/${key}.csv: {cache: false}
 
   decode_plain: &decode
     matrix: *plain
@@ -282,10 +344,14 @@ stages:
       - data/datasets/${item.dataset}/images.csv
       - data/datasets/${item.dataset}/splits.json
       - stages/decode.py
+      - sdrsic/captioners/loading.py
+      - sdrsic/captioners/base.py
       - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/code.py
       - sdrsic/captioners/glstm.py
       - sdrsic/captioners/interface.py
       - sdrsic/captioners/nic.py
+      - sdrsic/captioners/own.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
       - sdrsic/features/settings.py
@@ -309,7 +375,10 @@ stages:
       - data/datasets/${item.dataset}/images.csv
       - data/datasets/${item.dataset}/splits.json
       - stages/decode.py
+      - sdrsic/captioners/loading.py
+      - sdrsic/captioners/base.py
       - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/code.py
       - sdrsic/captioners/interface.py
       - sdrsic/captioners/topic.py
       - sdrsic/core
@@ -319,6 +388,48 @@ stages:
       - sdrsic/imagery/listing.py
       - sdrsic/sequence
       - sdrsic/text/vocabulary.py
+
+  decode_retrieval:
+    <<: *decode
+    matrix: *retrieval
+    deps:
+      - data/models/${key}
+      - data/features/${item.dataset}-${item.encoder}.h5
+      - data/datasets/${item.dataset}/images.csv
+      - data/datasets/${item.dataset}/splits.json
+      - stages/decode.py
+      - sdrsic/captioners/base.py
+      - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/code.py
+      - sdrsic/captioners/interface.py
+      - sdrsic/captioners/loading.py
+      - sdrsic/captioners/retrieval
+      - sdrsic/core
+      - sdrsic/datasets/tables.py
+      - sdrsic/features/settings.py
+      - sdrsic/features/store.py
+      - sdrsic/imagery/listing.py
+      - sdrsic/sequence
+      - sdrsic/text/ragged.py
+      - sdrsic/text/vocabulary.py
+
+  outside:
+    foreach: ${grid.models.outside}
+    do:
+      cmd: python -m stages.outside ${item.dataset} ${item.file} ${item.dataset}-outside-${key}-0
+      deps:
+        - ${item.file}
+        - data/datasets/${item.dataset}/splits.json
+        - stages/outside.py
+        - sdrsic/core
+        - sdrsic/datasets/layouts
+        - sdrsic/datasets/tables.py
+        - sdrsic/imagery/images.py
+        - sdrsic/scoring/outside.py
+        - sdrsic/scoring/results.py
+        - sdrsic/text
+      outs:
+        - data/predictions/${item.dataset}-outside-${key}-0
 
   decode_by_topic:  # under each topic that is predicted, and each that the references have
     matrix: *topic
@@ -330,7 +441,9 @@ stages:
       - data/tokens/${item.dataset}/val.json
       - data/tokens/${item.dataset}/test.json
       - stages/decode_by_topic.py
+      - sdrsic/captioners/base.py
       - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/code.py
       - sdrsic/captioners/interface.py
       - sdrsic/captioners/topic.py
       - sdrsic/core
@@ -371,6 +484,27 @@ stages:
     <<: *score
     matrix: *topic
 
+  score_retrieval:
+    <<: *score
+    matrix: *retrieval
+
+  score_outside:
+    foreach: ${grid.models.outside}
+    do:
+      cmd: python -m stages.score ${item.dataset} ${item.dataset}-outside-${key}-0
+      params: [metrics]
+      deps:
+        - data/predictions/${item.dataset}-outside-${key}-0
+        - data/tokens/${item.dataset}/val.json
+        - data/tokens/${item.dataset}/test.json
+        - stages/score.py
+        - sdrsic/core
+        - sdrsic/datasets/tables.py
+        - sdrsic/scoring
+        - sdrsic/text/vocabulary.py
+      outs:
+        - metrics/scores/${item.dataset}-outside-${key}-0.json: {cache: false}
+
   by_topic_plain: &by_topic
     matrix: *plain
     cmd: python -m stages.by_topic ${item.dataset} ${key} single
@@ -394,6 +528,31 @@ stages:
   by_topic_guided:
     <<: *by_topic
     matrix: *guided
+
+  by_topic_retrieval:
+    <<: *by_topic
+    matrix: *retrieval
+
+  by_topic_outside:
+    foreach: ${grid.models.outside}
+    do:
+      cmd: python -m stages.by_topic ${item.dataset} ${item.dataset}-outside-${key}-0 single
+      params: [metrics]
+      deps:
+        - data/predictions/${item.dataset}-outside-${key}-0
+        - data/tokens/${item.dataset}/val.json
+        - data/tokens/${item.dataset}/test.json
+        - data/topics/${item.dataset}
+        - stages/by_topic.py
+        - sdrsic/core
+        - sdrsic/datasets/tables.py
+        - sdrsic/scoring
+        - sdrsic/text/vocabulary.py
+        - sdrsic/topical/choice.py
+        - sdrsic/topical/protocol.py
+        - sdrsic/topics/model.py
+      outs:
+        - metrics/by_topic/${item.dataset}-outside-${key}-0.json: {cache: false}
 
   by_topic_topic:
     <<: *by_topic

@@ -8,6 +8,8 @@ grid:  # every combination of these is trained and scored
     plain: [nic]
     guided: [sdrsic]  # trained once per corpus
     topic: [topic]
+    retrieval: []
+    outside: {}  # NAME: {dataset: NAME, file: results.json}
   seeds: [0]
 
 demo: [demo, demo_news]  # generated stand-ins; `sdrsic add` replaces them with real data
@@ -77,7 +79,21 @@ models:  # a variant is one more name here, listed in the grid
     batch_size: 100
     learning_rate: 0.0005
     beam: 4
+    length_power: 1  # the paper's search has 0, 0 and [1]
+    repeat_penalty: 3
+    stress: [1, 1.25, 1.5, 1.75]
   glstm:  # the topic paper's second baseline; list it under grid.models.plain
     architecture: glstm
+  # Baselines, for grid.models.retrieval
+  bow: {architecture: bow}
+  devise: {architecture: devise}
+  csmlf: {architecture: csmlf}
+  nearest: {architecture: nearest}
+  # Ablations, for grid.models.guided
+  sdrsic_cold: {architecture: nic, guidance: {warmup_epochs: 0}}
+  sdrsic_fixed_alpha: {architecture: nic, guidance: {fixed_alpha: 0.5}}
+  sdrsic_reference: {architecture: nic, guidance: {source: reference}}
+  sdrsic_vocabulary: {architecture: nic, guidance: {common_vocabulary: 50000}}
+  sdrsic_logits: {architecture: nic, guidance: {mix: logits}}
 
 metrics: [bleu1, bleu2, bleu3, bleu4, meteor, rouge_l, cider]

@@ -7,7 +7,9 @@ from pathlib import Path
 from PIL import Image
 from torch import Tensor
 
-from sdrsic.captioners.captioner import ABOUT, Captioner
+from sdrsic.captioners.base import ABOUT, BaseCaptioner
+from sdrsic.captioners.captioner import Captioner
+from sdrsic.captioners.loading import load_captioner
 from sdrsic.core.errors import SdrsicError
 from sdrsic.features.encoder import Encoder
 from sdrsic.features.extract import encode_images
@@ -23,7 +25,7 @@ Skip = Callable[[Source, SdrsicError], None]  # takes note of an unreadable imag
 class Model:
     """A trained captioner with the encoder that it was trained on. Get one from ``load``."""
 
-    def __init__(self, encoder: Encoder, captioner: Captioner, lda: TopicModel | None = None) -> None:
+    def __init__(self, encoder: Encoder, captioner: BaseCaptioner, lda: TopicModel | None = None) -> None:
         self._encoder, self._captioner, self._lda = encoder, captioner, lda
 
     def caption(self, image: Source) -> str:
@@ -59,7 +61,7 @@ class Model:
     def _stream_topics(
         self, images: Iterable[Source], topic: int | str | None = None, skip: Skip | None = None
     ) -> Iterator[list[TopicCaption]]:
-        if self._lda is None:
+        if self._lda is None or not isinstance(self._captioner, Captioner):
             raise SdrsicError(
                 f"This model is a `{self._captioner.settings.architecture}`, which has no topics. "
                 "Use one that grid.models.topic trained."
@@ -87,7 +89,7 @@ def load(
     copy of the encoder's weights, for when the hub is out of reach or the file that trained the model has moved.
     """
     folder, where = Path(folder), pick_device(device)
-    captioner = Captioner.load(folder, where)
+    captioner = load_captioner(folder, where)
     found = os.fspath(weights) if weights else _locate(str(captioner.encoder.get("weights")), folder)
     encoder = Encoder.from_about(captioner.encoder | {"weights": found}, folder / ABOUT, where)
     return Model(encoder, captioner, TopicModel.load(folder) if captioner.topics else None)

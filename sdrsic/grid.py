@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field
 from sdrsic.core.params import Settings
 
 DEMO_DATASET, DEMO_CORPUS = "demo", "demo_news"
+OUTSIDE = "outside"  # the family of outside predictions, and what stands for their encoder
 
 T = TypeVar("T")
 
@@ -29,12 +30,31 @@ def _distinct(items: list[T]) -> list[T]:
 Names = Annotated[list[Annotated[str, AfterValidator(check_name)]], AfterValidator(_distinct)]
 
 
+def _check_file(path: str) -> str:
+    """It becomes part of a shell command, and must be there in every clone."""
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", path):
+        raise ValueError("it should be a path within the workspace, of letters, digits, _, - and .")
+    return path
+
+
+class Outside(Settings):
+    """Another system's predictions."""
+
+    dataset: str
+    file: Annotated[str, AfterValidator(_check_file)]
+
+
 class Families(Settings):
     """Models by what they need, since DVC cannot vary a stage's dependencies with a setting."""
 
     plain: Names
     guided: Names
     topic: Names = []
+    retrieval: Names = []
+    outside: dict[Annotated[str, AfterValidator(check_name)], Outside] = {}
+
+    def trained(self) -> dict[str, list[str]]:
+        return {family: names for family, names in self if family != OUTSIDE}
 
 
 class Run(NamedTuple):
@@ -62,12 +82,16 @@ class Grid(Settings):
         return cls.parse(values, "grid")
 
     def runs(self) -> list[Run]:
-        plain, guided, topic = self.models.plain, self.models.guided, self.models.topic
-        models = [*product(plain, [None]), *product(guided, self.corpora), *product(topic, [None])]
-        return [
+        models = [
+            pair
+            for family, names in self.models.trained().items()
+            for pair in product(names, self.corpora if family == "guided" else [None])
+        ]
+        trained = [
             Run(dataset, encoder, model, corpus, seed)
             for dataset, encoder, (model, corpus), seed in product(self.datasets, self.encoders, models, self.seeds)
         ]
+        return trained + [Run(row.dataset, OUTSIDE, name, None, 0) for name, row in self.models.outside.items()]
 
     def label(self, run: Run) -> str:
         """The model's name in summaries, with its corpus unless that is the first: adding one renames nothing."""

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+DECODERS = Path("decoders")
 RAW = Path("data/raw")
 DATASETS = Path("data/datasets")
 TOKENS = Path("data/tokens")
@@ -9,6 +10,7 @@ FEATURES = Path("data/features")
 SUMMARIZERS = Path("data/summarizers")
 SUMMARIES = Path("data/summaries")
 TOPICS = Path("data/topics")
+MODEL_CODE = Path("data/decoders")
 MODELS = Path("data/models")
 PREDICTIONS = Path("data/predictions")
 TOPIC_PREDICTIONS = Path("data/topic_predictions")

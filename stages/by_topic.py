@@ -2,7 +2,7 @@
 
 from sdrsic.core.files import read_json, write_json
 from sdrsic.core.params import param
-from sdrsic.datasets.tables import HELD_OUT, read_captions
+from sdrsic.datasets.tables import read_captions, splits_in
 from sdrsic.paths import METRICS, PREDICTIONS, TOKENS, TOPIC_PREDICTIONS, TOPICS
 from sdrsic.scoring.names import parse_metrics
 from sdrsic.scoring.scorer import Scorer
@@ -13,14 +13,15 @@ from stages import run
 
 def main(dataset: str, name: str, captions: str) -> None:
     scores, lda = {}, TopicModel.load(TOPICS / dataset)
+    folder = (PREDICTIONS if captions == "single" else TOPIC_PREDICTIONS) / name
     with Scorer(parse_metrics(param("metrics"))) as scorer:
-        for split in HELD_OUT:
+        for split in splits_in(folder):
             protocol = Protocol(lda, read_captions(TOKENS / dataset / f"{split}.json"), scorer)
+            rows = read_json(folder / f"{split}.json")
             if captions == "single":
-                rows = read_json(PREDICTIONS / name / f"{split}.json")
                 scores[split] = protocol.single({row["file_name"]: row["caption"] for row in rows})
             else:
-                scores[split] = protocol.several(read_json(TOPIC_PREDICTIONS / name / f"{split}.json"))
+                scores[split] = protocol.several(rows)
     write_json(METRICS / "by_topic" / f"{name}.json", scores)
 
 

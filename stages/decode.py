@@ -1,6 +1,6 @@
 """Caption the validation and test images, as COCO results."""
 
-from sdrsic.captioners.captioner import Captioner
+from sdrsic.captioners.loading import load_captioner
 from sdrsic.core.files import write_json
 from sdrsic.datasets.tables import HELD_OUT, read_splits
 from sdrsic.features.settings import require_origin
@@ -12,7 +12,7 @@ from stages import run
 
 def main(dataset: str, encoder: str, name: str) -> None:
     device, splits = pick_device(), read_splits(DATASETS / dataset / "splits.json")
-    captioner = Captioner.load(MODELS / name, device)
+    captioner = load_captioner(MODELS / name, device)
     for split in HELD_OUT:
         features = Features(feature_file(dataset, encoder), list(splits[split]), device)
         require_origin(features, DATASETS / dataset / "images.csv", captioner.encoder)

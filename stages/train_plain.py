@@ -5,13 +5,13 @@ from sdrsic.core.params import param
 from sdrsic.datasets.tables import read_vocabulary
 from sdrsic.grid import Run
 from sdrsic.paths import TOKENS
-from sdrsic.training.train import checkpoints, load_task, train
+from sdrsic.training.train import checkpoints, load_task, own_code, train
 from stages import run
 
 
 def main(dataset: str, encoder: str, model: str, seed: str) -> None:
     this = Run(dataset, encoder, model, None, int(seed))
-    settings = parse_settings(param("models", model), f"models.{model}")
+    settings = parse_settings(param("models", model), f"models.{model}", code=own_code(this))
     task = load_task(this, settings, read_vocabulary(TOKENS / dataset / "vocabulary.json"))
     with checkpoints(this, task.captioner) as work:
         train(this, task.captioner, task, work)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -13,21 +13,30 @@ from torch import Tensor, nn
 
 from sdrsic.core.errors import SdrsicError
 from sdrsic.core.params import PARAMS
+from sdrsic.paths import DECODERS
 from sdrsic.sequence.fit import Schedule
 from sdrsic.sequence.packing import Packing
 from sdrsic.sequence.search import Rows, Step
 
 ARCHITECTURES = ("nic", "glstm", "topic")
 WITH_TOPICS = ("topic",)  # these are trained as grid.models.topic
+RETRIEVERS = ("bow", "devise", "csmlf", "nearest")  # modules of `retrieval`, trained as grid.models.retrieval
+BUILT_IN = ARCHITECTURES + RETRIEVERS
 
 
-class CaptionerSettings(Schedule):
+class ModelSettings(Schedule):
     architecture: str
-    width: int = Field(default=512, ge=1)
     min_distinct_captions: int = Field(default=3, ge=1)  # of the validation images that select the epoch
+
+
+class CaptionerSettings(ModelSettings):
+    width: int = Field(default=512, ge=1)
     beam: int = Field(default=4, ge=1, le=1000)
     max_length: int = Field(default=40, ge=1, le=1000)
     length_power: float = Field(default=0, ge=0, le=2)  # search divides a score by its length to this power
+
+    def decoder_class(self) -> type["Decoder"]:
+        return model_class(self.architecture)
 
 
 class Sizes(NamedTuple):
@@ -36,18 +45,16 @@ class Sizes(NamedTuple):
     topics: int = 0
 
 
-class Decoder(nn.Module, ABC):
-    """Turns an image's features into words. Shapes: B images, N tokens, V words, W the settings' ``width``."""
+class Standardizing(nn.Module):
+    """A network that reads features."""
 
-    Settings: ClassVar[type[CaptionerSettings]]
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, settings: CaptionerSettings, sizes: Sizes) -> None:
+    def __init__(self, features: int) -> None:
         super().__init__()
-        self.image_width = settings.width  # of what `embed` returns
-        self.register_buffer("mean", torch.zeros(sizes.features))
-        self.register_buffer("scale", torch.ones(sizes.features))
+        self.register_buffer("mean", torch.zeros(features))
+        self.register_buffer("scale", torch.ones(features))
 
     def fit_statistics(self, batches: Iterable[Tensor]) -> None:
         """Learn to centre and scale features, from the training images alone."""
@@ -60,11 +67,22 @@ class Decoder(nn.Module, ABC):
         self.mean.copy_(torch.as_tensor(total / count))
         self.scale.copy_(torch.as_tensor(np.sqrt(variance + 0.1 * variance.mean() + 1e-12)))
 
-    def prepare(self, examples: Iterable[tuple[Tensor, list[list[int]]]]) -> None:
-        """Learn whatever stays fixed in training, from batches of features with each image's captions' words."""
-
     def standardize(self, features: Tensor) -> Tensor:
         return (features - self.mean) / self.scale
+
+
+class Decoder(Standardizing, ABC):
+    """Turns an image's features into words. Shapes: B images, N tokens, V words, W the settings' ``width``."""
+
+    Settings: ClassVar[type[CaptionerSettings]]
+    code: ClassVar[bytes] = b""  # the file that a user's own decoder came from
+
+    def __init__(self, settings: CaptionerSettings, sizes: Sizes) -> None:
+        super().__init__(sizes.features)
+        self.image_width = settings.width  # of what `embed` returns
+
+    def prepare(self, examples: Iterable[tuple[Tensor, list[list[int]]]]) -> None:
+        """Learn whatever stays fixed in training, from batches of features with each image's captions' words."""
 
     @abstractmethod
     def embed(self, features: Tensor) -> Tensor:
@@ -79,14 +97,31 @@ class Decoder(nn.Module, ABC):
         """Prepare a search from image embeddings."""
 
 
-def decoder_class(architecture: str) -> type[Decoder]:
+def model_class(architecture: str) -> Any:
+    """A built-in ``Decoder`` or ``Retriever``. It is imported only now, so a stage depends on its own family alone."""
+    if architecture in RETRIEVERS:
+        return import_module(f"sdrsic.captioners.retrieval.{architecture}").RETRIEVER
     return import_module(f"sdrsic.captioners.{architecture}").DECODER
 
 
-def parse_settings(values: object, name: str, file: Path = PARAMS) -> CaptionerSettings:
-    """Validate a model's block against the settings of the architecture that it names."""
+def parse_model(values: object, name: str, file: Path = PARAMS, code: bytes = b"") -> ModelSettings:
+    """Validate a model's block against the settings of its architecture: a built-in one, or the user's ``code``."""
     architecture = values.get("architecture") if isinstance(values, dict) else None
-    if architecture not in ARCHITECTURES:
-        known = ", ".join(ARCHITECTURES)
-        raise SdrsicError(f"{file}: {name}.architecture is {architecture!r}: it should be one of {known}.")
-    return decoder_class(architecture).Settings.parse(values, name, file)
+    if architecture in BUILT_IN:
+        return model_class(architecture).Settings.parse(values, name, file)
+    if code:
+        return import_module("sdrsic.captioners.own").settings_class(architecture, code).parse(values, name, file)
+    raise SdrsicError(
+        f"{file}: {name}.architecture is {architecture!r}: it should be one of {', '.join(BUILT_IN)}, "
+        f"or the NAME of a file {DECODERS}/NAME.py."
+    )
+
+
+def parse_settings(values: object, name: str, file: Path = PARAMS, code: bytes = b"") -> CaptionerSettings:
+    """The same, for a model that must have a decoder."""
+    settings = parse_model(values, name, file, code)
+    if not isinstance(settings, CaptionerSettings):
+        raise SdrsicError(
+            f"{file}: {name} is a `{settings.architecture}`, which retrieves captions and has no decoder."
+        )
+    return settings

@@ -13,6 +13,11 @@ Captions = dict[str, list[str]]  # image name -> its captions
 Splits = dict[str, dict[str, int | str]]  # split -> image name -> its `image_id` in COCO results
 
 
+def splits_in(predictions: Path) -> list[str]:
+    """The splits that a folder of predictions has. Outside ones may lack the validation split."""
+    return [split for split in HELD_OUT if split == "test" or (predictions / f"{split}.json").exists()]
+
+
 def write_captions(path: Path, captions: Captions) -> None:
     write_json(path, {"format": FORMAT, "captions": captions}, indent=0)
 

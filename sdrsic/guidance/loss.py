@@ -21,12 +21,11 @@ SUPPLIED = 0.1  # the part of the mixture above which a word counts as guided
 
 
 class GuidanceSettings(Settings):
+    source: Literal["summary", "reference"] = "summary"  # or a random one of the image's captions
     mix: Literal["probabilities", "logits"] = "probabilities"  # as in the paper, or as in its authors' code
     warmup_epochs: int = Field(default=2, ge=0)  # of step 1 alone, before Eq. 5
     fixed_alpha: float | None = Field(default=None, gt=0, le=1)  # replaces the adaptive weighting LSTM
-    common_vocabulary: int = Field(
-        default=0, ge=0
-    )  # fill the vocabulary to this size with the corpus's commonest words
+    common_vocabulary: int = Field(default=0, ge=0)  # fill the vocabulary to this size with the corpus's words
 
 
 def common_vocabulary(captions: Vocabulary, corpus: Vocabulary, size: int) -> Vocabulary:

@@ -11,9 +11,17 @@ Rows = tuple[Tensor, ...]  # a model's state: any tensors with one row per hypot
 Step = Callable[[Tensor, Rows], tuple[Tensor, Rows]]  # last words (N,), state -> log-probabilities (N, V), state
 
 
-@torch.no_grad()
 def beam_search(step: Step, state: Rows, beam: int, max_length: int, length_power: float = 0) -> list[list[int]]:
-    """Return the likeliest sequence found for each of the B rows of ``state``, without its end token.
+    return [ids for ids, _ in scored_search(step, state, beam, max_length, length_power)]
+
+
+@torch.no_grad()
+def scored_search(
+    step: Step, state: Rows, beam: int, max_length: int, length_power: float = 0
+) -> list[tuple[list[int], float]]:
+    """Return the likeliest sequence found for each of the B rows of ``state``, and its mean log-probability per step.
+
+    The end token counts as a step, and is left out of the sequence.
 
     Each step keeps the ``beam`` best continuations per input; those that end leave the beam. A score can only
     fall, so a hypothesis behind a finished one is dropped at once. An input that has finished nothing within
@@ -24,6 +32,7 @@ def beam_search(step: Step, state: Rows, beam: int, max_length: int, length_powe
     inputs, device = len(state[0]), state[0].device
     best_score = torch.full((inputs,), -torch.inf, device=device)
     best = torch.full((inputs, max_length), END, device=device)
+    best_mean = torch.zeros_like(best_score)
 
     # The N live hypotheses. Each has a slot in its input's beam; slot 0 holds the best.
     owner = torch.arange(inputs, device=device)
@@ -48,6 +57,7 @@ def beam_search(step: Step, state: Rows, beam: int, max_length: int, length_powe
         ended_score, ended_slot = ranked.masked_fill(next_words != END, -torch.inf).max(1)
         better = (ended_score > best_score).nonzero()[:, 0]
         best[better, : length - 1] = words[parents[better, ended_slot[better]], 1:]
+        best_mean[better] = kept_scores[better, ended_slot[better]] / length
         best_score = torch.maximum(best_score, ended_score)
 
         owner, slot = (ranked > best_score[:, None]).nonzero(as_tuple=True)
@@ -59,5 +69,7 @@ def beam_search(step: Step, state: Rows, beam: int, max_length: int, length_powe
     else:
         unfinished = (slot == 0) & best_score[owner].isinf()
         best[owner[unfinished]] = words[unfinished, 1:]
+        best_mean[owner[unfinished]] = scores[unfinished] / max_length
 
-    return [row[: row.index(END)] if END in row else row for row in best.tolist()]
+    found = (row[: row.index(END)] if END in row else row for row in best.tolist())
+    return list(zip(found, best_mean.tolist(), strict=True))

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sdrsic.captioners.captioner import BATCH, Captioner
+from sdrsic.captioners.base import BATCH
+from sdrsic.captioners.captioner import Captioner
 from sdrsic.captioners.topic import TopicDecoder, TopicSettings
 from sdrsic.core.errors import SdrsicError
 from sdrsic.runtime import to_device

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sdrsic.captioners.captioner import BATCH
+from sdrsic.captioners.base import BATCH
 from sdrsic.features.store import Features
 from sdrsic.runtime import progress
 from sdrsic.topical.captions import TopicCaptioner

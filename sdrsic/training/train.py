@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from sdrsic.captioners.base import BaseCaptioner
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.captioners.interface import CaptionerSettings
 from sdrsic.core.files import write_csv
@@ -12,36 +13,50 @@ from sdrsic.core.work import work_folder
 from sdrsic.features.settings import EncoderSettings, require_origin
 from sdrsic.features.store import Features
 from sdrsic.grid import Run
-from sdrsic.paths import DATASETS, METRICS, MODELS, TOKENS, feature_file
+from sdrsic.paths import DATASETS, METRICS, MODEL_CODE, MODELS, TOKENS, feature_file
 from sdrsic.runtime import go_on_alone, pick_device
-from sdrsic.sequence.fit import Task, fit
+from sdrsic.sequence.fit import History, Task, fit
 from sdrsic.text.vocabulary import Vocabulary
 from sdrsic.training.task import CaptionTask
 
 Guidance = dict[str, object] | None  # the settings of the task's objective, if it has any
 
 
+def own_code(run: Run) -> bytes:
+    """The file of the model's decoder if that is the user's own, and otherwise nothing."""
+    return (MODEL_CODE / f"{run.model}.py").read_bytes()
+
+
+def checked_features(run: Run) -> Path:
+    encoder = run.encoder
+    expected = EncoderSettings.parse(param("encoders", encoder), f"encoders.{encoder}").expects()
+    path = feature_file(run.dataset, encoder)
+    require_origin(Features(path, [], pick_device()), DATASETS / run.dataset / "images.csv", expected)
+    return path
+
+
 def load_task(
     run: Run, settings: CaptionerSettings, vocabulary: Vocabulary, topics: Sequence[Sequence[str]] = ()
 ) -> CaptionTask:
-    dataset, encoder, device = run.dataset, run.encoder, pick_device()
-    expected = EncoderSettings.parse(param("encoders", encoder), f"encoders.{encoder}").expects()
-    features = feature_file(dataset, encoder)
-    require_origin(Features(features, [], device), DATASETS / dataset / "images.csv", expected)
-    return CaptionTask.load(settings, vocabulary, TOKENS / dataset, features, run.seed, device, topics)
+    features = checked_features(run)
+    return CaptionTask.load(settings, vocabulary, TOKENS / run.dataset, features, run.seed, pick_device(), topics)
 
 
 def checkpoints(
-    run: Run, captioner: Captioner, guidance: Guidance = None, reads: Iterable[Path] = ()
+    run: Run, captioner: BaseCaptioner, guidance: Guidance = None, reads: Iterable[Path] = ()
 ) -> AbstractContextManager[Path]:
     """The run's work folder. ``reads`` are its task's files, beside the features and captions."""
     tokens = TOKENS / run.dataset
     inputs = [feature_file(run.dataset, run.encoder), tokens / "train.json", tokens / "val.json", *reads]
-    return work_folder(f"train-{run.name}", (captioner.settings, captioner.vocabulary.words, guidance), inputs)
+    decoding = (captioner.vocabulary.words, captioner.decoder.code) if isinstance(captioner, Captioner) else None
+    return work_folder(f"train-{run.name}", (captioner.settings, decoding, guidance), inputs)
 
 
 def train(run: Run, captioner: Captioner, task: Task, work: Path, guidance: Guidance = None) -> None:
-    history = fit(task, captioner.settings, run.seed, run.name, work / "checkpoint.pt")
+    save_run(run, captioner, fit(task, captioner.settings, run.seed, run.name, work / "checkpoint.pt"), guidance)
+
+
+def save_run(run: Run, captioner: BaseCaptioner, history: History, guidance: Guidance = None) -> None:
     go_on_alone()
     captioner.save(MODELS / run.name, run._asdict() | {"guidance": guidance, "epoch": history.best_epoch})
     write_csv(METRICS / "curves" / f"{run.name}.csv", history.rows)

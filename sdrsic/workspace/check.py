@@ -1,15 +1,18 @@
 """Everything that can be known to be wrong with params.yaml before any work starts."""
 
 from collections import Counter
+from itertools import chain
 from typing import Any, Literal
 
-from sdrsic.captioners.interface import WITH_TOPICS, parse_settings
+from sdrsic.captioners.code import workspace_code
+from sdrsic.captioners.interface import BUILT_IN, RETRIEVERS, WITH_TOPICS, parse_model
 from sdrsic.core.errors import SdrsicError, exit_on_error
 from sdrsic.core.params import PARAMS, Settings, read_yaml
 from sdrsic.datasets.tokens import VocabularySettings
 from sdrsic.features.settings import EncoderSettings
 from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET, Grid
 from sdrsic.guidance.loss import GuidanceSettings
+from sdrsic.paths import DECODERS
 from sdrsic.scoring.names import parse_metrics
 from sdrsic.summarizer.summarize import SummarizerSettings
 from sdrsic.topics.lda import LdaSettings
@@ -33,7 +36,10 @@ def check_params(values: dict[str, Any]) -> None:
     for name, block in params.encoders.items():
         EncoderSettings.parse(block, f"encoders.{name}")
     for name, block in params.models.items():
-        parse_settings({key: value for key, value in block.items() if key != "guidance"}, f"models.{name}")
+        architecture = block.get("architecture")
+        if (code := workspace_code(architecture)) and architecture in BUILT_IN:
+            raise SdrsicError(f"{DECODERS}/{architecture}.py has the name of a built-in architecture. Rename it.")
+        parse_model({key: value for key, value in block.items() if key != "guidance"}, f"models.{name}", code=code)
         if "guidance" in block:
             GuidanceSettings.parse(block["guidance"], f"models.{name}.guidance")
     if problem := _grid_problem(params) or _demo_problem(params):
@@ -42,13 +48,17 @@ def check_params(values: dict[str, Any]) -> None:
 
 def _grid_problem(params: Params) -> str | None:
     grid, families = params.grid, params.grid.models
-    for section, names in (("encoders", grid.encoders), ("models", families.plain + families.guided + families.topic)):
+    trained = families.trained()
+    for section, names in (("encoders", grid.encoders), ("models", list(chain(*trained.values())))):
         defined = getattr(params, section)
         if unknown := [name for name in names if name not in defined]:
             return f"grid.{section} lists {unknown[0]}, but `{section}` defines only {', '.join(defined)}."
-    for family, names in families:
+    for family, names in trained.items():
         if problem := next(filter(None, (_family_problem(name, params.models[name], family) for name in names)), None):
             return problem
+    for name, row in families.outside.items():
+        if row.dataset not in grid.datasets:
+            return f"grid.models.outside.{name} is for {row.dataset}, which grid.datasets does not list."
     if families.guided and not grid.corpora:
         return f"{families.guided[0]} needs a headline corpus. Add one with `sdrsic add --corpus NAME PATH`."
     if both := set(grid.datasets) & set(grid.corpora):
@@ -60,10 +70,11 @@ def _grid_problem(params: Params) -> str | None:
 
 
 def _family_problem(name: str, block: dict[str, Any], listed: str) -> str | None:
-    if block["architecture"] in WITH_TOPICS:
+    if block["architecture"] in WITH_TOPICS + RETRIEVERS:
+        topical = block["architecture"] in WITH_TOPICS
+        family, reason = ("topic", "takes topics") if topical else ("retrieval", "retrieves captions")
         if "guidance" in block:
-            return f"models.{name} takes topics, and cannot have a `guidance` block as well. Remove it."
-        family, reason = "topic", "takes topics"
+            return f"models.{name} {reason}, and cannot have a `guidance` block as well. Remove it."
     elif "guidance" in block:
         family, reason = "guided", "has a `guidance` block"
     else:

@@ -14,7 +14,7 @@ from sdrsic.core.params import param
 from sdrsic.core.work import WORK
 from sdrsic.gate import require_valid_params
 from sdrsic.grid import Grid
-from sdrsic.paths import RAW
+from sdrsic.paths import DECODERS, RAW
 from sdrsic.workspace.links import link, link_code, refresh_copies
 
 CODE_MARK, DATA_MARKS = WORK / "found-code", WORK / "found"
@@ -29,6 +29,7 @@ def find_code() -> None:
     for path in [*(RAW / found.name for found in (home / RAW).glob("*") if found.name not in param("demo")), *weights]:
         if not os.path.lexists(path) and (home / path).exists() and not path.is_absolute():
             link(Path(), path, home / path)
+    DECODERS.mkdir(exist_ok=True)
     write_text(CODE_MARK, "")
 
 

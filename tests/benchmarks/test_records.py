@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.record import COLUMNS, merge, verified_commit
 from benchmarks.tables import pages, with_tables
-from sdrsic.captioners.interface import ARCHITECTURES, decoder_class
+from sdrsic.captioners.interface import BUILT_IN, model_class
 from sdrsic.core.errors import SdrsicError
 from sdrsic.features.settings import EncoderSettings
 from sdrsic.guidance.loss import GuidanceSettings
@@ -26,7 +26,7 @@ def test_tables_in_the_docs_are_those_of_the_metrics(monkeypatch):
 def test_every_setting_is_documented():
     names = re.findall(r"`([\w.]+)`", (ROOT / "docs/params.md").read_text())
     documented = {part for name in names for part in name.split(".")}
-    decoders = [decoder_class(name).Settings for name in ARCHITECTURES]
+    decoders = [model_class(name).Settings for name in BUILT_IN]
     for settings in (*decoders, LdaSettings, GuidanceSettings, EncoderSettings, SummarizerSettings):
         assert set(settings.model_fields) - documented == set()
 

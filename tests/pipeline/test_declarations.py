@@ -7,7 +7,7 @@ from pathlib import Path
 import grimp
 import pytest
 
-from sdrsic.captioners.interface import ARCHITECTURES, WITH_TOPICS
+from sdrsic.captioners.interface import ARCHITECTURES, RETRIEVERS, WITH_TOPICS
 from sdrsic.core.params import read_yaml
 from sdrsic.datasets.layouts import LAYOUTS
 
@@ -15,6 +15,9 @@ ROOT = Path(__file__).parents[2]
 STAGES = {name: stage.get("do", stage) for name, stage in read_yaml(ROOT / "dvc.yaml")["stages"].items()}
 STAGES = {name: stage for name, stage in STAGES.items() if not name.startswith("find_")}  # these write only marks
 CANNOT_CHANGE_OUTPUTS = {"sdrsic.gate", "sdrsic.launch", "sdrsic.paths", "sdrsic.runtime", "stages"}
+DECODERS = ["own", *(name for name in ARCHITECTURES if name not in WITH_TOPICS)]
+BY_NAME = {"plain": DECODERS, "guided": DECODERS, "topic": WITH_TOPICS}
+BY_NAME["retrieval"] = [f"retrieval.{name}" for name in ("captioner", *RETRIEVERS)]
 
 
 @pytest.fixture(scope="module")
@@ -29,8 +32,8 @@ def code_of(graph, stage):
     module = stage["cmd"].split()[2]
     names = {module} | graph.find_upstream_modules(module)
     if "sdrsic.captioners.interface" in names:  # it imports by name, and a family loads only its own decoders
-        with_topics = stage["matrix"]["model"] == "${grid.models.topic}"
-        for decoder in (f"sdrsic.captioners.{name}" for name in ARCHITECTURES if (name in WITH_TOPICS) == with_topics):
+        family = stage["matrix"]["model"].removeprefix("${grid.models.").removesuffix("}")
+        for decoder in (f"sdrsic.captioners.{name}" for name in BY_NAME[family]):
             names |= {decoder} | graph.find_upstream_modules(decoder)
     names -= CANNOT_CHANGE_OUTPUTS
     folders = [Path(*name.split(".")) for name in names]

@@ -1,0 +1,1 @@
+"""Baselines that choose one of the training captions. One file each, named in ``RETRIEVERS``."""

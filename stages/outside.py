@@ -1,0 +1,18 @@
+"""Take in another system's COCO results as a run's predictions."""
+
+from pathlib import Path
+
+from sdrsic.core.files import write_json
+from sdrsic.datasets.tables import read_splits
+from sdrsic.paths import DATASETS, PREDICTIONS
+from sdrsic.scoring.outside import by_split
+from stages import run
+
+
+def main(dataset: str, file: str, name: str) -> None:
+    for split, results in by_split(Path(file), read_splits(DATASETS / dataset / "splits.json"), dataset).items():
+        write_json(PREDICTIONS / name / f"{split}.json", results)
+
+
+if __name__ == "__main__":
+    run(main)
