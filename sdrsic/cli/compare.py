@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sdrsic.cli import options
 from sdrsic.core.errors import SdrsicError
 
 if TYPE_CHECKING:
-    from sdrsic.datasets.layouts import Entry
+    from sdrsic.datasets.reading.entry import Entry
 
 
 class Split(StrEnum):
@@ -25,27 +26,51 @@ def compare(
     ] = None,
     split: Annotated[Split | None, typer.Option(help="For models: the split. Default: test.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+    annotations: options.Annotations = None,
+    image_column: options.ImageColumn = None,
+    caption_columns: options.CaptionColumns = None,
+    caption_separator: options.CaptionSeparator = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Say whether B's captions score better than A's.
 
-    Each metric's difference gets an interval, from a paired bootstrap over images and seeds.
+    Each metric's difference gets an interval, from a paired bootstrap over images and seeds. The options that say how
+    to read a file are for --references.
     """
     from sdrsic.core.params import param
-    from sdrsic.datasets.layouts import read_annotations
+    from sdrsic.datasets.annotations import load_annotations
+    from sdrsic.datasets.reading.options import ReadOptions
     from sdrsic.grid import Grid
     from sdrsic.report.comparison import compare_files, compare_runs
     from sdrsic.report.models import find_pair
     from sdrsic.runtime import say
     from sdrsic.scoring.names import NO_JAVA, TITLES, parse_metrics
 
+    flags = options.given(
+        ReadOptions,
+        annotations=annotations,
+        image_column=image_column,
+        caption_columns=caption_columns,
+        caption_separator=caption_separator,
+        sheet=sheet,
+        encoding=encoding,
+    )
+    if flags and not references:
+        raise SdrsicError("The options that say how to read a file are for --references. Give that too.")
     metrics: Collection[str] = TITLES
     if references or any(Path(name).is_file() or Path(name).suffix for name in (a, b)):
         if absent := [name for name in (a, b) if not Path(name).is_file()]:
             raise SdrsicError(f"{absent[0]} is not a file. Give two files of COCO results, or two models of the grid.")
         if split:
             raise SdrsicError("--split is for models of the grid. Files are compared on the images that they list.")
-        known = (read_annotations(references), references) if references else _workspace_references(Path(a))
-        result = compare_files(Path(a), Path(b), *known)
+        if references:
+            annotated = load_annotations(references, ReadOptions(**flags), but=[Path(a), Path(b)])
+            for problem in annotated.problems:
+                say(f"In the references, {problem}")
+            result = compare_files(Path(a), Path(b), annotated.entries, references)
+        else:
+            result = compare_files(Path(a), Path(b), *_workspace_references(Path(a)))
     else:
         metrics = parse_metrics(param("metrics"))
         result = compare_runs(*find_pair(Grid.of(param("grid")), Path(a).name, Path(b).name), metrics, split or "test")
@@ -58,7 +83,7 @@ def compare(
 def _workspace_references(results: Path) -> tuple[list["Entry"], Path]:
     """The captions of the grid's only dataset, or of the one whose run wrote these results."""
     from sdrsic.core.params import PARAMS, param
-    from sdrsic.datasets.layouts import Entry
+    from sdrsic.datasets.reading.entry import Entry
     from sdrsic.datasets.tables import read_captions, read_splits
     from sdrsic.grid import Grid
     from sdrsic.paths import DATASETS
@@ -72,7 +97,7 @@ def _workspace_references(results: Path) -> tuple[list["Entry"], Path]:
     source = DATASETS / datasets[0] / "captions.json"
     captions, splits = read_captions(source), read_splits(source.with_name("splits.json"))
     return [
-        Entry(name=name, captions=captions[name], split=split, number=number if isinstance(number, int) else None)
+        Entry(name, number, split, captions[name])
         for split, images in splits.items()
         for name, number in images.items()
     ], source

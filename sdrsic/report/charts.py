@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from sdrsic.grid import OUTSIDE
 from sdrsic.report.inputs import read_rows
 from sdrsic.report.results import Result, against_baselines
 from sdrsic.report.tables import MINUS, signed
@@ -74,7 +75,7 @@ def run_charts(results: list[Result], folder: Path, across: str, titles: dict[st
     A line's dot is at its best validation CIDEr, or else its end.
     """
     charts, colour = [], colours(results)
-    encoders = dict.fromkeys(result.encoder for result in results)
+    encoders = dict.fromkeys(result.encoder for result in results if result.encoder != OUTSIDE)
     for encoder in encoders:
         files = {run: one.label for one in results if one.encoder == encoder for run in one.runs}
         rows = {run: read_rows(path) for run in files if (path := folder / f"{run.name}.csv").exists()}

@@ -6,7 +6,7 @@ from typing import Any
 
 from sdrsic.core.files import read_json
 from sdrsic.datasets.tables import read_splits
-from sdrsic.grid import DEMO_DATASET, Grid, Run
+from sdrsic.grid import DEMO_DATASET, OUTSIDE, Grid, Run
 from sdrsic.imagery.listing import read_image_list
 from sdrsic.paths import DATASETS, METRICS, MODELS, RAW, REPORT
 from sdrsic.report.table import score_table
@@ -39,9 +39,12 @@ def closing(grid: Grid, metrics: Collection[str], command: str = "sdrsic") -> It
     def validation_cider(run: Run) -> float:
         return float(validation.get(run.dataset, {}).get(run.encoder, {}).get(grid.label(run), {}).get("cider", 0))
 
-    best = max((run for run in grid.runs() if run.dataset == grid.datasets[0]), key=validation_cider)
+    trained = [run for run in grid.runs() if run.dataset == grid.datasets[0] and run.encoder != OUTSIDE]
+    if not trained:
+        return
+    best = max(trained, key=validation_cider)
     start = f"  {command} caption {shlex.quote(_example(best.dataset))} --model"
-    if topical := next((run for run in grid.runs() if run.model in grid.models.topic), None):
+    if topical := next((run for run in trained if run.model in grid.models.topic), None):
         yield f"\nCaption an image once for each of its topics:\n{start} {MODELS / topical.name} --topics"
     yield f"\nCaption an image:\n{start} {MODELS / best.name}"
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from sdrsic.core.errors import SdrsicError, some
 from sdrsic.core.files import read_json
-from sdrsic.datasets.layouts import Entry
+from sdrsic.datasets.reading.entry import Entry
 from sdrsic.datasets.tables import read_captions
-from sdrsic.grid import Run
+from sdrsic.grid import OUTSIDE, Run
 from sdrsic.paths import PREDICTIONS, TOKENS
 from sdrsic.report.models import model_name
 from sdrsic.scoring.names import TITLES
@@ -69,8 +69,10 @@ def compare_runs(
     references = read_captions(_here(root / TOKENS / a[0].dataset / f"{split}.json"))
 
     def captions(run: Run) -> list[str]:
-        path = _here(root / PREDICTIONS / run.name / f"{split}.json")
-        found = {row["file_name"]: row["caption"] for row in read_json(path)}
+        path = root / PREDICTIONS / run.name / f"{split}.json"
+        if run.encoder == OUTSIDE and path.parent.exists() and not path.exists():
+            raise SdrsicError(f"The file of {run.model} has no {split} captions. Add them, or compare on test.")
+        found = {row["file_name"]: row["caption"] for row in read_json(_here(path))}
         if missing := [image for image in references if image not in found]:
             raise SdrsicError(f"{path} has no caption for {some(missing)}, so it is out of date. Run `sdrsic repro`.")
         return [found[image] for image in references]

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from sdrsic.core.files import read_json
-from sdrsic.grid import Grid, Run
+from sdrsic.grid import OUTSIDE, Grid, Run
 from sdrsic.paths import METRICS, STATISTICS
 from sdrsic.report.models import models_of
 from sdrsic.scoring.significance import Estimate, bootstrap
@@ -38,19 +38,23 @@ def results_of(grid: Grid, dataset: str, metrics: Collection[str]) -> list[Resul
     results = []
     for name, runs in models.items():
         label, encoder = grid.label(runs[0]), runs[0].encoder
-        title = label if grid.encoders == [encoder] else f"{label} ({encoder})"
+        title = label if len(grid.encoders) == 1 or encoder == OUTSIDE else f"{label} ({encoder})"
         means, spreads = (one.get(encoder, {}).get(label, {}) for one in stored)
         results.append(Result(label, title, runs, scored[name], estimates[name], means, spreads))
     return results
 
 
 def against_baselines(results: list[Result]) -> list[tuple[Result, Result]]:
-    """(baseline, model) pairs. An encoder's baseline is `nic`, else its first model, and is set against the first's."""
+    """(baseline, model) pairs. An encoder's baseline is its `nic`, else its first model.
+
+    Those baselines, and outside predictions, are set against the first encoder's.
+    """
     baselines: dict[str, Result] = {}
     for result in results:
         if result.encoder not in baselines or result.label == BASELINE:
             baselines[result.encoder] = result
     first = baselines[results[0].encoder]
+    baselines[OUTSIDE] = first
     return [
         (first if result is baselines[result.encoder] else baselines[result.encoder], result)
         for result in results

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from sdrsic.core.files import read_json
+from sdrsic.grid import OUTSIDE
 from sdrsic.paths import METRICS
 from sdrsic.report.published import SCORING, Published, cite, published, same_encoder
 from sdrsic.report.results import Result, against_baselines
@@ -62,7 +63,8 @@ def _scores(dataset: str, results: list[Result], metrics: Sequence[str]) -> Tabl
     for result in results:
         seeds = f", mean of {len(result.runs)} seeds" if len(result.runs) > 1 else ""
         row = Row(result.label, [cell(result, metric) for metric in metrics])
-        groups.setdefault(f"This workspace: {result.encoder}{seeds}", []).append(row)
+        heading = "Outside predictions" if result.encoder == OUTSIDE else f"This workspace: {result.encoder}{seeds}"
+        groups.setdefault(heading, []).append(row)
     theirs = [
         row
         for row in published(dataset)
@@ -73,7 +75,7 @@ def _scores(dataset: str, results: list[Result], metrics: Sequence[str]) -> Tabl
         note = f"Mean ± standard deviation over seeds, with {interval} and the seeds."
     else:
         note = f"Each score has {interval}."
-    notes = [note + " The workspace's best is bold." * (len(results) > 1)] + [SCORING] * bool(theirs)
+    notes = [note + " The best of these is bold." * (len(results) > 1)] + [SCORING] * bool(theirs)
     return Table("Scores on the test split", _titles(metrics), groups | _grouped(dataset, theirs, metrics), notes)
 
 

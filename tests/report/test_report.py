@@ -12,7 +12,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from sdrsic.core.errors import SdrsicError
 from sdrsic.core.files import read_json, write_csv, write_json
+from sdrsic.core.params import param
+from sdrsic.datasets.tables import read_captions
 from sdrsic.grid import Grid
 from sdrsic.report.charts import axis
 from sdrsic.report.closing import closing
@@ -114,6 +117,24 @@ def test_each_encoders_models_are_set_against_its_nic_and_that_against_the_first
     first, second = "*Gain over nic (resnet50)*", "*Gain over nic (inception_v3)*"
     assert labels == [first, "sdrsic (resnet50)", "nic (inception_v3)", second, "sdrsic (inception_v3)"]
     assert rows("Scores on the test split")["SD-RSIC, InceptionV3"] == ["45.6", "173.4"]
+
+
+def test_outside_predictions_with_one_seed_and_only_a_test_split_are_a_row_but_no_model_to_try(study):
+    regrid(models=GRID["models"] | {"outside": {"theirs": {"dataset": "ucm", "file": "theirs.json"}}})
+    run, perfect = "ucm-outside-theirs-0", read_captions(Path("data/tokens/ucm/test.json"))
+    write_json(
+        Path(f"data/predictions/{run}/test.json"), [{"file_name": n, "caption": c[0]} for n, c in perfect.items()]
+    )
+    write_json(Path(f"metrics/by_topic/{run}.json"), {"test": {"cider": 1}})
+    stage("score", "ucm", run)
+    stage("summary")
+    stage("report")
+    assert rows("Scores on the test split")["theirs"][0] == "**100.0** (100.0 to 100.0)"
+    assert list(rows("Differences between models"))[2:] == ["*Gain over nic*", "sdrsic", "theirs"]
+    write_json(Path("metrics/validation.json"), {"ucm": {"outside": {"theirs": {"cider": 999}}}})
+    assert "ucm-resnet50" in list(closing(Grid.of(param("grid")), ["cider"]))[-1]
+    with pytest.raises(SdrsicError, match="theirs has no val captions"):
+        compare_runs(*find_pair(Grid.of(param("grid")), "nic", "theirs"), split="val")
 
 
 def test_thumbnails_are_small_and_in_the_datasets_bands(study):
