@@ -1,7 +1,9 @@
 """Small real models and data, shared by several test files."""
 
+import re
 import resource
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -79,3 +81,9 @@ def room_for(size):
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def tutorial(language, block=0):
+    """A block of code from docs/extending.md."""
+    text = (Path(__file__).parents[1] / "docs/extending.md").read_text()
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)[block]

@@ -1,7 +1,7 @@
 """Editing params.yaml without losing its comments or layout."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ def edit_yaml(path: Path) -> Iterator[Any]:
     write_text(path, text.getvalue())
 
 
-def refill(items: list[str], names: list[str]) -> None:
+def refill(items: list[Any], names: Iterable[Any]) -> None:
     """Change a list in place, which keeps its style and the comment beside it."""
     del items[:]
     items.extend(names)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sdrsic.workspace.edit import edit_yaml
 
-STAGES = 20  # that a first run with every family takes, after those that find the code and data
+STAGES = 21  # that a first run with every family takes, after those that find the code and data
 TEAM = Path(__file__).parents[2] / "docs/team.md"
 IDENTITY = {f"GIT_{role}_{field}": "test" for role in ("AUTHOR", "COMMITTER") for field in ("NAME", "EMAIL")}
 
@@ -44,7 +44,7 @@ def shrink(root, weights):
         params["encoders"]["resnet18"].update(weights="data/resnet18.safetensors", revision=None, image_size=64)
         params["summarizer"].update(embedding=8, hidden=16, cutoffs=[20], batch_size=16)
         params["topics"].update(count=7)
-        for model in params["models"].values():
+        for model in (params["models"][name] for name in ("nic", "sdrsic", "topic", "glstm")):
             model.update(width=32, epochs=12, batch_size=16, learning_rate=0.02, dropout=0.1, feature_dropout=0.0)
 
 

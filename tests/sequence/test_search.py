@@ -2,7 +2,7 @@ from itertools import product
 
 import torch
 
-from sdrsic.sequence.search import beam_search
+from sdrsic.sequence.search import beam_search, scored_search
 from sdrsic.text.vocabulary import END, START
 
 WORDS, STEPS, INPUTS = 5, 4, 40
@@ -83,3 +83,17 @@ def test_length_normalisation_prefers_the_better_mean_to_the_better_sum():
 def test_inputs_of_a_batch_do_not_affect_each_other():
     table = Table(ending=-1.0)
     assert table.search(3) == [table.search(3, [owner])[0] for owner in range(INPUTS)]
+
+
+def test_the_score_is_the_mean_log_probability_of_the_steps_taken():
+    table = Table()
+
+    def step(words, state):
+        owner, prefix = state[0], state[1] * (WORDS + 1) + words + 1
+        return table.log_probs[owner, prefix], (owner, prefix)
+
+    found = scored_search(step, (torch.arange(INPUTS), torch.zeros(INPUTS, dtype=torch.long)), 2, STEPS, 1)
+    assert {len(words) == STEPS for words, _ in found} == {True, False}
+    for owner, (words, score) in enumerate(found):
+        taken = [table.after(owner, words[:at])[word] for at, word in enumerate([*words, END][:STEPS])]
+        torch.testing.assert_close(torch.tensor(score), torch.stack(taken).mean())

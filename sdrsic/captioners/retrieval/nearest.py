@@ -39,10 +39,10 @@ class Nearest(Retriever):
         return torch.tensor([self._consensus(images) for images in neighbours.tolist()]), cosines.mean(1)
 
     def _consensus(self, images: list[int]) -> int:
-        """The caption most like all of theirs, by the cosine of tf-idf n-grams, as in CIDEr."""
+        """The caption most like their others, by the cosine of tf-idf n-grams, as in CIDEr."""
         captions = [caption for image in images for caption in self.pool.of_image[image]]
         grams = self.grams[captions]
-        return captions[int((grams @ grams.sum(0)).argmax())]
+        return captions[int((grams @ grams.sum(0) - grams.power(2).sum(1)).argmax())]
 
 
 def gram_weights(pool: Pool, order: int) -> csr_array:

@@ -1,0 +1,69 @@
+"""The papers' experiments, each as a grid."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sdrsic.core.errors import SdrsicError
+from sdrsic.core.params import PARAMS, read_yaml
+from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET, Grid
+from sdrsic.workspace.edit import edit_yaml, refill
+from sdrsic.workspace.links import PIPELINE
+
+CORPUS = "news"  # the name that `sdrsic download headlines` gives
+REMOTE_SENSING = ("sydney", "ucm", "rsicd")
+ENCODERS = (
+    *("vgg16", "vgg19", "googlenet", "inception_v3"),
+    *(f"resnet{depth}" for depth in (34, 50, 101, 152)),
+    *(f"densenet{depth}" for depth in (121, 169, 201)),
+)
+ABLATIONS = [f"sdrsic_{name}" for name in ("cold", "fixed_alpha", "reference", "vocabulary", "logits")]
+
+
+@dataclass(frozen=True)
+class Preset:
+    datasets: Sequence[str]
+    models: dict[str, list[str]]
+    encoders: Sequence[str] = ("resnet50",)
+    seeds: list[int] = field(default_factory=lambda: [0])
+    min_count: int = 1
+
+
+PRESETS = {
+    "encoders": Preset(REMOTE_SENSING, {"guided": ["sdrsic"]}, ENCODERS),
+    "methods": Preset(
+        REMOTE_SENSING,
+        {"plain": ["nic"], "guided": ["sdrsic"], "retrieval": ["bow", "devise", "csmlf", "nearest"]},
+        seeds=[0, 1, 2],
+    ),
+    "ablations": Preset(["ucm"], {"plain": ["nic"], "guided": ["sdrsic", *ABLATIONS]}),
+    "topics": Preset(["flickr8k"], {"plain": ["nic", "glstm"], "topic": ["topic"]}, min_count=5),
+}
+
+
+def apply_preset(name: str, datasets: Sequence[str] = (), encoders: Sequence[str] = ()) -> Grid:
+    """Rewrite the grid. Blocks that params.yaml has are kept as they are, and those that it lacks are added."""
+    if name not in PRESETS:
+        raise SdrsicError(f"There is no preset {name!r}. Choose one of {', '.join(PRESETS)}.")
+    preset, defaults = PRESETS[name], read_yaml(PIPELINE / PARAMS)
+    datasets, encoders = list(datasets or preset.datasets), list(encoders or preset.encoders)
+    read_yaml(PARAMS)  # for its errors
+    with edit_yaml(PARAMS) as params:
+        grid = params["grid"]
+        corpora = [corpus for corpus in grid["corpora"] if corpus != DEMO_CORPUS]
+        corpora = corpora or [DEMO_CORPUS if datasets == [DEMO_DATASET] else CORPUS]
+        lists = {"datasets": datasets, "encoders": encoders, "seeds": preset.seeds}
+        for key, names in (lists | {"corpora": corpora if "guided" in preset.models else []}).items():
+            refill(grid[key], names)
+        for family in Grid.of(defaults["grid"]).models.trained():
+            refill(grid["models"].setdefault(family, []), preset.models.get(family, []))
+        refill(params["demo"], [demo for demo in (DEMO_DATASET, DEMO_CORPUS) if demo in datasets + grid["corpora"]])
+        params["vocabulary"]["min_count"] = preset.min_count
+
+        models = [model for names in preset.models.values() for model in names]
+        for section, needed in (("encoders", encoders), ("models", models)):
+            for absent in (other for other in needed if other not in params[section]):
+                if absent not in defaults[section]:
+                    raise SdrsicError(f"{PARAMS} has no {section}.{absent}. Known: {', '.join(params[section])}.")
+                params[section][absent] = defaults[section][absent]
+        return Grid.of(json.loads(json.dumps(grid)))  # as plain lists and dicts

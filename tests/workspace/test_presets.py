@@ -1,0 +1,55 @@
+import shutil
+
+import pytest
+from typer.testing import CliRunner
+
+from sdrsic.cli import app
+from sdrsic.core.errors import SdrsicError
+from sdrsic.core.params import PARAMS, param, read_yaml
+from sdrsic.workspace.check import check_params
+from sdrsic.workspace.edit import edit_yaml
+from sdrsic.workspace.links import PIPELINE
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    shutil.copy(PIPELINE / PARAMS, tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+
+def preset(*arguments):
+    return CliRunner().invoke(app, ["preset", *arguments], catch_exceptions=False).stdout
+
+
+def test_each_preset_gives_a_valid_grid_after_any_other():
+    for name, runs in {"topics": 3, "encoders": 33, "methods": 54, "ablations": 7}.items():
+        assert f"{runs} runs" in preset(name)
+        check_params(read_yaml(PARAMS))
+    assert param("vocabulary", "min_count") == 1
+
+
+def test_it_says_how_to_get_only_what_is_missing_and_keeps_the_users_settings(tmp_path):
+    (tmp_path / "data/raw/ucm").mkdir(parents=True)
+    with edit_yaml(PARAMS) as params:
+        params["models"]["nic"]["width"] = 7
+        del params["models"]["bow"]
+    output = preset("methods", "--dataset", "ucm", "--dataset", "mine", "--dataset", "rsicd", "--encoder", "resnet18")
+    assert all(step in output for step in ("download rsicd", "download headlines", "add mine PATH"))
+    assert "download ucm" not in output
+    assert (param("models", "nic", "width"), param("grid", "encoders")) == (7, ["resnet18"])
+    check_params(read_yaml(PARAMS))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["table"], "Choose one of encoders"),
+        (["topics", "--encoder", "vgg"], "no encoders.vgg"),
+        (["topics", "--dataset", "a b"], "a name is"),
+    ],
+)
+def test_a_mistake_changes_nothing(arguments, message):
+    before = PARAMS.read_bytes()
+    with pytest.raises(SdrsicError, match=message):
+        preset(*arguments)
+    assert PARAMS.read_bytes() == before
