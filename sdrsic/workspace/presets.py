@@ -52,7 +52,7 @@ def apply_preset(name: str, datasets: Sequence[str] = (), encoders: Sequence[str
         grid = params["grid"]
         corpora = [corpus for corpus in grid["corpora"] if corpus != DEMO_CORPUS]
         corpora = corpora or [DEMO_CORPUS if datasets == [DEMO_DATASET] else CORPUS]
-        lists = {"datasets": datasets, "encoders": encoders, "seeds": preset.seeds}
+        lists: dict[str, Sequence[object]] = {"datasets": datasets, "encoders": encoders, "seeds": preset.seeds}
         for key, names in (lists | {"corpora": corpora if "guided" in preset.models else []}).items():
             refill(grid[key], names)
         for family in Grid.of(defaults["grid"]).models.trained():
