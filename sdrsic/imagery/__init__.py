@@ -1,1 +1,1 @@
-"""Image files to RGB pixels."""
+"""Image files and rasters to 8-bit RGB pixels."""

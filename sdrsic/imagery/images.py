@@ -2,14 +2,20 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+import numpy as np
+from PIL import Image, ImageOps
 
 from sdrsic.core.errors import SdrsicError
+from sdrsic.imagery.formats import loses_data, open_picture, plain_mode
+from sdrsic.imagery.limits import require_few_pixels
+from sdrsic.imagery.pixels import Pixels, choose_bands, stretch
+from sdrsic.imagery.settings import BYTES, PLAIN, Imagery
 
 SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".bmp", ".webp")
-BITS_PER_SAMPLE = 258  # a TIFF tag
+SAMPLE = 1 << 16  # pixels that set the stretch of a single image
 
 Source = str | os.PathLike[str] | Image.Image
 
@@ -22,27 +28,49 @@ def walk(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> Iterator[str]:
         yield from (prefix + name for name in sorted(files) if name.lower().endswith(suffixes) and name[0] != ".")
 
 
-def open_rgb(source: Source) -> Image.Image:
-    """The image, upright. A fourth band, be it alpha or infrared, is dropped."""
-    if isinstance(source, Image.Image):
-        return _to_rgb(source, "The image")
-    try:
-        with Image.open(source) as image:
-            return _to_rgb(image, str(source))
-    except FileNotFoundError:
-        raise SdrsicError(f"{source} does not exist.") from None
-    except UnidentifiedImageError:
-        raise SdrsicError(f"{source} is damaged or not an 8-bit image. Save it as RGB TIFF, PNG or JPEG.") from None
-    except Image.DecompressionBombError:
-        raise SdrsicError(f"{source} is too large to caption as one image. Cut it into tiles.") from None
-    except (OSError, SyntaxError, ValueError) as error:
-        raise SdrsicError(f"{source} cannot be read ({error}). Replace it with a sound copy.") from None
+def open_rgb(source: Source, imagery: Imagery = PLAIN) -> Image.Image:
+    """The image, upright, in the bands and on the scale of ``imagery``. Alpha is dropped and nodata is black."""
+    name = _name(source)
+    if imagery.bands is None and imagery.nodata is None and imagery.scale_for(BYTES) is None:
+        with _picture(source) as image:
+            if image is not None and not loses_data(image):
+                return ImageOps.exif_transpose(image).convert("RGB")
+    pixels = read_pixels(source, imagery)
+    dtype = pixels.values.dtype.name
+    scale = imagery.scale_for(dtype)
+    if scale is None and dtype != BYTES:
+        raise SdrsicError(
+            f"{name} has {dtype} values, and the model was trained on {imagery.dtype or BYTES}. Give the values that "
+            "become black and white, as with --scale 0,3000, or stretch each image by itself with --scale auto."
+        )
+    return pixels.rgb(stretch(pixels.sample(SAMPLE)) if isinstance(scale, str) else scale)
 
 
-def _to_rgb(image: Image.Image, name: str) -> Image.Image:
-    # Pillow would clip such pixels to white or shift them to black, and a model would caption the blank.
-    deep_tiff = max(getattr(image, "tag_v2", {}).get(BITS_PER_SAMPLE, (8,))) > 8
-    deep_png = image.format == "PNG" and any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
-    if image.mode[0] in "IF" or deep_tiff or deep_png:
-        raise SdrsicError(f"{name} has more than 8 bits per band. Rescale it, as by `gdal_translate -ot Byte -scale`.")
-    return ImageOps.exif_transpose(image).convert("RGB")
+def read_pixels(source: Source, imagery: Imagery) -> Pixels:
+    """The chosen bands' own values."""
+    with _picture(source) as image:
+        if image is not None:
+            upright = ImageOps.exif_transpose(image)
+            values = np.atleast_3d(np.asarray(upright if image.mode[0] in "IF" else upright.convert(plain_mode(image))))
+            count = values.shape[2]
+            bands = choose_bands(_name(source), count, [1, 2, 3] if count > 2 else [1], imagery)
+            masked = values[..., -1] == 0 if count in (2, 4) and count not in bands else None
+            return Pixels.of(values[..., np.array(bands) - 1], [imagery.nodata], masked)
+
+    from sdrsic.imagery.rasters import open_raster
+
+    with open_raster(_name(source)) as raster:
+        require_few_pixels(raster.name, raster.width, raster.height, raster.pixel_bytes)
+        return raster.read(imagery)
+
+
+def _picture(source: Source) -> AbstractContextManager[Image.Image | None]:
+    if not isinstance(source, Image.Image):
+        return open_picture(source)
+    if source.mode[0] not in "IF" and loses_data(source):
+        raise SdrsicError("The image has more bits or bands than Pillow keeps. Give its path instead.")
+    return nullcontext(source)
+
+
+def _name(source: Source) -> str:
+    return "The image" if isinstance(source, Image.Image) else os.fspath(source)

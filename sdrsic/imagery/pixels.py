@@ -1,0 +1,85 @@
+"""A file's values, before and after they are scaled to 8 bits."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from sdrsic.core.errors import SdrsicError
+from sdrsic.imagery.settings import BYTES, Imagery
+
+PERCENTILES = (2, 98)  # of an automatic stretch
+MUCH_CLIPPED = 0.25  # a scale that turns this share of the values black or white is reported
+
+
+class Pixels(NamedTuple):
+    values: np.ndarray  # (H, W, 3) or (H, W, 1), in the file's own type
+    missing: np.ndarray  # (H, W): nodata, which becomes black
+    hidden: np.ndarray  # (H, W): nodata, transparent or masked
+
+    @classmethod
+    def of(cls, values: np.ndarray, nodata: Iterable[float | None], masked: np.ndarray | None = None) -> "Pixels":
+        absent = ~np.isfinite(values)
+        with np.errstate(over="ignore"):
+            for value in set(nodata) - {None}:
+                absent |= values == value
+        # In 8 bits, one band of a real colour is often 0 or 255.
+        missing = absent.all(2) if values.dtype == BYTES else absent.any(2)
+        return cls(values, missing, missing if masked is None else missing | masked)
+
+    def sample(self, count: int) -> np.ndarray:
+        """The values of about ``count`` evenly spread pixels, of those that hold data."""
+        places = np.flatnonzero(~self.hidden)
+        places = places[np.linspace(0, len(places) - 1, min(count, len(places))).astype(np.int64)]
+        return self.values[np.unravel_index(places, self.hidden.shape)].ravel().astype(np.float64)
+
+    def rgb(self, scale: Sequence[float] | None) -> Image.Image:
+        """``scale`` has the values that become 0 and 255. Without one, the values are bytes already."""
+        values = np.where(self.missing[..., None], 0, self.values) if self.missing.any() else self.values
+        if scale is not None:
+            low, high = scale
+            values = (np.clip(values, low, high, dtype=np.float64) - low) * (255 / (high - low))
+            values = values.round(out=values).astype(np.uint8)
+            values[self.missing] = 0
+        return Image.fromarray(np.ascontiguousarray(np.broadcast_to(values, (*self.missing.shape, 3))))
+
+
+def choose_bands(name: str, count: int, colours: Sequence[int] | None, imagery: Imagery) -> list[int]:
+    """The bands to show, from 1. ``colours`` are those that the file itself marks as its picture, if it does."""
+    if imagery.bands is None:
+        if colours is None:
+            raise SdrsicError(
+                f"{name} has {count} bands and does not say which are red, green and blue. "
+                f"Choose them, as with --bands {'3,2,1' if count > 2 else '1'}."
+            )
+        return list(colours)
+    if imagery.band_count not in (None, count):
+        raise SdrsicError(
+            f"The model was trained on bands {','.join(map(str, imagery.bands))} of {imagery.band_count}, but {name} "
+            f"has {count}. Say which of its bands match those, as with --bands {'1,2,3' if count > 2 else '1'}."
+        )
+    if max(imagery.bands) > count:
+        raise SdrsicError(f"{name} has no band {max(imagery.bands)}, only {count}. Choose others with --bands.")
+    return imagery.bands
+
+
+def stretch(sample: np.ndarray) -> list[float]:
+    """One scale for all the bands, which keeps the colours' balance."""
+    if not len(sample):
+        return [0.0, 1.0]
+    low, high = np.percentile(sample, PERCENTILES, method="nearest")
+    if low == high:
+        low, high = sample.min(), sample.max()
+    short = [float(f"{end:.6g}") for end in (low, high)]
+    return short if short[0] < short[1] else [float(low), float(high if high > low else low + max(1, abs(low)))]
+
+
+def describe_scale(scale: Sequence[float], dtype: str, sample: np.ndarray) -> str:
+    """What a scale does to these values, for the user."""
+    low, high = scale
+    share = float(np.mean((sample < low) | (sample > high))) if len(sample) else 0.0
+    text = f"{dtype} values from {low:g} to {high:g} become 0 to 255, and {share:.0%} lie outside that range."
+    if share < MUCH_CLIPPED:
+        return text
+    return f"{text} Warning: that loses much of the picture. Try --scale {','.join(f'{x:g}' for x in stretch(sample))}."

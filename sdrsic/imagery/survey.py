@@ -1,0 +1,96 @@
+"""Looking over a dataset's images: whether each can be read, and how they all become 8-bit RGB."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from statistics import median_low
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags
+
+from sdrsic.core.errors import SdrsicError
+from sdrsic.core.files import write_json
+from sdrsic.imagery.formats import GEO_KEYS, open_picture, plain_mode, tags_of
+from sdrsic.imagery.images import read_pixels
+from sdrsic.imagery.limits import require_few_pixels
+from sdrsic.imagery.pixels import choose_bands, describe_scale, stretch
+from sdrsic.imagery.settings import BYTES, FORMAT, Imagery, ImagerySettings, read_imagery
+from sdrsic.runtime import say
+
+__all__ = ["ImageInfo", "Imagery", "ImagerySettings", "inspect_image", "read_imagery", "survey", "write_imagery"]
+
+SAMPLED_IMAGES, SAMPLED_PIXELS = 256, 4096  # that set a dataset's stretch
+
+
+class ImageInfo(NamedTuple):
+    width: int
+    height: int
+    bands: int  # a palette or CMYK counts as three
+    dtype: str
+    resolution: float | None  # metres per pixel
+    needs_bands: bool = False  # the file does not say which bands make the picture
+
+
+def inspect_image(path: Path) -> ImageInfo:
+    """Refuse a file that is unreadable, cut short or too large. Only decoding it can tell."""
+    with open_picture(path) as image:
+        if image is not None:
+            width, height = image.size
+            image.draft(None, (1, 1))  # a JPEG is decoded at an eighth of its size
+            image.load()
+            if image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+                width, height = height, width  # Pillow gives a TIFF's size upright
+            if GEO_KEYS not in tags_of(image):
+                return ImageInfo(width, height, len(plain_mode(image)), BYTES, None)
+
+    from sdrsic.imagery.ground import ground_of
+    from sdrsic.imagery.rasters import open_raster
+
+    with open_raster(path) as raster:
+        require_few_pixels(raster.name, raster.width, raster.height, raster.pixel_bytes)
+        ground = ground_of(raster)
+        resolution = ground.resolution(raster.width, raster.height) if ground else None
+        if image is not None:
+            return ImageInfo(width, height, len(plain_mode(image)), BYTES, resolution)
+        raster.verify()
+        return ImageInfo(raster.width, raster.height, raster.count, raster.dtype, resolution, raster.colours is None)
+
+
+def survey(folder: Path, infos: Mapping[str, ImageInfo], settings: ImagerySettings) -> Imagery:
+    """What the settings come to for these images, which ``infos`` has by their paths within the folder."""
+    asked, paths = Imagery().overridden(settings), sorted(infos)
+    for path in paths:
+        choose_bands(str(folder / path), infos[path].bands, None if infos[path].needs_bands else [1], asked)
+
+    deep = {infos[path].dtype: path for path in reversed(paths) if infos[path].dtype != BYTES}
+    if len(deep) > 1:
+        kinds = " and ".join(f"{path} has {dtype}" for dtype, path in sorted(deep.items()))
+        raise SdrsicError(f"{folder}: {kinds} values, and one scale cannot serve them all. Convert them to one type.")
+    dtype, scale = next(iter(deep), BYTES), None
+    if deep or settings.scale:
+        scaled = [path for path in paths if infos[path].dtype == dtype]
+        chosen = scaled[:: -(-len(scaled) // SAMPLED_IMAGES)]
+        sample = np.concatenate([read_pixels(folder / path, asked).sample(SAMPLED_PIXELS) for path in chosen])
+        if not len(sample):
+            raise SdrsicError(f"{folder}: {chosen[0]} and the images like it hold only nodata. Check --nodata.")
+        scale = settings.scale if isinstance(settings.scale, list) else stretch(sample)
+        say(f"{folder}: {describe_scale(scale, dtype, sample)}")
+
+    counts = {info.bands for info in infos.values()}
+    sides = [round((info.width * info.height) ** 0.5) for info in infos.values()]
+    resolutions = [info.resolution for info in infos.values() if info.resolution]
+    return Imagery(
+        bands=settings.bands,
+        scale=scale,
+        nodata=settings.nodata,
+        band_count=min(counts) if settings.bands and len(counts) == 1 else None,
+        dtype=dtype,
+        tile=median_low(sides) if sides else None,
+        resolution=median_low(resolutions) if resolutions else None,
+    )
+
+
+def write_imagery(path: Path, folder: Path, infos: Mapping[str, ImageInfo], settings: ImagerySettings) -> Imagery:
+    imagery = survey(folder, infos, settings)
+    write_json(path, {"format": FORMAT, **imagery.model_dump()})
+    return imagery
