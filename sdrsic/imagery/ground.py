@@ -1,7 +1,6 @@
 """Where a raster lies on the Earth. It imports rasterio."""
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -22,20 +21,22 @@ class Ground(NamedTuple):
     crs: CRS
     transform: Affine  # from column and row to the CRS
 
-    def to_degrees(self, points: Sequence[tuple[float, float]]) -> np.ndarray:
+    def to_degrees(self, points: np.ndarray) -> np.ndarray:
         """(N, 2) longitudes and latitudes of columns and rows; not finite where a point is off the Earth."""
         x, y, _ = np.reshape(self.transform, (3, 3)) @ np.c_[points, np.ones(len(points))].T
         try:
             with Env():
                 degrees = np.transpose(warp.transform(self.crs, WGS84, x, y))
-        except CPLE_BaseError:
-            return np.full((len(points), 2), np.nan)
+        except CPLE_BaseError:  # one such point fails them all
+            if len(points) == 1:
+                return np.full((1, 2), np.nan)
+            return np.vstack([self.to_degrees(point) for point in points[:, None]])
         return np.where(np.abs(degrees[:, 1:]) <= 90 + 1e-9, degrees, np.nan)
 
     def resolution(self, width: int, height: int) -> float | None:
         """Metres per pixel at the centre, measured on the globe: Web Mercator's metres are not the ground's."""
         column, row = width / 2, height / 2
-        points = self.to_degrees([(column, row), (column + 1, row), (column, row + 1)])
+        points = self.to_degrees(np.array([(column, row), (column + 1, row), (column, row + 1)]))
         if not np.isfinite(points).all():
             return None
         longitude, latitude = np.radians(points).T
@@ -60,7 +61,7 @@ def ground_with_sidecars(raster: Raster) -> Ground | None:
                 a, d, b, e, c, f = map(float, sidecar.read_text().split())  # c and f are the first pixel's centre
                 transform = Affine(a, b, c - (a + b) / 2, d, e, f - (d + e) / 2)
             if not crs and (sidecar := _beside(path, [".prj"])):
-                crs = CRS.from_wkt(sidecar.read_text(encoding="utf-8-sig"), morph_from_esri_dialect=True)
+                crs = CRS.from_wkt(sidecar.read_text(encoding="utf-8-sig"))
             if (sidecar := Path(f"{path}.aux.xml")).is_file():
                 saved = ElementTree.parse(sidecar)
                 if text := saved.findtext("SRS"):

@@ -16,7 +16,7 @@ MUCH_CLIPPED = 0.25  # a scale that turns this share of the values black or whit
 class Pixels(NamedTuple):
     values: np.ndarray  # (H, W, 3) or (H, W, 1), in the file's own type
     missing: np.ndarray  # (H, W): nodata, which becomes black
-    hidden: np.ndarray  # (H, W): nodata, transparent or masked
+    hidden: np.ndarray  # (H, W): nodata, transparent, masked, or 0 in every band, as in an untagged border
 
     @classmethod
     def of(cls, values: np.ndarray, nodata: Iterable[float | None], masked: np.ndarray | None = None) -> "Pixels":
@@ -26,7 +26,8 @@ class Pixels(NamedTuple):
                 absent |= values == value
         # In 8 bits, one band of a real colour is often 0 or 255.
         missing = absent.all(2) if values.dtype == BYTES else absent.any(2)
-        return cls(values, missing, missing if masked is None else missing | masked)
+        hidden = missing | ~values.any(2)
+        return cls(values, missing, hidden if masked is None else hidden | masked)
 
     def sample(self, count: int) -> np.ndarray:
         """The values of about ``count`` evenly spread pixels, of those that hold data."""

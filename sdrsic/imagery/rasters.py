@@ -6,7 +6,6 @@ file's first bytes call for, and no sight of the folder; and no read is decimate
 
 import math
 import os
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,10 +37,10 @@ RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 
 
 class Raster:
-    """An open file. Threads may share it."""
+    """An open file."""
 
     def __init__(self, name: str, dataset: Any) -> None:
-        self.name, self.dataset, self._lock = name, dataset, threading.Lock()
+        self.name, self.dataset = name, dataset
         self.width: int = dataset.width
         self.height: int = dataset.height
         if dataset.dtypes[0].startswith("complex"):
@@ -66,18 +65,19 @@ class Raster:
         """The chosen bands, within a window given as column, row, width and height."""
         bands, dataset = choose_bands(self.name, self.count, self.colours, imagery), self.dataset
         area = Window(*window) if window else None
-        with self._lock, _guarded(self.name):
+        with _guarded(self.name):
             values = np.moveaxis(dataset.read([1] if self._indexed else bands, window=area), 0, 2)
-            masked, nodata = self._masked(bands, area), [dataset.nodata, imagery.nodata]
+            masked = self._masked(bands, area)
             if not self._indexed:
-                return Pixels.of(values, nodata, masked)
-            indexes = Pixels.of(values, nodata, masked)
-            return indexes._replace(values=self._palette[values[..., 0]][..., np.array(bands) - 1])
+                return Pixels.of(values, [dataset.nodata, imagery.nodata], masked)
+            colours = self._palette[values[..., 0]][..., np.array(bands) - 1]
+            colours[values[..., 0] == dataset.nodata] = 0
+            return Pixels.of(colours, [imagery.nodata], masked)
 
     def verify(self) -> None:
         """Decode all of it, a little at a time."""
         rows = max(1, (16 << 20) // (self.width * self.pixel_bytes))
-        with self._lock, _guarded(self.name):
+        with _guarded(self.name):
             for row in range(0, self.height, rows):
                 self.dataset.read(window=Window(0, row, self.width, min(rows, self.height - row)))
 
