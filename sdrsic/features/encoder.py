@@ -8,11 +8,12 @@ import torch
 from PIL import Image
 
 from sdrsic.core.params import Settings
-from sdrsic.features.resnet import for_device, plain_resnet
+from sdrsic.features.networks import INCEPTIONS, for_device, plain_network
 from sdrsic.features.settings import EncoderSettings
 from sdrsic.features.store import About
 from sdrsic.features.weights import find_weights
 from sdrsic.imagery.images import Source, open_rgb
+from sdrsic.imagery.settings import PLAIN, Imagery, ImagerySettings
 from sdrsic.runtime import to_device
 
 
@@ -23,14 +24,15 @@ class Preprocessing(Settings):
     resize: Literal["bilinear"] = "bilinear"
     mean: list[float] = [0.485, 0.456, 0.406]
     std: list[float] = [0.229, 0.224, 0.225]
+    imagery: Imagery = PLAIN
 
 
 class Encoder:
     def __init__(self, settings: EncoderSettings, preprocessing: Preprocessing, device: torch.device) -> None:
-        path = find_weights(settings.weights, settings.revision)
+        path = find_weights(settings.weights, settings.revision, settings.architecture)
         digest = settings.require_hash(path)
-        self.device, self._size = device, preprocessing.size
-        network, self.width = plain_resnet(settings.architecture, path)
+        self.device, self.size, self.imagery = device, preprocessing.size, preprocessing.imagery
+        network, self.width = plain_network(settings.architecture, path)
         self._network = for_device(network, device)
         self._mean, self._std = (255 * torch.tensor(x, device=device) for x in (preprocessing.mean, preprocessing.std))
         self.about: About = {
@@ -41,12 +43,13 @@ class Encoder:
         }
 
     @classmethod
-    def from_settings(cls, settings: EncoderSettings, device: torch.device) -> Self:
-        return cls(settings, Preprocessing(size=settings.image_size), device)
+    def from_settings(cls, settings: EncoderSettings, device: torch.device, imagery: Imagery = PLAIN) -> Self:
+        own = {"mean": [0.5] * 3, "std": [0.5] * 3} if settings.architecture in INCEPTIONS else {}
+        return cls(settings, Preprocessing(size=settings.image_size, imagery=imagery).model_copy(update=own), device)
 
     @classmethod
-    def from_about(cls, about: About, source: Path, device: torch.device) -> Self:
-        """The encoder that made the features that ``source`` describes."""
+    def from_about(cls, about: About, source: Path, device: torch.device, given: ImagerySettings) -> Self:
+        """The encoder that made the features that ``source`` describes. ``given`` overrides how it reads images."""
         values = {
             "architecture": about.get("encoder"),
             "weights": about.get("weights"),
@@ -54,11 +57,15 @@ class Encoder:
             "sha256": about.get("weights_sha256"),
         }
         preprocessing = Preprocessing.parse(about.get("preprocessing"), "encoder.preprocessing", source)
+        preprocessing = preprocessing.model_copy(update={"imagery": preprocessing.imagery.overridden(given)})
         return cls(EncoderSettings.parse(values, "encoder", source), preprocessing, device)
 
     def pixels(self, source: Source) -> np.ndarray:
+        return self.resized(open_rgb(source, self.imagery))
+
+    def resized(self, image: Image.Image) -> np.ndarray:
         """(size, size, 3) bytes. They stay bytes until they reach the device, which is a quarter of the traffic."""
-        return np.asarray(open_rgb(source).resize((self._size, self._size), Image.Resampling.BILINEAR))
+        return np.asarray(image.resize((self.size, self.size), Image.Resampling.BILINEAR))
 
     @torch.no_grad()
     def encode(self, pixels: np.ndarray) -> np.ndarray:

@@ -62,27 +62,26 @@ def extract(encoder: ImageEncoder, image_list: Path, folder: Path, out: Path, wo
     )
 
 
-def encode_images(
-    encoder: ImageEncoder, sources: Iterable[Source], skip: Callable[[Source, SdrsicError], None] | None = None
-) -> Iterator[np.ndarray]:
-    """Features in batches, in order. An unreadable image is an error, unless ``skip`` takes note of it."""
-    size = setting("SDRSIC_BATCH_SIZE", 16 if encoder.device.type == "cpu" else 128)
+def encode_images(encoder: ImageEncoder, sources: Iterable[Source]) -> Iterator[np.ndarray]:
+    """Features in batches, in order."""
+    images = prefetch(encoder.pixels, sources, 2 * batch_size(encoder))
+    return (features for _, features in encode_batches(encoder, enumerate(images)))
 
-    def read(source: Source) -> np.ndarray | None:
-        try:
-            return encoder.pixels(source)
-        except SdrsicError as error:
-            if skip is None:
-                raise
-            skip(source, error)
-            return None
 
-    readable = (pixels for pixels in _prefetch(read, sources, 2 * size) if pixels is not None)
-    limit = size
-    while images := list(islice(readable, size)):
+def batch_size(encoder: ImageEncoder) -> int:
+    return setting("SDRSIC_BATCH_SIZE", 16 if encoder.device.type == "cpu" else 128)
+
+
+def encode_batches(
+    encoder: ImageEncoder, labelled: Iterator[tuple[T, np.ndarray]]
+) -> Iterator[tuple[tuple[T, ...], np.ndarray]]:
+    """Each batch's labels and features, from labelled pixels."""
+    size = limit = batch_size(encoder)
+    while images := list(islice(labelled, size)):
         while images:
+            labels, pixels = zip(*images[:limit], strict=True)
             try:
-                features = encoder.encode(np.stack(images[:limit]))
+                features = encoder.encode(np.stack(pixels))
             except RuntimeError as error:
                 if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):  # as MPS says
                     raise
@@ -90,11 +89,11 @@ def encode_images(
                     raise SdrsicError(f"One image does not fit on {encoder.device}. Set SDRSIC_DEVICE=cpu.") from None
                 say(f"Out of memory on {encoder.device}: going on with batches of {limit}")
             else:
-                yield features
+                yield labels, features
                 images = images[limit:]
 
 
-def _prefetch(function: Callable[[T], U], items: Iterable[T], ahead: int) -> Iterator[U]:
+def prefetch(function: Callable[[T], U], items: Iterable[T], ahead: int) -> Iterator[U]:
     """``map`` on worker threads that stay a fixed number of items ahead."""
     pending: deque[Future[U]] = deque()
     with ThreadPoolExecutor(workers()) as pool:

@@ -1,9 +1,9 @@
 """An encoder's settings, and whether a feature file was made with them."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from sdrsic.core.errors import SdrsicError
 from sdrsic.core.files import sha256 as hash_of
@@ -11,13 +11,42 @@ from sdrsic.core.params import Settings
 from sdrsic.features.store import About, Features
 from sdrsic.imagery.listing import fingerprint
 
+Architecture = Literal[
+    "vgg16",
+    "vgg19",
+    "googlenet",
+    "inception_v3",
+    "resnet18",
+    "resnet34",
+    "resnet50",
+    "resnet101",
+    "resnet152",
+    "densenet121",
+    "densenet169",
+    "densenet201",
+]
+INCEPTION_SIZE, INCEPTION_SMALLEST = 299, 75
+
 
 class EncoderSettings(Settings):
-    architecture: Literal["resnet18", "resnet50"]
-    weights: str = Field(min_length=1)  # a Hugging Face repository, or a local file
+    architecture: Architecture
+    weights: str = Field(min_length=1)  # torchvision's name for them, a Hugging Face repository, or a local file
     revision: str | None = Field(default=None, pattern="^[0-9a-f]{40}$")  # a commit of that repository
     sha256: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
     image_size: int = Field(default=224, ge=32, le=2048)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _own_size(cls, values: Any) -> Any:
+        is_inception = isinstance(values, dict) and values.get("architecture") == "inception_v3"
+        return {"image_size": INCEPTION_SIZE} | values if is_inception else values
+
+    @field_validator("image_size")
+    @classmethod
+    def _large_enough(cls, size: int, info: ValidationInfo) -> int:
+        if info.data.get("architecture") == "inception_v3" and size < INCEPTION_SMALLEST:
+            raise ValueError(f"inception_v3 needs at least {INCEPTION_SMALLEST}")
+        return size
 
     def require_hash(self, weights: Path) -> str:
         digest = hash_of(weights)

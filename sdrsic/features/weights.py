@@ -1,7 +1,8 @@
-"""Encoder weights, from the Hugging Face hub or a local file. There is no fallback to random ones."""
+"""Encoder weights, from torchvision, the Hugging Face hub or a local file. There is no fallback to random ones."""
 
 import logging
 import re
+from http.client import HTTPException
 from pathlib import Path
 
 from sdrsic.core.errors import SdrsicError
@@ -9,6 +10,7 @@ from sdrsic.runtime import say
 
 HUB_FILE = "model.safetensors"
 HUB_NAME = re.compile(r"[\w-]+/[\w.-]+")
+TORCHVISION_NAME = re.compile(r"IMAGENET1K_V\d")
 FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 
 
@@ -16,14 +18,50 @@ def is_hub_name(weights: str) -> bool:
     return bool(HUB_NAME.fullmatch(weights)) and not weights.endswith(FILE_SUFFIXES) and not Path(weights).is_file()
 
 
-def find_weights(weights: str, revision: str | None = None) -> Path:
-    """The file that ``weights`` names. A hub repository is downloaded once and then read from the cache."""
-    if not is_hub_name(weights):
-        path = Path(weights).expanduser()
-        if not path.is_file():
-            raise SdrsicError(f"The encoder's weights file {path} does not exist. Give a file or a hub name.")
-        return path
+def is_downloaded(weights: str) -> bool:
+    return bool(TORCHVISION_NAME.fullmatch(weights)) or is_hub_name(weights)
 
+
+def find_weights(weights: str, revision: str | None = None, architecture: str = "") -> Path:
+    """The file that ``weights`` names. One that is not local is downloaded once and then read from a cache."""
+    if TORCHVISION_NAME.fullmatch(weights):
+        return _from_torchvision(weights, architecture)
+    if is_hub_name(weights):
+        return _from_hub(weights, revision)
+    path = Path(weights).expanduser()
+    if not path.is_file():
+        raise SdrsicError(
+            f"The encoder's weights file {path} does not exist. Give a file, a hub name or IMAGENET1K_V1."
+        )
+    return path
+
+
+def _from_torchvision(weights: str, architecture: str) -> Path:
+    """The cache is torchvision's own, so a file that it has fetched serves too."""
+    import torch.hub
+    from torchvision.models import get_model_weights
+
+    known = get_model_weights(architecture)
+    if weights not in known.__members__:
+        names = " or ".join(member.name for member in known)
+        raise SdrsicError(f"torchvision has no {weights} for {architecture}. Set the encoder's `weights` to {names}.")
+    url = known[weights].url
+    path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
+    if not path.is_file():
+        say(f"Downloading {url}")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # The file's name ends in the start of its SHA-256. It appears only if they agree.
+            torch.hub.download_url_to_file(url, str(path), hash_prefix=path.stem.rpartition("-")[2], progress=False)
+        except (OSError, HTTPException, RuntimeError) as error:
+            raise SdrsicError(
+                f"Could not download {architecture}'s {weights} from {url} ({error}). Without a network, run "
+                f"`sdrsic download weights` on a machine that has one and shares this TORCH_HOME, or copy it to {path}."
+            ) from None
+    return path
+
+
+def _from_hub(weights: str, revision: str | None) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     if isinstance(cached := try_to_load_from_cache(weights, HUB_FILE, revision=revision), str):

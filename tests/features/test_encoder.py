@@ -10,7 +10,7 @@ from benchmarks.baselines import extract_singly
 from sdrsic.core.errors import SdrsicError
 from sdrsic.features.encoder import Encoder
 from sdrsic.features.extract import encode_images
-from sdrsic.features.resnet import folded, for_device, plain_resnet
+from sdrsic.features.networks import folded, for_device, plain_network
 from sdrsic.features.settings import EncoderSettings
 from sdrsic.features.weights import find_weights
 from sdrsic.workspace.edit import edit_yaml
@@ -41,7 +41,7 @@ def test_prepared_network_equals_torchvisions(architecture, prepare):
 def test_pretrained_features_equal_eager_torchvisions(dataset, tmp_path):
     name, paths = "timm/resnet18.a1_in1k", sorted((dataset / "imgs").iterdir())[:10]
     ours = np.concatenate(list(encode_images(encoder(name, image_size=160), paths)))
-    extract_singly(plain_resnet("resnet18", find_weights(name))[0], paths, 160, tmp_path / "plain.h5")
+    extract_singly(plain_network("resnet18", find_weights(name))[0], paths, 160, tmp_path / "plain.h5")
     with h5py.File(tmp_path / "plain.h5") as file:
         np.testing.assert_allclose(ours, file["features"][:], atol=1e-3)
 
@@ -61,6 +61,7 @@ def test_wrong_weights_are_refused_and_never_replaced_by_random_ones(weights, tm
     for source, settings, message in [
         ("nobody/nothing", {}, "Could not download nobody/nothing"),
         ("folder/absent.pth", {}, "does not exist"),
+        ("IMAGENET1K_V2", {}, "no IMAGENET1K_V2 for resnet18. Set .* to IMAGENET1K_V1"),
         (tmp_path / "page.pth", {}, "is damaged"),
         (weights, {"architecture": "resnet50"}, "does not hold the weights of torchvision's resnet50"),
         (weights, {"sha256": "0" * 64}, "0{64} is expected"),
