@@ -1,11 +1,12 @@
 """Loading a model folder and captioning images with it."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Literal
 
+import numpy as np
 from PIL import Image
-from torch import Tensor
 
 from sdrsic.captioners.base import ABOUT, BaseCaptioner
 from sdrsic.captioners.captioner import Captioner
@@ -13,13 +14,12 @@ from sdrsic.captioners.loading import load_captioner
 from sdrsic.core.errors import SdrsicError
 from sdrsic.features.encoder import Encoder
 from sdrsic.features.extract import encode_images
-from sdrsic.features.weights import is_hub_name
+from sdrsic.features.weights import is_downloaded
 from sdrsic.imagery.images import Source
+from sdrsic.imagery.settings import ImagerySettings
 from sdrsic.runtime import pick_device, to_device
 from sdrsic.topical.captions import TopicCaption, TopicCaptioner, without_repeats
 from sdrsic.topics.model import TopicModel
-
-Skip = Callable[[Source, SdrsicError], None]  # takes note of an unreadable image
 
 
 class Model:
@@ -36,7 +36,7 @@ class Model:
         """Caption several images, in order. This is faster than one at a time."""
         if isinstance(images, str):
             raise TypeError("caption_many() takes several images; see caption()")
-        return list(self._stream(images))
+        return [text for batch in encode_images(self._encoder, images) for text, _ in self._scored(batch)]
 
     @property
     def topics(self) -> list[tuple[str, ...]]:
@@ -45,22 +45,17 @@ class Model:
 
     def caption_topics(self, image: Source) -> list[TopicCaption]:
         """One caption for each topic found in the image, the likeliest first, without repeats."""
-        return next(self._stream_topics([_single(image, "caption_topics")]))
+        return self._topical(None)(*encode_images(self._encoder, [_single(image, "caption_topics")]))[0]
 
     def caption_topic(self, image: Source, topic: int | str) -> TopicCaption:
         """The caption under one topic, given by its number or by a word."""
-        return next(self._stream_topics([_single(image, "caption_topic")], topic))[0]
+        return self._topical(topic)(*encode_images(self._encoder, [_single(image, "caption_topic")]))[0][0]
 
-    def _features(self, images: Iterable[Source], skip: Skip | None) -> Iterator[Tensor]:
-        return (to_device(batch, self._encoder.device) for batch in encode_images(self._encoder, images, skip))
+    def _scored(self, features: np.ndarray) -> list[tuple[str, float]]:
+        return self._captioner.caption_scored(to_device(features, self._encoder.device))
 
-    def _stream(self, images: Iterable[Source], skip: Skip | None = None) -> Iterator[str]:
-        for features in self._features(images, skip):
-            yield from self._captioner.caption(features)
-
-    def _stream_topics(
-        self, images: Iterable[Source], topic: int | str | None = None, skip: Skip | None = None
-    ) -> Iterator[list[TopicCaption]]:
+    def _topical(self, topic: int | str | None) -> Callable[[np.ndarray], list[list[TopicCaption]]]:
+        """From a batch of features to each image's captions: under ``topic``, or else under those that it has."""
         if self._lda is None or not isinstance(self._captioner, Captioner):
             raise SdrsicError(
                 f"This model is a `{self._captioner.settings.architecture}`, which has no topics. "
@@ -68,9 +63,13 @@ class Model:
             )
         captioner = TopicCaptioner(self._captioner, self._lda)
         asked = None if topic is None else captioner.resolve(topic)
-        for features in self._features(images, skip):
+
+        def under(batch: np.ndarray) -> list[list[TopicCaption]]:
+            features = to_device(batch, self._encoder.device)
             wanted = captioner.found(features) if asked is None else [[asked]] * len(features)
-            yield from map(without_repeats, captioner.under(features, wanted))
+            return list(map(without_repeats, captioner.under(features, wanted)))
+
+        return under
 
 
 def _single(image: Source, method: str) -> Source:
@@ -81,17 +80,27 @@ def _single(image: Source, method: str) -> Source:
 
 
 def load(
-    folder: str | os.PathLike[str], *, device: str | None = None, weights: str | os.PathLike[str] | None = None
+    folder: str | os.PathLike[str],
+    *,
+    device: str | None = None,
+    weights: str | os.PathLike[str] | None = None,
+    bands: Sequence[int] | None = None,
+    scale: Sequence[float] | Literal["auto"] | None = None,
+    nodata: float | None = None,
 ) -> Model:
     """Open a model folder.
 
     ``device`` is ``cpu``, ``cuda``, ``cuda:N`` or ``mps``; by default, the best there is. ``weights`` is a local
     copy of the encoder's weights, for when the hub is out of reach or the file that trained the model has moved.
+
+    Images are read as the training images were, unless ``bands`` (red, green and blue, counted from 1), ``scale`` (the
+    values of black and white, or ``auto`` to stretch each image by itself) or ``nodata`` says otherwise.
     """
     folder, where = Path(folder), pick_device(device)
+    given = ImagerySettings.parse({"bands": bands, "scale": scale, "nodata": nodata}, "", Path("load()"))
     captioner = load_captioner(folder, where)
     found = os.fspath(weights) if weights else _locate(str(captioner.encoder.get("weights")), folder)
-    encoder = Encoder.from_about(captioner.encoder | {"weights": found}, folder / ABOUT, where)
+    encoder = Encoder.from_about(captioner.encoder | {"weights": found}, folder / ABOUT, where, given)
     return Model(encoder, captioner, TopicModel.load(folder) if captioner.topics else None)
 
 
@@ -100,7 +109,7 @@ def _locate(weights: str, folder: Path) -> str:
     for root in (*folder.resolve().parents, Path()):
         if (path := root / Path(weights).expanduser()).is_file():
             return str(path)
-    if is_hub_name(weights):
+    if is_downloaded(weights):
         return weights
     raise SdrsicError(
         f"{folder} was trained on the encoder weights {weights}, which are not here. Give --weights FILE."

@@ -1,21 +1,16 @@
-import csv
-import json
-import sys
-from collections.abc import Iterable
+import hashlib
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sdrsic.core.errors import SdrsicError
 
 if TYPE_CHECKING:
-    from sdrsic import TopicCaption
+    from sdrsic.scenes.jobs import Job
 
-TOPIC_COLUMNS = ("caption", "topic", "words", "probability")
-
-Row = dict[str, Any]
+SMALLEST_TILE, LARGEST_TILE = 16, 8192
 
 
 class Format(StrEnum):
@@ -23,49 +18,78 @@ class Format(StrEnum):
     JSON = "json"
     CSV = "csv"
     COCO = "coco"
+    GEOJSON = "geojson"
 
 
 def caption(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Image files, or folders to search.")],
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images, scenes, or folders to search.")],
     model: Annotated[Path, typer.Option(metavar="DIR", help="A model folder, from data/models.")],
-    output: Annotated[Format, typer.Option("--format", help="How to print the captions.")] = Format.TEXT,
+    style: Annotated[Format | None, typer.Option("--format", help="By default, --output's suffix, or text.")] = None,
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here. Run again to resume.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --output and start again.")] = False,
     weights: Annotated[Path | None, typer.Option(metavar="FILE", help="A local copy of the encoder's weights.")] = None,
     topics: Annotated[bool, typer.Option("--topics", help="One caption for each topic found.")] = False,
     topic: Annotated[str | None, typer.Option(metavar="NUMBER|WORD", help="The caption under this topic.")] = None,
+    tile: Annotated[int | None, typer.Option(metavar="PIXELS", help="A tile's side; by default, as trained.")] = None,
+    overlap: Annotated[int | None, typer.Option(metavar="PIXELS", min=0, help="What neighbouring tiles share.")] = None,
+    bbox: Annotated[str | None, typer.Option(metavar="W,S,E,N", help="Only tiles in this box, in degrees.")] = None,
+    bands: Annotated[str | None, typer.Option(metavar="R,G,B", help="The bands to use, counted from 1.")] = None,
+    scale: Annotated[str | None, typer.Option(metavar="LOW,HIGH|auto", help="The values of black and white.")] = None,
+    nodata: Annotated[str | None, typer.Option(metavar="VALUE", help="The value that stands for no data.")] = None,
 ) -> None:
     """Caption images with a trained model.
 
+    With --tile, --overlap, --bbox or --format geojson, each file is a scene of any size, captioned tile by tile.
+
     An unreadable image is reported and the rest are still captioned; the exit status is then 1.
     """
+    from sdrsic.imagery.settings import ImagerySettings
+
+    style = style or {f".{known}": known for known in Format}.get(output.suffix.lower() if output else "", Format.TEXT)
+    by_topic = topics or topic is not None
+    tiled = style == Format.GEOJSON or (tile, overlap, bbox) != (None, None, None)
     if topics and topic is not None:
         raise SdrsicError("--topics captions every topic found, and --topic only one. Give one of the two.")
-    if topics and output == Format.COCO:
-        raise SdrsicError("COCO results hold one caption per image. With --topics, use --format json or csv.")
+    if (topics or tiled) and style == Format.COCO:
+        several = "--topics" if topics else "tiles"
+        raise SdrsicError(f"COCO results hold one caption per image. With {several}, use --format json or csv.")
+    if tile is not None and not SMALLEST_TILE <= tile <= LARGEST_TILE:
+        raise SdrsicError(f"--tile is {tile}: it should be from {SMALLEST_TILE} to {LARGEST_TILE} pixels.")
+    given = ImagerySettings.from_flags(bands, scale, nodata)
     images = [image for path in paths for image in _images(path)]
+    if output:
+        _require_plain_file(output)
 
     from sdrsic.api import load
-    from sdrsic.runtime import keep_freed_memory, progress, say
+    from sdrsic.runtime import keep_freed_memory, say
+    from sdrsic.scenes.jobs import Files
+    from sdrsic.scenes.output import open_output
+    from sdrsic.scenes.run import describer, run
+    from sdrsic.scenes.writers import writer_for
 
     keep_freed_memory()
-    failures: dict[object, SdrsicError] = {}
-    loaded, by_topic = load(model, weights=weights), topics or topic is not None
-    stream: Iterable[list[Row]]
-    if by_topic:
-        stream = (list(map(_row, found)) for found in loaded._stream_topics(images, topic, failures.__setitem__))
-    else:
-        stream = ([{"caption": text}] for text in loaded._stream(images, failures.__setitem__))
-    captions = []
-    with progress("Captioning", len(images)) as advance:
-        for found in stream:
-            captions.append(found)
-            advance(1)
+    loaded = load(model, weights=weights, **given.model_dump())
+    describe, encoder = describer(loaded, by_topic, topic), loaded._encoder
+    job: Job = Files(images, encoder)
+    if tiled:
+        from sdrsic.scenes.footprints import Box
+        from sdrsic.scenes.scene import Scenes
 
-    read = zip((image for image in images if image not in failures), captions, strict=True)
-    rows = [{"image": image} | row for image, found in read for row in found]
-    _print(rows, output, by_topic, alone=len(paths) == 1 and paths[0].is_file())
-    for image in filter(failures.__contains__, images):
-        say(f"Error: {failures[image]}")
-    if failures:
+        box = None if bbox is None else Box.parse(bbox)
+        job = Scenes(images, encoder, tile, overlap or 0, box, polygons=style == Format.GEOJSON)
+    alone = len(paths) == 1 and paths[0].is_file()
+    writer = writer_for(style, tiled, by_topic, alone)
+    identity = _identity(model, job, style, topics, topic, given, alone) if output else ""
+    with open_output(output, identity, writer.head, writer.tail, overwrite) as out:
+        if out.finished:
+            say(f"{output} is already complete. --overwrite would make it again.")
+        elif out.tally.steps:
+            say(f"{output}: resuming after {out.tally.steps:,} of {len(job):,}")
+        tally = run(job, encoder, describe, writer, out)
+    if tiled or output:
+        counts = {"captioned": tally.steps - tally.empty - tally.failed, "empty": tally.empty, "failed": tally.failed}
+        say(("Tiles: " if tiled else "Images: ") + ", ".join(f"{n:,} {kind}" for kind, n in counts.items() if n))
+    if tally.failed:
         raise typer.Exit(1)
 
 
@@ -80,27 +104,16 @@ def _images(path: Path) -> list[str]:
     return images
 
 
-def _row(found: "TopicCaption") -> Row:
-    return dict(zip(TOPIC_COLUMNS, (found.caption, found.topic, found.words, round(found.probability, 4)), strict=True))
+def _require_plain_file(output: Path) -> None:
+    from sdrsic.imagery.images import SUFFIXES
+
+    if output.suffix.lower() in SUFFIXES or (output.exists() and not output.is_file()):
+        raise SdrsicError(f"--output is {output}: it should be a file for the captions, such as captions.csv.")
 
 
-def _print(rows: list[Row], output: Format, by_topic: bool, alone: bool) -> None:
-    if output == Format.TEXT:
-        for row in rows:
-            cells = [] if alone else [row["image"] if row["image"].isprintable() else ascii(row["image"])]
-            if by_topic:
-                cells.append(f"topic {row['topic']} ({', '.join(row['words'][:3])}) {row['probability']:.2f}")
-            print(*cells, row["caption"], sep="\t")
-    elif output == Format.CSV:
-        header = ["image", *(TOPIC_COLUMNS if by_topic else ["caption"])]
-        csv.writer(sys.stdout).writerows([header, *([_as_text(row[name]) for name in header] for row in rows)])
-    elif output == Format.COCO:
-        print(json.dumps([{"image_id": row["image"], "caption": row["caption"]} for row in rows], indent=2))
-    else:
-        print(json.dumps(rows, indent=2))
+def _identity(model: Path, job: "Job", *options: object) -> str:
+    """A hash of all that the output depends on."""
+    from sdrsic.core.files import sha256
 
-
-def _as_text(value: object) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    cell = " ".join(value) if isinstance(value, tuple) else str(value)
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    files = [sha256(file) for kind in ("model.json", "*.safetensors", "*.py") for file in sorted(model.glob(kind))]
+    return hashlib.sha256(ascii((files, job.identity(), options)).encode()).hexdigest()
