@@ -28,6 +28,8 @@ class Preprocessing(Settings):
 
 
 class Encoder:
+    surveyed = True  # its images are a dataset's, so ingest has said how the scale suits them
+
     def __init__(self, settings: EncoderSettings, preprocessing: Preprocessing, device: torch.device) -> None:
         path = find_weights(settings.weights, settings.revision, settings.architecture)
         digest = settings.require_hash(path)
@@ -58,10 +60,12 @@ class Encoder:
         }
         preprocessing = Preprocessing.parse(about.get("preprocessing"), "encoder.preprocessing", source)
         preprocessing = preprocessing.model_copy(update={"imagery": preprocessing.imagery.overridden(given)})
-        return cls(EncoderSettings.parse(values, "encoder", source), preprocessing, device)
+        encoder = cls(EncoderSettings.parse(values, "encoder", source), preprocessing, device)
+        encoder.surveyed = False
+        return encoder
 
     def pixels(self, source: Source) -> np.ndarray:
-        return self.resized(open_rgb(source, self.imagery))
+        return self.resized(open_rgb(source, self.imagery, warn=not self.surveyed))
 
     def resized(self, image: Image.Image) -> np.ndarray:
         """(size, size, 3) bytes. They stay bytes until they reach the device, which is a quarter of the traffic."""

@@ -6,9 +6,10 @@ import re
 import struct
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from PIL import Image, UnidentifiedImageError
 
@@ -23,7 +24,9 @@ DRIVERS = {  # GDAL's, by a file's first bytes
     "BMP": rb"BM",
 }
 PILLOW_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF")
-BITS, SAMPLES, SAMPLE_FORMAT, GEO_KEYS, NODATA = 258, 277, 339, 34735, 42113  # TIFF tags
+BITS, COMPRESSION, SAMPLES, STRIP_BYTES, TILE_BYTES, SAMPLE_FORMAT = 258, 259, 277, 279, 325, 339  # TIFF's tags
+GEO_KEYS, NODATA = 34735, 42113  # GeoTIFF's and GDAL's
+WEBP = 50001  # a compression that Pillow knows of but cannot decode
 QUIETLY = threading.Lock()  # held while warnings are filtered, which is not safe among threads
 
 logging.getLogger("PIL.TiffImagePlugin").addHandler(logging.NullHandler())  # it logs each file that has many bands
@@ -53,20 +56,25 @@ def open_picture(path: str | os.PathLike[str]) -> Iterator[Image.Image | None]:
             return
         with image:
             require_few_pixels(str(path), *image.size)
-            yield None if loses_data(image) or NODATA in tags_of(image) else image
+            yield None if loses_data(image) or _needs_gdal(tags_of(image)) else image
     except Image.DecompressionBombError:
         raise too_many_pixels(str(path)) from None
     except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
         raise unreadable(str(path), error) from None
 
 
-def tags_of(image: Image.Image) -> dict[int, object]:
+def tags_of(image: Image.Image) -> Mapping[int, Any]:
     return getattr(image, "tag_v2", {})
+
+
+def _needs_gdal(tags: Mapping[int, Any]) -> bool:
+    sparse = 0 in (*tags.get(STRIP_BYTES, ()), *tags.get(TILE_BYTES, ()))  # GDAL can leave out empty blocks
+    return sparse or NODATA in tags or tags.get(COMPRESSION) == WEBP
 
 
 def loses_data(image: Image.Image) -> bool:
     """Whether Pillow would drop bands, or bits: it would clip such pixels to white or shift them to black."""
-    tags = getattr(image, "tag_v2", {})
+    tags = tags_of(image)
     deep_tiff = max(tags.get(BITS, (8,))) > 8 or max(tags.get(SAMPLE_FORMAT, (1,))) > 1
     deep_png = image.format == "PNG" and any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
     return image.mode[0] in "IF" or deep_tiff or deep_png or tags.get(SAMPLES, 1) > len(image.getbands())

@@ -10,7 +10,7 @@ from sdrsic.core.errors import SdrsicError
 from sdrsic.imagery.settings import BYTES, Imagery
 
 PERCENTILES = (2, 98)  # of an automatic stretch
-MUCH_CLIPPED = 0.25  # a scale that turns this share of the values black or white is reported
+MUCH_CLIPPED = 0.25  # a scale that turns this share of the values black or white earns a warning
 
 
 class Pixels(NamedTuple):
@@ -76,10 +76,14 @@ def stretch(sample: np.ndarray) -> list[float]:
     return short if short[0] < short[1] else [float(low), float(high if high > low else low + max(1, abs(low)))]
 
 
+def clipped(scale: Sequence[float], sample: np.ndarray) -> float:
+    """The share of the values that lie outside the scale."""
+    return float(np.mean((sample < scale[0]) | (sample > scale[1]))) if len(sample) else 0.0
+
+
 def describe_scale(scale: Sequence[float], dtype: str, sample: np.ndarray) -> str:
     """What a scale does to these values, for the user."""
-    low, high = scale
-    share = float(np.mean((sample < low) | (sample > high))) if len(sample) else 0.0
+    (low, high), share = scale, clipped(scale, sample)
     text = f"{dtype} values from {low:g} to {high:g} become 0 to 255, and {share:.0%} lie outside that range."
     if share < MUCH_CLIPPED:
         return text

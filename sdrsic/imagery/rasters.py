@@ -52,6 +52,7 @@ class Raster:
         self._indexed = self._kinds[0] == ColorInterp.palette
         self.count: int = 3 if self._indexed else dataset.count
         self.dtype: str = BYTES if self._indexed else dataset.dtypes[0]
+        self._bits = int(dataset.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8))
 
     @property
     def colours(self) -> list[int] | None:
@@ -69,7 +70,10 @@ class Raster:
             values = np.moveaxis(dataset.read([1] if self._indexed else bands, window=area), 0, 2)
             masked = self._masked(bands, area)
             if not self._indexed:
-                return Pixels.of(values, [dataset.nodata, imagery.nodata], masked)
+                pixels = Pixels.of(values, [dataset.nodata, imagery.nodata], masked)
+                if self._bits < 8:  # as Pillow has it, white is 255
+                    values *= 255 // (2**self._bits - 1)
+                return pixels
             colours = self._palette[values[..., 0]][..., np.array(bands) - 1]
             colours[values[..., 0] == dataset.nodata] = 0
             return Pixels.of(colours, [imagery.nodata], masked)

@@ -57,6 +57,20 @@ def test_every_type_is_scaled(tmp_path, dtype):
     assert colours(write_raster(tmp_path / "a.tif", flat(50, dtype=dtype)), scale=[-100, 150]) == [[153] * 3]
 
 
+@pytest.mark.parametrize(
+    "profile", [{"compress": "webp", "webp_lossless": True}, {"compress": "lerc"}, {"tiled": True, "sparse_ok": True}]
+)
+def test_8_bit_tiffs_that_pillow_cannot_decode(tmp_path, profile):
+    values = noise(16, 300, 3)
+    values[:, :256] = 0
+    assert np.array_equal(open_rgb(write_raster(tmp_path / "a.tif", values, **profile)), values)
+
+
+def test_fewer_than_8_bits_reach_white(tmp_path):
+    path = write_raster(tmp_path / "a.tif", np.array([[0, 5, 15]], np.uint8), nbits=4, nodata=0)
+    assert colours(path) == [[0] * 3, [85] * 3, [255] * 3]
+
+
 def test_an_image_in_memory_is_scaled_like_a_file():
     assert colours(Image.fromarray(np.full((2, 2), 1000, np.uint16)), scale=[0, 5000]) == [[51] * 3]
 

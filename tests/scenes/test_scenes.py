@@ -8,11 +8,13 @@ import pytest
 import rasterio
 from PIL import Image
 
+from sdrsic import api
 from sdrsic.core.errors import SdrsicError
 from sdrsic.imagery.rasters import Raster, open_raster
 from sdrsic.imagery.settings import PLAIN, Imagery
 from sdrsic.scenes.contrast import sample
 from sdrsic.scenes.scene import compare_ground
+from tests.helpers import topic_model, topic_task
 from tests.imagery.rasters import UTM, noise, write_raster
 
 pytestmark = pytest.mark.usefixtures("stub")
@@ -167,3 +169,15 @@ def test_mistakes_are_named(invoke, option, message):
     write_raster("scene.tif", blocks([[10]]), **UTM)
     with pytest.raises(SdrsicError, match=message):
         invoke("scene.tif", "--tile=16", option)
+
+
+def test_a_topic_model_captions_tiles_under_a_topic(invoke, stub, tmp_path, monkeypatch):
+    captioner = topic_task(tmp_path).base.captioner
+    stub.imagery, stub.encode = PLAIN, lambda pixels: np.ones((len(pixels), captioner.width), np.float32)
+    monkeypatch.setattr(api, "load", lambda *_, **__: api.Model(stub, captioner, topic_model()))
+    write_raster("scene.tif", blocks([[10, 20]]), **UTM)
+    found = [tile["properties"] for tile in features(invoke("scene.tif", "--format=geojson", "--topic=planes"))]
+    assert [(tile["x"], tile["topic"], tile["words"]) for tile in found] == [(x, 2, "planes airport") for x in (0, 16)]
+    with pytest.raises(SdrsicError, match="There is no topic 9"):
+        invoke("scene.tif", "--topic=9", "--output=out.geojson")
+    assert not Path("out.geojson").exists()

@@ -41,6 +41,9 @@ def test_bands_scale_and_tile_size_travel_from_the_dataset_to_a_scene(invoke, we
     assert "Warning" not in done.stderr
     torch.testing.assert_close(torch.from_numpy(np.stack(seen)), cached[np.arange(2)].expand(2, -1, -1))
 
+    bright = write_raster("bright.tif", chips["b.tif"] * 10)
+    assert "bright.tif: uint16 values" in (warning := invoke(bright).stderr) and "Try --scale" in warning
+
     about = json.loads(Path("model/model.json").read_text())
     del about["encoder"]["preprocessing"]["imagery"]  # as earlier releases wrote it
     Path("model/model.json").write_text(json.dumps(about))
