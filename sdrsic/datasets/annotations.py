@@ -9,7 +9,7 @@ from pathlib import Path
 from sdrsic.core.errors import SdrsicError, some
 from sdrsic.datasets.layouts import layouts, sidecars
 from sdrsic.datasets.reading.captions import clean, require_limits
-from sdrsic.datasets.reading.entry import Entry, is_image
+from sdrsic.datasets.reading.entry import Entry, is_image, stem
 from sdrsic.datasets.reading.options import ReadOptions
 from sdrsic.datasets.reading.problems import Problem, printable
 from sdrsic.datasets.reading.source import Source
@@ -95,9 +95,8 @@ def find_annotations(path: Path, options: ReadOptions, but: Collection[Path] = (
 
     if not found:
         raise SdrsicError(f"{path} holds no annotations. {' '.join(hints[:3]) or EXPECTED}")
-    if not options.annotations and any(file.layout == "karpathy" for file in found.values()):
-        # It adds the split that Flickr's and COCO's own files lack.
-        found = {name: file for name, file in found.items() if file.layout not in ("flickr", "coco")}
+    if len(found) > 1 and not options.annotations:
+        found = _likely(found, images)
     if len(found) > 1 and not options.annotations and not _are_parts(found):
         raise SdrsicError(
             f"{path} holds several annotation files: {printable(some(list(found), 8))}. "
@@ -128,6 +127,20 @@ def _read(source: Source, asked: bool) -> Found | None:
             require_limits(entries, str(source))
             return Found(name, entries, source.problems, source.columns)
     return None
+
+
+def _likely(found: dict[str, Found], images: list[str]) -> dict[str, Found]:
+    """Less the files that Karpathy's adds a split to, and tables of other things, such as the classes."""
+    if any(file.layout == "karpathy" for file in found.values()):
+        found = {name: file for name, file in found.items() if file.layout not in ("flickr", "coco")}
+    stems = set(map(stem, images))
+
+    def about_images(file: Found) -> bool:
+        return not file.columns or any(
+            is_image(e.name) or e.name.isdecimal() or stem(e.name) in stems for e in file.entries
+        )
+
+    return {name: file for name, file in found.items() if about_images(file)} or found
 
 
 def _are_parts(found: dict[str, Found]) -> bool:

@@ -49,8 +49,8 @@ def _unpack(source: Source, table: Path, images: Path, written: dict[str, str]) 
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    records = []
-    for record, column, content in parquet.rows(source):
+    records, column = [], parquet.name_column(source)
+    for record, content in parquet.rows(source):
         if content:
             parts = str(record[column]).strip().replace("\\", "/").replace(":", "").split("/")
             name = "/".join(filter(None, (part.lstrip(".") for part in parts)))  # neither outside nor hidden

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from sdrsic.core.errors import SdrsicError
-from sdrsic.datasets.reading.columns import not_a_header
+from sdrsic.datasets.reading.columns import names_image, not_a_header
 from sdrsic.datasets.reading.entry import Entry, as_text, is_image
 from sdrsic.datasets.reading.source import MAX_BYTES, Source
 from sdrsic.datasets.reading.table import TITLE_ROWS, Numbered, filled, find_header, read_table
@@ -19,6 +19,9 @@ def read(source: Source) -> list[Entry] | None:
     csv.field_size_limit(MAX_BYTES)  # a column may hold whole images; captions have a limit of their own
     tops = {mark: list(islice(filled(_rows(source, source.head, mark)), TITLE_ROWS + 1)) for mark in DELIMITERS}
     headers = {mark: place for mark, top in tops.items() if (place := find_header(top, source.options)) is not None}
+    plain = source.path.suffix.lower() == ".txt"
+    if plain:  # a line of a read-me may pass for a header
+        headers = {m: at for m, at in headers.items() if any(names_image(row) for _, row in tops[m][at + 1 :])}
     if headers:
         delimiter = max(headers, key=lambda mark: (len(tops[mark][headers[mark]][1]), headers[mark]))
         (_, header), *rows = _all_rows(source, delimiter)[headers[delimiter] :]
@@ -26,7 +29,7 @@ def read(source: Source) -> list[Entry] | None:
     for delimiter, top in tops.items():
         if _is_bare(top):
             return read_table(source, ["image", "caption"], _all_rows(source, delimiter), "line")
-    if source.path.suffix.lower() != ".txt":
+    if not plain:
         not_a_header(source, max((row for top in tops.values() for _, row in top[:3]), key=len, default=()))
     return None
 

@@ -16,40 +16,41 @@ BATCH = 32  # rows
 
 
 def read(source: Source) -> list[Entry] | None:
-    return read_records(source, [record for record, _, _ in rows(source)])
+    return read_records(source, [record for record, _ in rows(source)])
 
 
 def has_images(source: Source) -> bool:
-    return any(content for _, _, content in rows(source))
+    return any(content for _, content in rows(source))
 
 
-def rows(source: Source) -> Iterator[tuple[dict[str, Any], str, bytes | None]]:
-    """Each record, with a name in place of any embedded image; the column of that name; and the image."""
+def rows(source: Source) -> Iterator[tuple[dict[str, Any], bytes | None]]:
+    """Each record, with a name in place of any embedded image, and that image."""
     with _opened(source) as table:
         column, about = _embedded(source, table), table.metadata
         groups = [about.row_group(index) for index in range(about.num_row_groups)]
         chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
         source.require_size(sum(c.total_uncompressed_size for c in chunks if c.path_in_schema.split(".")[0] != column))
-        others = [name for name in table.schema_arrow.names if name != column]
-        wanted = [key(source.options.image_column)] if source.options.image_column else IMAGE
-        naming = [name for known in wanted for name in others if key(name) == known]
         for batch in table.iter_batches(BATCH):
             for record in batch.to_pylist():
-                yield (record, "", None) if column is None else _named(record, column, naming)
+                yield (record, None) if column is None else _named(record, column, name_column(source))
+
+
+def name_column(source: Source) -> str:
+    return source.options.image_column or "file_name"
 
 
 def content_name(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _named(record: dict[str, Any], column: str, naming: list[str]) -> tuple[dict[str, Any], str, bytes | None]:
+def _named(record: dict[str, Any], column: str, under: str) -> tuple[dict[str, Any], bytes | None]:
+    """An image is named by the table, else by the end of the path that it was uploaded from, else by its content."""
     cell = record.pop(column)
-    content, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
-    if named := next((name for name in naming if is_image(as_text(record[name]))), None):
-        return record, named, content
-    # The path is that of the uploader's machine, so only its end is kept.
-    name = as_text(path).replace("\\", "/").rpartition("/")[2] if content else as_text(path)
-    return record | {column: name or (content and content_name(content))}, column, content
+    content, path = (cell.get("bytes"), as_text(cell.get("path"))) if isinstance(cell, dict) else (cell, "")
+    names = [as_text(record.pop(name)) for name in list(record) if key(name) == key(under)]
+    names += [value for name, value in record.items() if key(name) in IMAGE and is_image(as_text(value))]
+    names.append(path.replace("\\", "/").rpartition("/")[2] if content else path)
+    return {under: next(filter(None, names), None) or (content and content_name(content))} | record, content
 
 
 def _embedded(source: Source, table: Any) -> str | None:

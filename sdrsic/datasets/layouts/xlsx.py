@@ -55,7 +55,7 @@ def _sheets(source: Source) -> dict[str, list[Numbered]]:
         ):
             for sheet in book.worksheets:
                 if sheet.sheet_state == "visible" or sheet.title == source.options.sheet:
-                    sheet.reset_dimensions()  # type: ignore[attr-defined]  # some programs record them wrongly
+                    sheet.reset_dimensions()  # some programs record them wrongly
                     sheets[sheet.title] = list(filled(enumerate(sheet.iter_rows(values_only=True), 1)))
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, SyntaxError, TypeError, ValueError):
         raise SdrsicError(f"{source} is damaged, encrypted or not a workbook. Save it again as .xlsx or CSV.") from None

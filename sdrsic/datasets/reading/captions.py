@@ -9,7 +9,8 @@ from sdrsic.datasets.reading.problems import Problem, noted
 
 MAX_LENGTH = 5000  # characters
 MAX_CAPTIONS = 200  # of one image
-MARKER = re.compile(r"</?(?:unk|pad|start|end|s|sos|bos|eos)>", re.IGNORECASE)  # left by another program's tokenizer
+# What other programs leave in a caption: a tokenizer's marks, and a terminal's colours.
+MARKER = re.compile(r"</?(?:unk|pad|start|end|s|sos|bos|eos)>|\x1b\[[0-9;]*m", re.IGNORECASE)
 
 
 def require_limits(entries: list[Entry], where: str) -> None:
@@ -48,4 +49,5 @@ def clean(entries: list[Entry]) -> tuple[list[Entry], list[Problem]]:
 
 
 def _one_line(text: str) -> str:
-    return " ".join(filter(None, map(str.strip, MARKER.sub("\n", text).splitlines())))
+    lines = [line for line in MARKER.sub("\n", text).splitlines() if line.strip()]
+    return text if lines == [text] else " ".join(map(str.strip, lines))

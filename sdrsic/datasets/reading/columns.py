@@ -44,13 +44,13 @@ def is_header(row: Row, below: Row, options: ReadOptions) -> bool:
         captions = any(map(CAPTION.fullmatch, keys))
     if options.image_column:
         return captions and key(options.image_column) in keys
-    return captions and len(keys) > 1 and (not keys.isdisjoint(IMAGE) or _names_image(below) > _names_image(row))
+    return captions and len(keys) > 1 and (not keys.isdisjoint(IMAGE) or names_image(below) > names_image(row))
 
 
 def not_a_header(source: Source, row: Row) -> None:
     """Leave a hint, for the case that no other file is annotations either."""
     names = [text[:40] for cell in row if (text := as_text(cell))]
-    if len(names) > 1 and _names_image(row):
+    if len(names) > 1 and names_image(row):
         source.hint = f"{source} has no header. Add a first row such as `image,caption`."
     elif len(names) > 1:
         source.hint = (
@@ -79,7 +79,7 @@ def choose_columns(source: Source, header: Row, rows: Sequence[Row]) -> Columns:
         image = asked(options.image_column)[0]
     else:
         known = [column for column in named(IMAGE) if column in others]
-        files = {c: len(values(c)) for c in [*known, *others] if _names_image([row[c] for row in rows[:20]])}
+        files = {c: len(values(c)) for c in [*known, *others] if names_image([row[c] for row in rows[:20]])}
         if len(files) > 1 and files.keys().isdisjoint(known):
             raise SdrsicError(f"{source}: {_listed(header, list(files))} all name images. Choose with --image-column.")
         if not files and not known:
@@ -112,7 +112,7 @@ def _captions(source: Source, header: Row) -> list[int]:
     return likely[0]
 
 
-def _names_image(cells: Row) -> bool:
+def names_image(cells: Row) -> bool:
     return any(isinstance(cell, str) and is_image(cell.strip()) for cell in cells)
 
 
