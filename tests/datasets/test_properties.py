@@ -20,7 +20,7 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=4
 SPELLINGS = {"train": ["train", "Train", "restval"], "val": ["VAL", "Valid", "validation", "dev"], "test": ["test "]}
 
 words = st.sampled_from(["NA", "null", "007", "1e5", "café", '"big"', "it's", "a,b", "a;b", "a\\b", "#1", "€5"])
-scripts = st.text("aZ9ßİжλ河川강نهरи", min_size=1, max_size=4)
+scripts = st.text("aZ9ßİжλ河川강جب", min_size=1, max_size=4)
 names = st.sampled_from(
     ["".join(parts) for parts in product(["", "a/", "é b/"], ["007", "7", "NA"], ["", ".tif", ".JPG"])]
 )
