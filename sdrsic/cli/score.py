@@ -52,7 +52,8 @@ def score(
 
     print(json.dumps(scores, indent=2) if as_json else score_table({f"{len(entries):,} scored": scores}))
     for problem in annotated.problems:
-        say(f"In the references, {problem}")
+        if problem.kind != "wordless_captions":  # these are scored as they are
+            say(f"In the references, {problem}")
     for problem in unscored(entries, annotated.entries):
         say(str(problem))
     if len(entries) == 1:

@@ -14,6 +14,12 @@ from tests.datasets.folders import delimited, pictures, write
 from tests.pipeline.workspace import shrink
 
 SCENES = ["<unk> river <unk>", "a green <UNK> field", "<start> planes <end>", "<unk> <unk> boats {}"]
+MODELS = {
+    "plain": ["nic", "glstm"],
+    "guided": ["sdrsic"],
+    "topic": ["topic"],
+    "retrieval": ["bow", "devise", "csmlf", "nearest"],
+}
 
 
 def stage(name, *arguments):
@@ -33,19 +39,19 @@ def test_every_model_works_and_no_caption_holds_unk(tmp_path, monkeypatch, weigh
         params["vocabulary"]["min_count"] = 2  # so that training sees unknown words
         params["topics"]["count"] = 20  # more than there are captions
         params["metrics"] = ["bleu1", "cider"]
-        for model in params["models"].values():
-            model.update(epochs=6)
+        params["grid"]["models"].update(MODELS)
     add_source("few", data, corpus=False)
     add_source("news", corpus, corpus=True)
     for name in ("ingest", "tokenize", "topics"):
         stage(name, "few")
     stage("extract", "few", "resnet18")
+    stage("decoders")
     stage("pretrain", "news")
     stage("summarize", "few", "news")
 
     written = set()
-    for family, *model in (["plain", "nic"], ["plain", "glstm"], ["guided", "sdrsic", "news"], ["topic", "topic"]):
-        run = ["few", "resnet18", *model, "0"]
+    for family, model in ((family, model) for family, models in MODELS.items() for model in models):
+        run = ["few", "resnet18", model, *["news"] * (family == "guided"), "0"]
         name = "-".join(run)
         stage(f"train_{family}", *run)
         stage("decode", "few", "resnet18", name)
