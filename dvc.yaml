@@ -42,21 +42,31 @@ stages:
     foreach: ${grid.datasets}
     do:
       cmd: python -m stages.ingest ${item}
+      params: ["datasets.${item}"]
       deps:
         - .work/found/${item}
         - data/raw/${item}
         - stages/ingest.py
         - sdrsic/core
+        - sdrsic/datasets/annotations.py
+        - sdrsic/datasets/audit
         - sdrsic/datasets/folder.py
         - sdrsic/datasets/ingest.py
         - sdrsic/datasets/layouts
+        - sdrsic/datasets/locate.py
+        - sdrsic/datasets/reading
+        - sdrsic/datasets/settings.py
+        - sdrsic/datasets/splitting.py
         - sdrsic/datasets/tables.py
+        - sdrsic/datasets/usable.py
         - sdrsic/imagery
         - sdrsic/text/vocabulary.py
       outs:
         - data/datasets/${item}/images.csv
         - data/datasets/${item}/splits.json
         - data/datasets/${item}/captions.json
+        - data/datasets/${item}/imagery.json
+        - data/datasets/${item}/audit.json
 
   tokenize:
     foreach: ${grid.datasets}
@@ -85,6 +95,7 @@ stages:
     params: ["encoders.${item.encoder}"]
     deps:
       - data/datasets/${item.dataset}/images.csv
+      - data/datasets/${item.dataset}/imagery.json
       - stages/extract.py
       - sdrsic/core
       - sdrsic/features
@@ -422,9 +433,11 @@ stages:
         - data/datasets/${item.dataset}/splits.json
         - stages/outside.py
         - sdrsic/core
+        - sdrsic/datasets/annotations.py
         - sdrsic/datasets/layouts
+        - sdrsic/datasets/reading
         - sdrsic/datasets/tables.py
-        - sdrsic/imagery/images.py
+        - sdrsic/imagery
         - sdrsic/scoring/outside.py
         - sdrsic/scoring/results.py
         - sdrsic/text

@@ -14,10 +14,13 @@ grid:  # every combination of these is trained and scored
 
 demo: [demo, demo_news]  # generated stand-ins; `sdrsic add` replaces them with real data
 
+datasets:  # how to read each one; `sdrsic add` writes these
+  demo: {}
+
 vocabulary:
   min_count: 1
 
-encoders:  # weights: a Hugging Face repository at a revision, or a local file
+encoders:  # weights: torchvision's IMAGENET1K_V1, a Hugging Face repository at a revision, or a local file
   resnet50:
     architecture: resnet50
     weights: timm/resnet50.a1_in1k
@@ -26,6 +29,16 @@ encoders:  # weights: a Hugging Face repository at a revision, or a local file
     architecture: resnet18
     weights: timm/resnet18.a1_in1k
     revision: 491b427b45c94c7fb0e78b5474cc919aff584bbf
+  vgg16: {architecture: vgg16, weights: IMAGENET1K_V1}
+  vgg19: {architecture: vgg19, weights: IMAGENET1K_V1}
+  googlenet: {architecture: googlenet, weights: IMAGENET1K_V1}
+  inception_v3: {architecture: inception_v3, weights: IMAGENET1K_V1}
+  resnet34: {architecture: resnet34, weights: IMAGENET1K_V1}
+  resnet101: {architecture: resnet101, weights: IMAGENET1K_V1}
+  resnet152: {architecture: resnet152, weights: IMAGENET1K_V1}
+  densenet121: {architecture: densenet121, weights: IMAGENET1K_V1}
+  densenet169: {architecture: densenet169, weights: IMAGENET1K_V1}
+  densenet201: {architecture: densenet201, weights: IMAGENET1K_V1}
 
 summarizer:
   vocabulary_size: 50000

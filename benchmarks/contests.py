@@ -21,7 +21,7 @@ from sdrsic.captioners.captioner import Captioner
 from sdrsic.captioners.nic import Nic
 from sdrsic.features.encoder import Encoder
 from sdrsic.features.extract import extract
-from sdrsic.features.resnet import plain_resnet
+from sdrsic.features.networks import plain_network
 from sdrsic.features.settings import EncoderSettings
 from sdrsic.features.store import Features
 from sdrsic.features.weights import find_weights
@@ -114,9 +114,9 @@ def extraction(settings: EncoderSettings, image_list: Path, folder: Path, scratc
     sample = dict(listed[:: max(len(listed) // count, 1)][:count])
     write_image_list(scratch / "sample.csv", folder, sample)
     encoder = Encoder.from_settings(settings, pick_device())
-    network = plain_resnet(settings.architecture, find_weights(settings.weights, settings.revision))[0].to(
-        encoder.device
-    )
+    network = plain_network(
+        settings.architecture, find_weights(settings.weights, settings.revision, settings.architecture)
+    )[0].to(encoder.device)
     paths, fast, plain = [folder / path for path in sample.values()], scratch / "fast.h5", scratch / "plain.h5"
 
     product = once(

@@ -23,7 +23,7 @@ from sdrsic.captioners.interface import parse_settings
 from sdrsic.core.errors import SdrsicError, exit_on_error
 from sdrsic.core.files import read_json, write_json
 from sdrsic.core.params import param
-from sdrsic.datasets.layouts import read_annotations
+from sdrsic.datasets.annotations import read_annotations
 from sdrsic.datasets.tables import read_captions, read_vocabulary, write_captions, write_splits
 from sdrsic.datasets.tokens import VocabularySettings, tokenize_dataset
 from sdrsic.features.settings import EncoderSettings

@@ -6,12 +6,13 @@ from typing import Annotated
 
 import typer
 
-from sdrsic.cli import add, caption, download, init, preset, repro, score
+from sdrsic.cli import add, audit, caption, download, init, preset, repro, score
 from sdrsic.core.errors import exit_on_error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(init.init)
 app.command()(add.add)
+app.command()(audit.audit)
 app.command()(download.download)
 app.command()(preset.preset)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(repro.repro)

@@ -23,6 +23,7 @@ def repro(context: typer.Context) -> None:
     from sdrsic.workspace.find import find_code, mark_data, not_here
     from sdrsic.workspace.inputs import require_weights
     from sdrsic.workspace.links import link_code
+    from sdrsic.workspace.unpacked import refresh_unpacked
     from sdrsic.workspace.upgrade import upgrade_pipeline
 
     grid, command = Grid.of(param("grid")), own_command()
@@ -31,6 +32,7 @@ def repro(context: typer.Context) -> None:
         upgrade_pipeline(Path())
         require_valid_params()
         find_code()
+        refresh_unpacked(grid.datasets)
         missing = mark_data(grid)
         if WITHOUT_RAW.isdisjoint(context.args):
             if missing:

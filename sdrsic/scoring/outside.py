@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from sdrsic.core.errors import SdrsicError, some
-from sdrsic.datasets.layouts import Entry
+from sdrsic.datasets.reading.entry import Entry
 from sdrsic.datasets.tables import HELD_OUT, Splits
 from sdrsic.scoring.results import match_entries, read_results
 from sdrsic.text.tokenizer import tokenize

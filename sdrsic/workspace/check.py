@@ -8,6 +8,7 @@ from sdrsic.captioners.code import workspace_code
 from sdrsic.captioners.interface import BUILT_IN, RETRIEVERS, WITH_TOPICS, parse_model
 from sdrsic.core.errors import SdrsicError, exit_on_error
 from sdrsic.core.params import PARAMS, Settings, read_yaml
+from sdrsic.datasets.settings import DatasetSettings
 from sdrsic.datasets.tokens import VocabularySettings
 from sdrsic.features.settings import EncoderSettings
 from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET, Grid
@@ -21,6 +22,7 @@ from sdrsic.topics.lda import LdaSettings
 class Params(Settings):
     grid: Grid
     demo: list[Literal["demo", "demo_news"]]
+    datasets: dict[str, Any] = {}
     vocabulary: VocabularySettings
     encoders: dict[str, Any]
     summarizer: SummarizerSettings
@@ -33,6 +35,8 @@ class Params(Settings):
 def check_params(values: dict[str, Any]) -> None:
     params = Params.parse(values, "")
     parse_metrics(params.metrics)
+    for name, block in params.datasets.items():
+        DatasetSettings.parse(block, f"datasets.{name}")
     for name, block in params.encoders.items():
         EncoderSettings.parse(block, f"encoders.{name}")
     for name, block in params.models.items():
@@ -42,7 +46,7 @@ def check_params(values: dict[str, Any]) -> None:
         parse_model({key: value for key, value in block.items() if key != "guidance"}, f"models.{name}", code=code)
         if "guidance" in block:
             GuidanceSettings.parse(block["guidance"], f"models.{name}.guidance")
-    if problem := _grid_problem(params) or _demo_problem(params):
+    if problem := _grid_problem(params) or _demo_problem(params) or _dataset_problem(params):
         raise SdrsicError(f"{PARAMS}: {problem}")
 
 
@@ -80,6 +84,12 @@ def _family_problem(name: str, block: dict[str, Any], listed: str) -> str | None
     else:
         family, reason = "plain", "has no `guidance` block and takes no topics"
     return None if family == listed else f"models.{name} {reason}, so list it under grid.models.{family}, not {listed}."
+
+
+def _dataset_problem(params: Params) -> str | None:
+    if lacking := [name for name in params.grid.datasets if name not in params.datasets]:
+        return f"datasets.{lacking[0]} is missing. Run `sdrsic repro`, or add `{lacking[0]}: {{}}` under `datasets`."
+    return None
 
 
 def _demo_problem(params: Params) -> str | None:

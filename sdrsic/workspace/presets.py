@@ -9,6 +9,7 @@ from sdrsic.core.params import PARAMS, read_yaml
 from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET, Grid
 from sdrsic.workspace.edit import edit_yaml, refill
 from sdrsic.workspace.links import PIPELINE
+from sdrsic.workspace.upgrade import dataset_block
 
 CORPUS = "news"  # the name that `sdrsic download headlines` gives
 REMOTE_SENSING = ("sydney", "ucm", "rsicd")
@@ -58,6 +59,8 @@ def apply_preset(name: str, datasets: Sequence[str] = (), encoders: Sequence[str
         for family in Grid.of(defaults["grid"]).models.trained():
             refill(grid["models"].setdefault(family, []), preset.models.get(family, []))
         refill(params["demo"], [demo for demo in (DEMO_DATASET, DEMO_CORPUS) if demo in datasets + grid["corpora"]])
+        for dataset in datasets:
+            dataset_block(params, dataset)
         params["vocabulary"]["min_count"] = preset.min_count
 
         models = [model for names in preset.models.values() for model in names]

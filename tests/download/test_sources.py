@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from sdrsic.core.params import param
-from sdrsic.datasets.folder import read_dataset
+from sdrsic.datasets.annotations import read_annotations
+from sdrsic.datasets.settings import DatasetSettings
+from sdrsic.datasets.usable import read_dataset
 from sdrsic.download import headlines
 from sdrsic.download.catalogue import CATALOGUE, SOURCES
 from tests.download.published import SPLIT, captions, picture
@@ -31,7 +33,8 @@ def test_dataset_arrives_with_its_splits_captions_and_image_bytes(download, name
     assert name in param("grid", "datasets")
 
     folder = Path("data/raw", name)
-    entries, paths = read_dataset(folder)
+    dataset = read_dataset(folder, DatasetSettings())
+    entries, paths = dataset.entries, dataset.paths
     found = {e.name: (e.split, e.captions, (folder / paths[e.name]).read_bytes()) for e in entries if e.split}
     for number, split in SPLIT.items():
         assert found[pattern.format(number)] == (split, captions(number), picture(number, kind))
@@ -40,7 +43,7 @@ def test_dataset_arrives_with_its_splits_captions_and_image_bytes(download, name
 
 def test_ucm_has_the_order_and_ids_of_the_authors_file(download):
     download("ucm")
-    entries, _ = read_dataset(Path("data/raw/ucm"))
+    entries = read_annotations(Path("data/raw/ucm"))
     assert [(entry.name, entry.number) for entry in entries] == [(f"{n + 1}.tif", n) for n in range(len(SPLIT))]
 
 

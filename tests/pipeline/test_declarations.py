@@ -55,4 +55,5 @@ def test_stage_reads_exactly_the_params_it_declares(graph, stage):
         for node in ast.walk(ast.parse((ROOT / file).read_text()))
         if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "param"
     }
-    assert read == {re.sub(r"\$\{item\.(\w+)}", r"\1", name) for name in stage.get("params", [])}
+    declared = [name.replace("${item}", "dataset") for name in stage.get("params", [])]
+    assert read == {re.sub(r"\$\{item\.(\w+)}", r"\1", name) for name in declared}

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from sdrsic.datasets.layouts import read_annotations
+from sdrsic.datasets.annotations import read_annotations
 from sdrsic.scoring.meteor import has_java
 from sdrsic.text.tokenizer import tokenize, without_brackets
 

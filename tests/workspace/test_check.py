@@ -66,7 +66,7 @@ def test_bad_parameter_is_refused_by_name(workspace, name, value, message):
 
 
 def test_several_corpora_are_told_apart(workspace):
-    values = changed(workspace, {"grid.corpora": ["a", "b"], "grid.datasets": ["ucm"]})
+    values = changed(workspace, {"grid.corpora": ["a", "b"], "grid.datasets": ["ucm"], "datasets.ucm": {}})
     check_params(values)
     grid = Grid.of(values["grid"])
     assert [grid.label(run) for run in grid.runs()] == ["nic", "sdrsic", "sdrsic-b", "topic"]
