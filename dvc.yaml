@@ -87,6 +87,25 @@ stages:
         - data/tokens/${item}/test.json
         - data/tokens/${item}/vocabulary.json
 
+  topics:
+    foreach: ${grid.datasets}
+    do:
+      cmd: python -m stages.topics ${item}
+      params: [topics]
+      deps:
+        - data/tokens/${item}/train.json
+        - stages/topics.py
+        - sdrsic/core
+        - sdrsic/datasets/tables.py
+        - sdrsic/text/vocabulary.py
+        - sdrsic/topics
+      outs:
+        - data/topics/${item}
+      metrics:
+        - metrics/topics/${item}.json: {cache: false}
+      plots:
+        - metrics/topics/${item}.csv: {cache: false, x: topic, y: captions}
+
   extract:
     matrix:
       dataset: ${grid.datasets}
@@ -146,25 +165,6 @@ stages:
       - data/summaries/${key}
     metrics:
       - metrics/summaries/${key}.json: {cache: false}
-
-  topics:
-    foreach: ${grid.datasets}
-    do:
-      cmd: python -m stages.topics ${item}
-      params: [topics]
-      deps:
-        - data/tokens/${item}/train.json
-        - stages/topics.py
-        - sdrsic/core
-        - sdrsic/datasets/tables.py
-        - sdrsic/text/vocabulary.py
-        - sdrsic/topics
-      outs:
-        - data/topics/${item}
-      metrics:
-        - metrics/topics/${item}.json: {cache: false}
-      plots:
-        - metrics/topics/${item}.csv: {cache: false, x: topic, y: captions}
 
   decoders:
     cmd: python -m stages.decoders

@@ -14,7 +14,7 @@ from sdrsic.captioners.interface import BUILT_IN, CaptionerSettings, Decoder, Si
 from sdrsic.core.files import write_bytes
 from sdrsic.features.store import About
 from sdrsic.sequence.search import Rows, scored_search
-from sdrsic.text.vocabulary import PAD, START, UNKNOWN, Vocabulary
+from sdrsic.text.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
 
 
 class Captioner(BaseCaptioner):
@@ -55,6 +55,7 @@ class Captioner(BaseCaptioner):
 
         def words_only(words: Tensor, state: Rows) -> tuple[Tensor, Rows]:
             log_probs, state = step(words, state)
+            log_probs[:, END].masked_fill_(words == START, -torch.inf)  # an empty caption says nothing
             return log_probs.index_fill_(1, self._never, -torch.inf), state
 
         found = scored_search(words_only, first, settings.beam, settings.max_length, settings.length_power)

@@ -72,7 +72,7 @@ def _add_new_params(path: Path) -> None:
     if blocks or families:
         with edit_yaml(path) as params:
             params.update(blocks)
-            params["grid"]["models"].update({name: [] for name in families})
+            params["grid"]["models"].update({name: type(latest["grid"]["models"][name])() for name in families})
             for name in (name for family in families for name in latest["grid"]["models"][family]):
                 params["models"].setdefault(name, latest["models"][name])
         say(f"Added {', '.join([*blocks, *(f'grid.models.{name}' for name in families)])} to {path}.")

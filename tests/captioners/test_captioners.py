@@ -57,9 +57,10 @@ def test_batched_search_equals_one_image_at_a_time(tmp_path, beam):
     assert len(set(plain)) > 2
 
 
-def test_special_tokens_are_never_written(tmp_path):
+@pytest.mark.parametrize("ending", [-50.0, 50.0])
+def test_special_tokens_and_empty_captions_are_never_written(tmp_path, ending):
     task = caption_task(tmp_path)
-    task.captioner.decoder.output.bias.data[[START, UNKNOWN, END]] = torch.tensor([50.0, 50.0, -50.0])
+    task.captioner.decoder.output.bias.data[[START, UNKNOWN, END]] = torch.tensor([50.0, 50.0, ending])
     assert all(caption and "<" not in caption for caption in task.captioner.caption_all(task.features))
 
 
