@@ -10,13 +10,13 @@ from sdrsic.core.errors import SdrsicError
 from sdrsic.imagery.settings import BYTES, Imagery
 
 PERCENTILES = (2, 98)  # of an automatic stretch
-MUCH_CLIPPED = 0.25  # a scale that turns this share of the values black or white is reported
+MUCH_CLIPPED = 0.25  # a scale that turns this share of the values black or white earns a warning
 
 
 class Pixels(NamedTuple):
     values: np.ndarray  # (H, W, 3) or (H, W, 1), in the file's own type
     missing: np.ndarray  # (H, W): nodata, which becomes black
-    hidden: np.ndarray  # (H, W): nodata, transparent or masked
+    hidden: np.ndarray  # (H, W): nodata, transparent, masked, or 0 in every band, as in an untagged border
 
     @classmethod
     def of(cls, values: np.ndarray, nodata: Iterable[float | None], masked: np.ndarray | None = None) -> "Pixels":
@@ -26,7 +26,8 @@ class Pixels(NamedTuple):
                 absent |= values == value
         # In 8 bits, one band of a real colour is often 0 or 255.
         missing = absent.all(2) if values.dtype == BYTES else absent.any(2)
-        return cls(values, missing, missing if masked is None else missing | masked)
+        hidden = missing | ~values.any(2)
+        return cls(values, missing, hidden if masked is None else hidden | masked)
 
     def sample(self, count: int) -> np.ndarray:
         """The values of about ``count`` evenly spread pixels, of those that hold data."""
@@ -75,10 +76,14 @@ def stretch(sample: np.ndarray) -> list[float]:
     return short if short[0] < short[1] else [float(low), float(high if high > low else low + max(1, abs(low)))]
 
 
+def clipped(scale: Sequence[float], sample: np.ndarray) -> float:
+    """The share of the values that lie outside the scale."""
+    return float(np.mean((sample < scale[0]) | (sample > scale[1]))) if len(sample) else 0.0
+
+
 def describe_scale(scale: Sequence[float], dtype: str, sample: np.ndarray) -> str:
     """What a scale does to these values, for the user."""
-    low, high = scale
-    share = float(np.mean((sample < low) | (sample > high))) if len(sample) else 0.0
+    (low, high), share = scale, clipped(scale, sample)
     text = f"{dtype} values from {low:g} to {high:g} become 0 to 255, and {share:.0%} lie outside that range."
     if share < MUCH_CLIPPED:
         return text
