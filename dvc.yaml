@@ -1,5 +1,5 @@
 # raw folder -> ingest -+-> image list -> extract ------------+
-#                       +-> captions -> tokenize -+-> topics -+-> train -> decode -> score, by_topic -> summary
+#                       +-> captions -> tokenize -+-> topics -+-> train -> decode -> score, by_topic -> summary -> report
 # headline corpus -> pretrain --------------------+-> summarize
 #
 # ${key} joins the values of a stage's matrix with hyphens. A stage depends on its data, then on the code it imports,
@@ -484,10 +484,13 @@ stages:
       - stages/score.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
+      - sdrsic/report/stamps.py
       - sdrsic/scoring
       - sdrsic/text/vocabulary.py
     outs:
+      - data/statistics/${key}.json
       - metrics/scores/${key}.json: {cache: false}
+      - metrics/stamps/${key}.json: {cache: false}
 
   score_guided:
     <<: *score
@@ -513,10 +516,13 @@ stages:
         - stages/score.py
         - sdrsic/core
         - sdrsic/datasets/tables.py
+        - sdrsic/report/stamps.py
         - sdrsic/scoring
         - sdrsic/text/vocabulary.py
       outs:
+        - data/statistics/${item.dataset}-outside-${key}-0.json
         - metrics/scores/${item.dataset}-outside-${key}-0.json: {cache: false}
+        - metrics/stamps/${item.dataset}-outside-${key}-0.json: {cache: false}
 
   by_topic_plain: &by_topic
     matrix: *plain
@@ -596,7 +602,9 @@ stages:
       - sdrsic/datasets/tables.py
       - sdrsic/grid.py
       - sdrsic/imagery/listing.py
-      - sdrsic/report
+      - sdrsic/report/closing.py
+      - sdrsic/report/summary.py
+      - sdrsic/report/table.py
       - sdrsic/scoring/names.py
       - sdrsic/text/vocabulary.py
     outs:
@@ -606,3 +614,51 @@ stages:
     metrics:
       - metrics/summary.json: {cache: false}
       - metrics/validation.json: {cache: false}
+
+  thumbnails:
+    foreach: ${grid.datasets}
+    do:
+      cmd: python -m stages.thumbnails ${item}
+      deps:
+        - data/datasets/${item}/images.csv
+        - data/datasets/${item}/imagery.json
+        - data/datasets/${item}/splits.json
+        - stages/thumbnails.py
+        - sdrsic/core
+        - sdrsic/datasets/tables.py
+        - sdrsic/imagery
+        - sdrsic/report/thumbnails.py
+        - sdrsic/text/vocabulary.py
+      outs:
+        - data/thumbnails/${item}.json
+
+  stamp:
+    foreach: ${grid.datasets}
+    do:
+      cmd: python -m stages.stamp ${item}
+      deps:
+        - data/datasets/${item}/audit.json
+        - data/datasets/${item}/captions.json
+        - data/thumbnails/${item}.json
+        - stages/stamp.py
+        - sdrsic/core
+        - sdrsic/report/stamps.py
+      outs:
+        - metrics/stamps/${item}.json: {cache: false}
+
+  report:  # a matrix's outputs cannot be listed here, so metrics/stamps/ stands for those that are not in git
+    cmd: python -m stages.report
+    params: [grid, metrics]
+    deps:
+      - metrics
+      - stages/report.py
+      - sdrsic/core
+      - sdrsic/datasets/tables.py
+      - sdrsic/grid.py
+      - sdrsic/imagery
+      - sdrsic/report
+      - sdrsic/scoring
+      - sdrsic/text/vocabulary.py
+      - sdrsic/workspace/dvc.py
+    outs:
+      - report

@@ -14,7 +14,10 @@ MODEL_CODE = Path("data/decoders")
 MODELS = Path("data/models")
 PREDICTIONS = Path("data/predictions")
 TOPIC_PREDICTIONS = Path("data/topic_predictions")
+STATISTICS = Path("data/statistics")
+THUMBNAILS = Path("data/thumbnails")
 METRICS = Path("metrics")
+REPORT = Path("report")
 
 
 def feature_file(dataset: str, encoder: str) -> Path:

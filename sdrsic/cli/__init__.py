@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sdrsic.cli import add, audit, caption, download, init, preset, repro, score
+from sdrsic.cli import add, audit, caption, compare, download, init, preset, repro, score
 from sdrsic.core.errors import exit_on_error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -18,6 +18,7 @@ app.command()(preset.preset)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(repro.repro)
 app.command()(caption.caption)
 app.command()(score.score)
+app.command()(compare.compare)
 
 
 def _print_version(asked: bool) -> None:

@@ -53,7 +53,7 @@ class Comparison:
             means = "".join(f"{round(one.value, 2):8.1f}" for one in (a, b))  # rounded as the summary's are
             yield f"{TITLES[metric]:8}{means}{gain.value:+z8.1f}{interval:>19}{p:>8}{verdict}"
         drawn = f"{self.images:,} images" + (" and the seeds" if max(self.seeds) > 1 else "")
-        yield f"\nPaired bootstrap over {drawn}. An interval that holds 0 shows no difference."
+        yield f"\nPaired bootstrap over {drawn}. If an interval holds 0, the difference may be chance."
         if single := [letter for letter, seeds in zip("AB", self.seeds, strict=True) if seeds == 1]:
             yield f"With one run of {' and '.join(single)}, the intervals leave out how much training again would vary."
 

@@ -24,7 +24,7 @@ def markdown(tables: Iterable[Table]) -> str:
 
 
 def latex(tables: Iterable[Table]) -> str:
-    header = r"% Needs \usepackage{booktabs} and \usepackage{adjustbox}."
+    header = r"% Needs \usepackage{booktabs} and \usepackage{graphicx}."
     return "\n\n".join([header, *("\n".join(_latex(table)) for table in tables)]) + "\n"
 
 
@@ -64,7 +64,7 @@ def _latex(table: Table) -> Iterator[str]:
     yield r"\begin{table*}"
     yield r"\centering"
     yield rf"\caption{{{text(' '.join([f'{table.title}.', *table.notes]))}}}"
-    yield r"\begin{adjustbox}{max width=\linewidth}"
+    yield r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
     yield rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}"
     yield r"\toprule"
     yield line(["Model", *map(text, table.columns)])
@@ -75,4 +75,4 @@ def _latex(table: Table) -> Iterator[str]:
             yield line([text(row.label), *map(figure, row.cells)])
             if any(cell.interval for cell in row.cells):
                 yield line(["", *(rf"{{\scriptsize {text(cell.interval)}}}" for cell in row.cells)])
-    yield from (r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}", r"\end{table*}")
+    yield from (r"\bottomrule", r"\end{tabular}}", r"\end{table*}")

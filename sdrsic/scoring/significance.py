@@ -70,8 +70,9 @@ def bootstrap(
         sampled = scores_of({name: np.concatenate([part[name] for part in parts], axis=1) for name in stack})
         rng = np.random.default_rng([1, zlib.crc32(model.encode(errors="replace"))])
         drawn = rng.integers(seeds, size=(max(seeds - 1, 1), replicates))
+        means = {metric: float(values.round(2).mean()) for metric, values in whole.items()}  # of scores as reported
         estimates[model] = {
-            metric: Estimate(float(whole[metric].mean()), np.take_along_axis(sampled[metric], drawn, 0).mean(axis=0))
+            metric: Estimate(means[metric], np.take_along_axis(sampled[metric], drawn, 0).mean(axis=0))
             for metric in TITLES
             if metric in metrics and metric in whole
         }

@@ -13,7 +13,7 @@ from sdrsic.workspace.links import PIPELINE, link_code
 from sdrsic.workspace.upgrade import GIVEN, dataset_block
 
 FILES = {
-    ".gitignore": "/data/\n/.work/\n/dvc_plots/\n/sdrsic\n/stages\n__pycache__/\n*.partial\n",
+    ".gitignore": "/data/\n/.work/\n/dvc_plots/\n/report/\n/sdrsic\n/stages\n__pycache__/\n*.partial\n",
     ".dvcignore": "__pycache__/\n*.pyc\n*.partial\n.DS_Store\n",
     "decoders/README.md": "A decoder of your own is one file here, `NAME.py`, for a model's `architecture: NAME`.\n",
     ".gitattributes": "* text=auto eol=lf\n",

@@ -38,7 +38,7 @@ def nic_alone(finished, tmp_path_factory, dataset):
     copy = finished.copy(tmp_path_factory.mktemp("nic"), dataset)
     with edit_yaml(copy.root / "params.yaml") as params:
         params["grid"].update(corpora=[], models={"plain": ["nic"], "guided": [], "topic": []})
-    assert copy.repro() == {"summary"}
+    assert copy.repro() == {"summary", "report"}
     return copy
 
 

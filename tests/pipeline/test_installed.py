@@ -63,7 +63,7 @@ def test_wheel_then_upgrade_from_git_then_clone(tmp_path, sdrsic, dataset, weigh
         file.write("# a later release\n")
     user.at(source).shell("git init -q && git add -A && git commit -qm Release")
     pip(python, "install", "--force-reinstall", f"git+{source.as_uri()}")
-    assert ran(shell("sdrsic repro")) == {"score_plain", "by_topic_plain"}
+    assert ran(shell("sdrsic repro")) == {"score_plain", "by_topic_plain", "report"}
 
     shell("python -m dvc remote add -d shared ../remote; python -m dvc push; git add -A; git commit -qm Run")
     shell("git clone -q . '../été 2'")

@@ -29,30 +29,30 @@ def test_second_run_does_nothing_though_the_data_has_moved_and_the_code_links_ar
     assert "resnet18 sdrsic" in workspace.output
 
 
-def test_caption_edit_reruns_neither_extraction_nor_pretraining(workspace):
+def test_caption_edit_reruns_no_extraction_pretraining_or_thumbnails(workspace):
     recaption(workspace, "train")
     assert workspace.repro("extract", "pretrain", "tokenize") == {"ingest", "tokenize"}
-    assert stale(workspace) == {"summarize", "topics", "train_plain", "train_guided", "train_topic"}
+    assert stale(workspace) == {"stamp", "summarize", "topics", "train_plain", "train_guided", "train_topic"}
 
 
 def test_image_edit_reruns_extraction(workspace):
     Image.new("RGB", (64, 64), "red").save(workspace.root / "data/raw/tiny/imgs/demo_0.png")
     assert workspace.repro("extract", "summarize", "topics") == {"ingest", "extract"}
-    assert {"train_plain", "train_guided", "train_topic"} <= stale(workspace)
+    assert {"train_plain", "train_guided", "train_topic", "thumbnails"} <= stale(workspace)
 
 
 def test_change_to_one_model_reruns_only_its_stages_and_the_summary(workspace):
     with edit_yaml(workspace.root / "params.yaml") as params:
         params["models"]["sdrsic"].update(width=8, epochs=1)
         params["models"]["sdrsic"]["guidance"].update(mix="logits", common_vocabulary=500)
-    assert workspace.repro() == stages_of("guided") | {"summary"}
+    assert workspace.repro() == stages_of("guided") | {"summary", "report"}
     assert "officials" in (workspace.root / "data/models/tiny-resnet18-sdrsic-news-0/model.json").read_text()
 
 
 def test_number_of_topics_reruns_only_what_uses_topics(workspace):
     with edit_yaml(workspace.root / "params.yaml") as params:
         params["topics"]["count"] = 3
-    others = {"topics", "decode_by_topic", "by_topic_plain", "by_topic_guided", "summary"}
+    others = {"topics", "decode_by_topic", "by_topic_plain", "by_topic_guided", "summary", "report"}
     assert workspace.repro() == stages_of("topic") | others
     assert len((workspace.root / "metrics/topics/tiny.csv").read_text().splitlines()) == 1 + 3
 

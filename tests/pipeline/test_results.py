@@ -29,6 +29,8 @@ def test_run_ends_with_a_table_and_a_command_that_prints_the_evaluated_caption(f
     assert list(summary["nic"]) == ["bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider"]
     assert re.search(rf"resnet18 nic .* {summary['nic']['cider']:.1f}\n", finished.output)
     assert finished.output.count("METEOR") == 1
+    assert "  report/index.html\n" in finished.output
+    assert "report" not in finished.shell("git status --short")
 
     *_, command, image, option, model = shlex.split(finished.output.splitlines()[-1])
     expected = predicted(finished, model.rpartition("/")[2])[image.rpartition("/")[2]]
@@ -38,7 +40,7 @@ def test_run_ends_with_a_table_and_a_command_that_prints_the_evaluated_caption(f
 def test_the_advice_on_java_scores_again_and_does_nothing_else(finished, workspace):
     arguments = re.search(r"repro (.*)`", finished.output)[1].split()
     scoring = {f"{stage}_{family}" for stage in ("score", "by_topic") for family in ("plain", "guided", "topic")}
-    assert workspace.repro(*arguments) == scoring | {"summary"}
+    assert workspace.repro(*arguments) == scoring | {"summary", "report"}
 
 
 def test_api_gives_the_evaluated_captions_from_a_moved_model(finished, dataset, weights, tmp_path):

@@ -60,11 +60,12 @@ def test_a_laptop_pulls_only_what_it_needs_and_trains_without_images_or_weights(
 
     laptop = workspace.at(tmp_path, SDRSIC_WORKERS="1", SDRSIC_MEMORY_MB="0", SDRSIC_BATCH_SIZE="3")
     script = recipe("Sharing features", 1, WORKSPACE=origin, edit="/^  nic:/,/beam/s/width: 32/width: 8/")
-    assert ran(laptop.shell(script)) == stages_of("plain") | {"summary"}
+    assert ran(laptop.shell(script)) == stages_of("plain") | {"summary", "report"}
     laptop.root /= "captions"
     assert [path.name for path in (laptop.root / "data/models").iterdir()] == ["tiny-resnet18-nic-0"]
     assert not {"raw", "summarizers", "resnet18.safetensors"} & {path.name for path in (laptop.root / "data").iterdir()}
 
+    assert (laptop.root / "report/index.html").read_text().count("data:image/webp;base64,Ukl") == 12
     before = laptop.contents("data")
     for wrong in ("sdrsic repro", "dvc repro"):
         assert "sdrsic repro --pull --allow-missing" in laptop.shell(wrong, fails=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sdrsic.workspace.edit import edit_yaml
 
-STAGES = 21  # that a first run with every family takes, after those that find the code and data
+STAGES = 24  # that a first run with every family takes, after those that find the code and data
 TEAM = Path(__file__).parents[2] / "docs/team.md"
 IDENTITY = {f"GIT_{role}_{field}": "test" for role in ("AUTHOR", "COMMITTER") for field in ("NAME", "EMAIL")}
 

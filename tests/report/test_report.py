@@ -166,7 +166,7 @@ def test_exports_keep_text_as_text():
     assert markdown([table]).splitlines()[-1] == (
         rf"| \[a\_b\]\|\*c\* 5% \& \<i\> \\x{{\$\#\~^}} | **{MINUS}1.0 ± 0.5** (0 to 1) |"
     )
-    assert latex([table]).splitlines()[-6:-4] == [
+    assert latex([table]).splitlines()[-5:-3] == [
         r"{[}a\_b{]}\textbar{}{*}c{*} 5\% \& \textless{}i\textgreater{} \textbackslash{}x\{\$\#\textasciitilde{}"
         r"\textasciicircum{}\} & \textbf{$-$1.0 $\pm$ 0.5} \\",
         r" & {\scriptsize 0 to 1} \\",

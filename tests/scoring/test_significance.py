@@ -69,7 +69,7 @@ def test_one_seed_gives_the_interval_and_p_of_a_paired_z_test():
     a, noise = np.random.default_rng(1).normal(0, [[100], [40]], (2, 400))
     error = noise.std() / 20
     found = gain([a], [a + noise - noise.mean() + 1.5 * error])
-    assert found.value == pytest.approx(1.5 * error)
+    assert found.value == pytest.approx(1.5 * error, abs=0.01)
     assert found.interval == pytest.approx(((1.5 - Z) * error, (1.5 + Z) * error), abs=0.08 * error)
     assert found.p == pytest.approx(2 * NormalDist().cdf(-1.5), abs=0.015)
     assert not found.significant
