@@ -41,6 +41,13 @@ def verified_commit(workspace: Path, revision: str) -> str:
     return _git("rev-parse", "--short=10", revision)
 
 
+def up_to_date(workspace: Path) -> Path:
+    with contextlib.chdir(workspace):
+        if run_dvc(["status", "--quiet"]):
+            raise SdrsicError(f"{workspace} is not up to date. Run `sdrsic repro` there first.")
+    return workspace
+
+
 def _rows(path: Path, split: str, run: Row, block: str | None = None, protocol: str = "standard") -> Iterator[Row]:
     values = read_json(path)
     for metric, value in (values[block] if block else values).items():
@@ -66,14 +73,14 @@ def collect(grid: Grid) -> tuple[list[Row], list[Row]]:
     return scores, guidance
 
 
-def merge(path: Path, rows: list[Row], commit: str) -> None:
+def merge(path: Path, rows: list[Row], commit: str, columns: list[str] = COLUMNS, keys: list[str] = RESULT) -> None:
     """Add the rows, in place of any earlier results of the same runs."""
-    table = pd.DataFrame(rows, columns=COLUMNS, dtype=object).assign(commit=commit).fillna("").astype(str)
+    table = pd.DataFrame(rows, columns=columns, dtype=object).assign(commit=commit).fillna("").astype(str)
     if path.exists():
         earlier = pd.read_csv(path, dtype=str, keep_default_na=False)
-        replaced = earlier.set_index(RESULT).index.isin(table.set_index(RESULT).index)
+        replaced = earlier.set_index(keys).index.isin(table.set_index(keys).index)
         table = pd.concat([earlier[~replaced], table])
-    write_text(path, table.sort_values(RESULT, kind="stable").to_csv(index=False, lineterminator="\n"))
+    write_text(path, table.sort_values(keys, kind="stable").to_csv(index=False, lineterminator="\n"))
 
 
 def main() -> None:
@@ -82,9 +89,7 @@ def main() -> None:
     parser.add_argument("--commit", default="HEAD")
     args = parser.parse_args()
     commit = verified_commit(args.workspace, args.commit)
-    with contextlib.chdir(args.workspace):
-        if run_dvc(["status", "--quiet"]):
-            raise SdrsicError(f"{args.workspace} is not up to date. Run `sdrsic repro` there first.")
+    with contextlib.chdir(up_to_date(args.workspace)):
         scores, guidance = collect(Grid.of(param("grid")))
     merge(SCORES, scores, commit)
     if guidance:

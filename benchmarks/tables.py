@@ -9,15 +9,19 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.coverage import COVERAGE
+from benchmarks.differences import DIFFERENCES
 from benchmarks.record import GUIDANCE, SCORES
 from sdrsic.core.files import read_json, write_text
 from sdrsic.paths import METRICS
+from sdrsic.report.published import published, same_encoder
 from sdrsic.scoring.names import TITLES
 
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 RUN = ["dataset", "encoder", "model"]
 MAIN = {name: TITLES[name] for name in list(TITLES)[3:]}
 SEARCHES = {"": "given", "plain_": "given, plain search", "predicted_": "predicted"}
+IN_THE_PAPER = {"bow": "BoW+CNN", "devise": "DeViSE+CNN", "csmlf": "CSMLF", "nic": "NIC"}
 JOBS = {
     "train_speedup": "An epoch of `nic`",
     "train_speedup_rsicd": "The same on RSICD",
@@ -46,7 +50,47 @@ def _scores(table: pd.DataFrame, keys: list[str], titles: dict[str, str]) -> str
 
 def headline() -> str:
     counts = _wide(SCORES, "test", [*RUN, "seed"]).groupby(RUN).size().rename("seeds").reset_index()
-    return _scores(_wide(SCORES, "test", RUN).merge(counts), [*RUN, "seeds"], MAIN)
+    table = _wide(SCORES, "test", RUN).merge(counts).query("dataset != 'flickr8k'")
+    return _scores(table[table["model"].isin(["nic", "sdrsic", "topic", "nearest"])], [*RUN, "seeds"], MAIN)
+
+
+def beside_the_paper() -> str:
+    rows = []
+    means = _wide(SCORES, "test", RUN).set_index(RUN)
+    for dataset in ("ucm", "rsicd"):
+        theirs = published(dataset)
+        paper = {row.model: row.scores for row in theirs if row.source == "methods"}
+        paper = {model: paper[name] for model, name in IN_THE_PAPER.items()}
+        paper["sdrsic"] = next(row.scores for row in theirs if same_encoder(row.encoder, "resnet50"))
+        for model in ("nearest", *paper):
+            ours, cited = means.loc[dataset, "resnet50", model], paper.get(model)
+            cells = (f"{ours[name]:.1f}" + (f" ({cited[name]})" if cited else "") for name in TITLES)
+            rows.append([dataset, model, *cells])
+    return markdown(["Dataset", "Model", *TITLES.values()], rows)
+
+
+def _differences(baseline: str) -> str:
+    table, rows = pd.read_csv(DIFFERENCES), []
+    for about, found in table[table["baseline"] == baseline].groupby(["dataset", "model", "seeds"]):
+        cells = {
+            (row.split, row.metric): f"{row.difference:+z.1f} ({row.low:+z.1f} to {row.high:+z.1f})"
+            for row in found.itertuples()
+        }
+        rows.append([*about, cells["test", "bleu4"], cells["test", "cider"], cells["val", "cider"]])
+    return markdown(["Dataset", "Model", "Seeds", "BLEU-4", "CIDEr", "Validation CIDEr"], rows)
+
+
+def gain_over_nic() -> str:
+    return _differences("nic")
+
+
+def ablations() -> str:
+    return _differences("sdrsic")
+
+
+def coverage() -> str:
+    rows = ([seeds, spread, f"{held:.0f}%"] for seeds, spread, held in pd.read_csv(COVERAGE).itertuples(index=False))
+    return markdown(["Seeds", "Standard deviation of a seed's effect", "Held"], rows)
 
 
 def seeds() -> str:
@@ -151,7 +195,10 @@ def scale() -> str:
 
 TABLES: dict[str, Callable[[], str]] = {
     table.__name__: table
-    for table in (headline, seeds, by_topic, topics_found, topic_counts, summarizer, guidance, speed, scale)
+    for table in (
+        *(headline, seeds, beside_the_paper, gain_over_nic, ablations, coverage, guidance, summarizer),
+        *(by_topic, topics_found, topic_counts, speed, scale),
+    )
 }
 
 
