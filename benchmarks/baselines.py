@@ -53,6 +53,8 @@ def search_one(nic: Nic, features: Tensor, beam: int, max_length: int) -> list[i
         state = cell(nic.embedding(words[:, -1]), state)
         log_probs = nic.output(state[0]).log_softmax(1)
         log_probs[:, [PAD, START, UNKNOWN]] = -torch.inf
+        if words.shape[1] == 1:
+            log_probs[:, END] = -torch.inf
         scores, flat = (scores[:, None] + log_probs).flatten().topk(beam)
         parents, chosen = flat // log_probs.shape[1], flat % log_probs.shape[1]
         words, live = torch.cat([words[parents], chosen[:, None]], 1), chosen != END

@@ -58,7 +58,7 @@ def meteor_columns(counts: Sequence[Sequence[float]]) -> np.ndarray:
 
 def scores_of(sums: Statistics) -> dict[str, np.ndarray]:
     """Scores ×100 from statistics summed over images, for any number of samples at once: (..., columns) to (...)."""
-    scores = {}
+    scores: dict[str, np.ndarray] = {}
     for name, total in sums.items():
         if name == "bleu":
             scores |= {f"bleu{n}": value for n, value in enumerate(np.moveaxis(_bleu(total), -1, 0), 1)}

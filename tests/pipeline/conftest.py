@@ -1,6 +1,10 @@
 """Tiny workspaces, each run once by real DVC; a test works on a copy."""
 
 import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
@@ -10,11 +14,23 @@ from tests.pipeline.workspace import STAGES, Workspace, shrink
 
 
 @pytest.fixture(scope="session")
-def finished(tmp_path_factory, sdrsic, dataset, corpus, weights, no_java):
+def warm():
+    """Environment variables under which stages start at once. Tests of signals and of installing go without."""
+    folder = Path(__file__).with_name("warm")
+    with tempfile.TemporaryDirectory() as short:  # a socket's path has at most 104 bytes
+        command = [sys.executable, folder / "server.py", f"{short}/socket"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+            assert server.stdout.readline() == b"ready\n"
+            yield {"SDRSIC_TEST_WARM": command[-1], "PYTHONPATH": f"{os.environ['PYTHONPATH']}{os.pathsep}{folder}"}
+            server.kill()
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory, sdrsic, dataset, corpus, weights, no_java, warm):
     """With a model of every family. Of the processes that run tests side by side, the first to ask makes it."""
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    workspace, log = Workspace(shared / "finished", sdrsic, no_java), shared / "finished.log"
+    workspace, log = Workspace(shared / "finished", sdrsic, no_java | warm), shared / "finished.log"
     with FileLock(shared / "finished.lock"):
         if not log.exists():
             sdrsic("init", workspace.root)
@@ -37,7 +53,8 @@ def workspace(finished, tmp_path, dataset):
 def nic_alone(finished, tmp_path_factory, dataset):
     copy = finished.copy(tmp_path_factory.mktemp("nic"), dataset)
     with edit_yaml(copy.root / "params.yaml") as params:
-        params["grid"].update(corpora=[], models={"plain": ["nic"], "guided": [], "topic": []})
+        params["grid"]["corpora"] = []
+        params["grid"]["models"].update(guided=[], topic=[])
     assert copy.repro() == {"summary", "report"}
     return copy
 

@@ -51,7 +51,8 @@ def test_wheel_then_upgrade_from_git_then_clone(tmp_path, sdrsic, dataset, weigh
     user.root = home / "été 1"
     shrink(user.root, weights)
     with edit_yaml(user.root / "params.yaml") as params:
-        params["grid"].update(corpora=[], models={"plain": ["nic"], "guided": [], "topic": []})
+        params["grid"]["corpora"] = []
+        params["grid"]["models"].update(guided=[], topic=[])
         params["demo"] = []
     assert {"extract", "summary"} < ran(shell("sdrsic repro"))
     assert not [path for path in user.root.rglob("*") if path.is_symlink()]

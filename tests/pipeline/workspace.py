@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sdrsic.workspace.edit import edit_yaml
 
-STAGES = 24  # that a first run with every family takes, after those that find the code and data
+STAGES = 23  # that a first run with every family takes, as `ran` counts them
 TEAM = Path(__file__).parents[2] / "docs/team.md"
 IDENTITY = {f"GIT_{role}_{field}": "test" for role in ("AUTHOR", "COMMITTER") for field in ("NAME", "EMAIL")}
 
@@ -20,8 +20,9 @@ def stages_of(family):
 
 
 def ran(output):
+    """The stages that ran, but for those that only look for code and data."""
     names = {name.partition("@")[0] for name in re.findall(r"Running stage '(.*)':", output)}
-    return {name for name in names if not name.startswith("find_")}
+    return {name for name in names if not name.startswith(("find_", "decoders"))}
 
 
 def recipe(heading, block=0, **replacements):

@@ -18,7 +18,7 @@ CAPTIONS = [
     for theme, size in zip(THEMES, (60, 40, 20), strict=True)
     for _ in range(size)
 ]
-SETTINGS = LdaSettings(count=3, passes=20)
+SETTINGS = LdaSettings(count=3, passes=20, seed=1)  # about one start in three ends in a local optimum
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,57 @@
+"""Runs stages in forks of a process that has already imported the heavy libraries, which is most of a tiny stage's time.
+
+The project's own code is imported anew in each fork, from the workspace. sitecustomize.py is the client.
+"""
+
+import gc
+import json
+import os
+import runpy
+import socket
+import socketserver
+import sys
+import traceback
+from importlib import import_module
+
+LIBRARIES = "torch", "torch._dynamo", "torchvision", "spacy", "gensim", "pandas", "scipy.sparse", "h5py"
+
+
+def run(module, arguments, cwd, env, path):
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    sys.argv[1:], sys.path[:] = arguments, [cwd, *path]
+    try:
+        runpy.run_module(module, run_name="__main__", alter_sys=True)
+    except SystemExit as stop:
+        if isinstance(stop.code, str):
+            print(stop.code, file=sys.stderr)
+        return 1 if isinstance(stop.code, str) else stop.code or 0
+    except Exception:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+class Handler(socketserver.StreamRequestHandler):
+    def handle(self):
+        for number, stream in enumerate(socket.recv_fds(self.request, 1, 3)[1]):
+            os.dup2(stream, number)
+        status = run(**json.loads(self.rfile.readline()))
+        sys.stdout.flush()
+        sys.stderr.flush()
+        self.wfile.write(bytes([status]))
+
+
+class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
+    pass
+
+
+if __name__ == "__main__":
+    gc.disable()
+    for name in LIBRARIES:
+        import_module(name)
+    gc.freeze()
+    with Server(sys.argv[1], Handler) as server:
+        print("ready", flush=True)
+        server.serve_forever()

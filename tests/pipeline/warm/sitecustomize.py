@@ -1,0 +1,15 @@
+"""Hands `python -m stages.NAME` and `python -m sdrsic caption` to server.py, if SDRSIC_TEST_WARM names its socket."""
+
+import json
+import os
+import socket
+import sys
+
+address, command = os.environ.get("SDRSIC_TEST_WARM"), sys.orig_argv[1:]
+if address and " ".join(command).startswith(("-m stages.", "-m sdrsic caption")):
+    job = {"module": command[1], "arguments": command[2:], "cwd": os.getcwd(), "env": {**os.environ}, "path": sys.path}
+    with socket.socket(socket.AF_UNIX) as server:
+        server.connect(address)
+        socket.send_fds(server, [b"\0"], [0, 1, 2])
+        server.sendall(json.dumps(job).encode() + b"\n")
+        os._exit((server.recv(1) or b"\1")[0])
