@@ -1,4 +1,4 @@
-"""Runs stages in forks of a process that has already imported the heavy libraries, which is most of a tiny stage's time.
+"""Runs stages in forks of a process that has imported the heavy libraries, which is most of a tiny stage's time.
 
 The project's own code is imported anew in each fork, from the workspace. sitecustomize.py is the client.
 """

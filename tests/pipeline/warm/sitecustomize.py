@@ -4,10 +4,12 @@ import json
 import os
 import socket
 import sys
+from pathlib import Path
 
 address, command = os.environ.get("SDRSIC_TEST_WARM"), sys.orig_argv[1:]
 if address and " ".join(command).startswith(("-m stages.", "-m sdrsic caption")):
-    job = {"module": command[1], "arguments": command[2:], "cwd": os.getcwd(), "env": {**os.environ}, "path": sys.path}
+    job = {"module": command[1], "arguments": command[2:], "path": sys.path}
+    job |= {"cwd": str(Path.cwd()), "env": {**os.environ}}
     with socket.socket(socket.AF_UNIX) as server:
         server.connect(address)
         socket.send_fds(server, [b"\0"], [0, 1, 2])
