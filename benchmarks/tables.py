@@ -101,7 +101,7 @@ def seeds() -> str:
 
 def by_topic() -> str:
     titles, keys, rows = MAIN | {"topic_consistency": "Consistency"}, ["dataset", "model", "seed"], []
-    for _, run in _wide(SCORES, "test", keys, "by_topic").iterrows():
+    for _, run in _wide(SCORES, "test", keys, "by_topic").query("model in ['nic', 'glstm', 'topic']").iterrows():
         for prefix, topics in SEARCHES.items() if pd.notna(run["topic_f1"]) else [("", "none")]:
             rows.append({**run[keys], "topics": topics} | {name: run[prefix + name] for name in titles})
     return _scores(pd.DataFrame(rows), [*keys, "topics"], titles)
