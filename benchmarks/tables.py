@@ -63,7 +63,7 @@ def beside_the_paper() -> str:
         paper = {model: paper[name] for model, name in IN_THE_PAPER.items()}
         paper["sdrsic"] = next(row.scores for row in theirs if same_encoder(row.encoder, "resnet50"))
         for model in ("nearest", *paper):
-            ours, cited = means.loc[dataset, "resnet50", model], paper.get(model)
+            ours, cited = means.xs((dataset, "resnet50", model)), paper.get(model)
             cells = (f"{ours[name]:.1f}" + (f" ({cited[name]})" if cited else "") for name in TITLES)
             rows.append([dataset, model, *cells])
     return markdown(["Dataset", "Model", *TITLES.values()], rows)
