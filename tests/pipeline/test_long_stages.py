@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 import h5py
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 from sdrsic.datasets.demo.generate import write_dataset
@@ -57,10 +58,17 @@ def caught_at_work(workspace, stage, progress):
                 os.killpg(run.pid, signal.SIGKILL)
 
 
+def kill_dvc_and_its_stage(run):
+    """`sdrsic` lives to reap DVC. As an orphan, DVC would seem to hold its locks until init reaped it."""
+    for process in psutil.Process(run.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 @pytest.mark.parametrize(
     ("stage", "progress", "interrupt"),
     [
-        ("extract", "0.float32", lambda run: os.killpg(run.pid, signal.SIGKILL)),
+        ("extract", "0.float32", kill_dvc_and_its_stage),
         ("pretrain", "main.pt", lambda run: run.terminate()),
         ("train_guided", "checkpoint.pt", lambda run: os.killpg(run.pid, signal.SIGINT)),
     ],

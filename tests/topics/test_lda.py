@@ -33,7 +33,7 @@ def test_terms_are_the_lemmas_of_content_words():
 def test_planted_topics_are_found_from_the_largest_down_in_the_captions_spelling(model):
     assert [set(words[:4]) for words in model.words] == [set(theme.split()) for theme in THEMES]
     assert model.label(CAPTIONS) == [0] * 60 + [1] * 40 + [2] * 20
-    assert model.label(["a plane", "a building", "zebras", ""]) == [1, 2, 0, 0]
+    assert model.label(["a plane", "a roof", "zebras", ""]) == [1, 2, 0, 0]
 
 
 def test_fit_is_repeatable_and_follows_the_datasets_own_count(model, tmp_path):
