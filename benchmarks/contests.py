@@ -113,7 +113,7 @@ def extraction(settings: EncoderSettings, image_list: Path, folder: Path, scratc
     listed = list(read_image_list(image_list))
     sample = dict(listed[:: max(len(listed) // count, 1)][:count])
     write_image_list(scratch / "sample.csv", folder, sample)
-    encoder = Encoder.from_settings(settings, pick_device())
+    encoder = Encoder(settings, pick_device())
     network = plain_network(
         settings.architecture, find_weights(settings.weights, settings.revision, settings.architecture)
     )[0].to(encoder.device)

@@ -13,7 +13,7 @@ from stages import run
 
 def main(dataset: str, encoder: str) -> None:
     settings = EncoderSettings.parse(param("encoders", encoder), f"encoders.{encoder}")
-    network = Encoder.from_settings(settings, pick_device(), read_imagery(DATASETS / dataset / "imagery.json"))
+    network = Encoder(settings, pick_device(), read_imagery(DATASETS / dataset / "imagery.json"))
     images, out = DATASETS / dataset / "images.csv", feature_file(dataset, encoder)
     with work_folder(f"extract-{out.stem}", network.about, [images]) as work:
         extract(network, images, RAW / dataset, out, work)

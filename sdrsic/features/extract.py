@@ -12,7 +12,7 @@ import torch
 
 from sdrsic.core.errors import SdrsicError
 from sdrsic.core.files import PARTIAL, write_bytes
-from sdrsic.features.store import About, write_features
+from sdrsic.features.store import About, Layout, write_features
 from sdrsic.imagery.images import Source
 from sdrsic.imagery.listing import fingerprint, read_image_list
 from sdrsic.runtime import go_on_alone, progress, rank, say, setting, workers, world
@@ -56,7 +56,8 @@ def extract(encoder: ImageEncoder, image_list: Path, folder: Path, out: Path, wo
     for leftover in out.parent.glob(f".{out.name}.*{PARTIAL}"):  # of a run that was killed just here
         leftover.unlink()
     ids = (name for name, _ in read_image_list(image_list))
-    batches = (np.fromfile(part, np.float32).reshape(-1, encoder.width) for part in parts)
+    layout = Layout.of(encoder.about, encoder.width)
+    batches = (np.fromfile(part, np.float32).reshape(-1, layout.views * layout.columns) for part in parts)
     write_features(
         out, encoder.about | {"images_sha256": fingerprint(image_list)}, (count, encoder.width), ids, batches
     )

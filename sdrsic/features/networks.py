@@ -3,6 +3,7 @@
 import pickle
 import platform
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -68,6 +69,16 @@ def for_device(network: nn.Module, device: torch.device) -> Layer:
     has_onednn = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
     tuned = device.type == "cpu" and has_onednn and isinstance(network, ResNet)
     return CpuResNet(network) if tuned else folded(network, device)
+
+
+def with_map(network: nn.Module) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+    """From images to the network's features, and the map (B, C, H, W) that it pooled them from."""
+    maps: list[Tensor] = []
+    if hasattr(network, "avgpool"):
+        network.get_submodule("avgpool").register_forward_pre_hook(lambda _, inputs: maps.append(inputs[0]))
+    else:  # DenseNet pools with a function
+        network.get_submodule("features").register_forward_hook(lambda _, __, output: maps.append(output.relu()))
+    return lambda images: (network(images), maps.pop())
 
 
 def folded(network: nn.Module, device: torch.device) -> Layer:

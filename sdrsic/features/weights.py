@@ -1,4 +1,4 @@
-"""Encoder weights, from torchvision, the Hugging Face hub or a local file. There is no fallback to random ones."""
+"""Encoder weights, from torchvision, the Hugging Face hub or a local path. There is no fallback to random ones."""
 
 import logging
 import re
@@ -9,13 +9,15 @@ from sdrsic.core.errors import SdrsicError
 from sdrsic.runtime import say
 
 HUB_FILE = "model.safetensors"
+PREPROCESSOR = "preprocessor_config.json"
+LIBRARIES = {"transformers": ("config.json", PREPROCESSOR), "timm": ("config.json",)}  # what each needs beside it
 HUB_NAME = re.compile(r"[\w-]+/[\w.-]+")
 TORCHVISION_NAME = re.compile(r"IMAGENET1K_V\d")
 FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 
 
 def is_hub_name(weights: str) -> bool:
-    return bool(HUB_NAME.fullmatch(weights)) and not weights.endswith(FILE_SUFFIXES) and not Path(weights).is_file()
+    return bool(HUB_NAME.fullmatch(weights)) and not weights.endswith(FILE_SUFFIXES) and not Path(weights).exists()
 
 
 def is_downloaded(weights: str) -> bool:
@@ -23,7 +25,12 @@ def is_downloaded(weights: str) -> bool:
 
 
 def find_weights(weights: str, revision: str | None = None, architecture: str = "") -> Path:
-    """The file that ``weights`` names. One that is not local is downloaded once and then read from a cache."""
+    """The file that ``weights`` names. One that is not local is downloaded once and then read from a cache.
+
+    For a backbone of one of the ``LIBRARIES``, its other files are in the same folder.
+    """
+    if architecture in LIBRARIES:
+        return _of_backbone(weights, revision, (*LIBRARIES[architecture], HUB_FILE))
     if TORCHVISION_NAME.fullmatch(weights):
         return _from_torchvision(weights, architecture)
     if is_hub_name(weights):
@@ -34,6 +41,20 @@ def find_weights(weights: str, revision: str | None = None, architecture: str = 
             f"The encoder's weights file {path} does not exist. Give a file, a hub name or IMAGENET1K_V1."
         )
     return path
+
+
+def _of_backbone(weights: str, revision: str | None, files: tuple[str, ...]) -> Path:
+    if is_hub_name(weights):
+        for file in files:
+            path = _from_hub(weights, revision, file)
+            revision = path.parent.name  # the commit, so that all the files are of the same one
+        return path
+    folder = Path(weights).expanduser()
+    if absent := [file for file in files if not (folder / file).is_file()]:
+        raise SdrsicError(
+            f"The encoder's weights {folder} have no {absent[0]}. Give a hub name, or a folder with {', '.join(files)}."
+        )
+    return folder / HUB_FILE
 
 
 def _from_torchvision(weights: str, architecture: str) -> Path:
@@ -61,18 +82,19 @@ def _from_torchvision(weights: str, architecture: str) -> Path:
     return path
 
 
-def _from_hub(weights: str, revision: str | None) -> Path:
+def _from_hub(weights: str, revision: str | None, file: str = HUB_FILE) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    if isinstance(cached := try_to_load_from_cache(weights, HUB_FILE, revision=revision), str):
+    if isinstance(cached := try_to_load_from_cache(weights, file, revision=revision), str):
         return Path(cached)
-    say(f"Downloading {weights} from the Hugging Face hub")
+    if file == HUB_FILE:
+        say(f"Downloading {weights} from the Hugging Face hub")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        return Path(hf_hub_download(weights, HUB_FILE, revision=revision))
+        return Path(hf_hub_download(weights, file, revision=revision))
     except Exception as error:  # the hub's client lets through the errors of whichever HTTP library it uses
         raise SdrsicError(
             f"Could not download {weights} at {revision or 'main'} from the Hugging Face hub ({type(error).__name__}). "
             "Check its name and `revision`. Without a network, run `sdrsic download weights` on a machine that has "
-            f"one and shares this HF_HOME, or give a copy of its {HUB_FILE} as the encoder's `weights`."
+            f"one and shares this HF_HOME, or give a copy of its {file} as the encoder's `weights`."
         ) from None

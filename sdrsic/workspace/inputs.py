@@ -13,10 +13,11 @@ from sdrsic.runtime import say
 def require_weights(grid: Grid) -> None:
     """A missing file would otherwise be found only after the stages before extraction."""
     for name in grid.encoders:
-        weights = param("encoders", name, "weights")
+        block = param("encoders", name)
         needed = not all(feature_file(dataset, name).exists() for dataset in grid.datasets)
-        if needed and not is_downloaded(weights) and not Path(weights).expanduser().is_file():
-            raise SdrsicError(f"{PARAMS}: encoders.{name}.weights is {weights!r}: there is no such file.")
+        for weights in (network["weights"] for network in (block, *block.get("join", []))):
+            if needed and not is_downloaded(weights) and not Path(weights).expanduser().exists():
+                raise SdrsicError(f"{PARAMS}: encoders.{name}.weights is {weights!r}: there is no such file.")
 
 
 def fetch_weights(grid: Grid) -> dict[str, Path]:
@@ -25,9 +26,10 @@ def fetch_weights(grid: Grid) -> dict[str, Path]:
 
     files = {}
     for name in grid.encoders:
-        settings = EncoderSettings.parse(param("encoders", name), f"encoders.{name}")
-        files[name] = find_weights(settings.weights, settings.revision, settings.architecture)
-        settings.require_hash(files[name])
-        if is_hub_name(settings.weights) and not settings.revision:
-            say(f"encoders.{name} follows the main branch. Pin it with `revision: {files[name].parent.name}`.")
+        for place, network in enumerate(EncoderSettings.parse(param("encoders", name), f"encoders.{name}").networks()):
+            block = f"{name}.join.{place - 1}" if place else name
+            files[block] = find_weights(network.weights, network.revision, network.architecture)
+            network.require_hash(files[block])
+            if is_hub_name(network.weights) and not network.revision:
+                say(f"encoders.{block} follows the main branch. Pin it with `revision: {files[block].parent.name}`.")
     return files

@@ -53,7 +53,7 @@ def test_features_are_what_torchvisions_classifier_sees(architecture, tmp_path):
     pixels = np.random.default_rng(0).integers(256, size=(2, size, size, 3), dtype=np.uint8) >> np.uint8(
         [[[[0]]], [[[3]]]]
     )
-    encoder = Encoder.from_settings(settings, CPU)
+    encoder = Encoder(settings, CPU)
 
     seen, preset = [], torchvision.models.get_model_weights(architecture).IMAGENET1K_V1.transforms()
     classifier = next(layer for layer in reversed(list(network.modules())) if isinstance(layer, torch.nn.Linear))

@@ -18,9 +18,7 @@ from tests.helpers import CPU
 
 
 def encoder(weights, **settings):
-    return Encoder.from_settings(
-        EncoderSettings(**{"architecture": "resnet18", "weights": str(weights)} | settings), CPU
-    )
+    return Encoder(EncoderSettings(**{"architecture": "resnet18", "weights": str(weights)} | settings), CPU)
 
 
 @pytest.mark.parametrize("architecture", ["resnet18", "resnet50"])

@@ -37,7 +37,7 @@ class Numbers(TrivialEncoder):
 
 def test_file_describes_itself_and_is_reproducible(dataset, weights, tmp_path, monkeypatch):
     ingest(dataset, tmp_path)
-    encoder = Encoder.from_settings(EncoderSettings(architecture="resnet18", weights=str(weights), image_size=32), CPU)
+    encoder = Encoder(EncoderSettings(architecture="resnet18", weights=str(weights), image_size=32), CPU)
     for workers in ("1", "3"):
         monkeypatch.setenv("SDRSIC_WORKERS", workers)
         extract(encoder, tmp_path / "images.csv", dataset, tmp_path / f"{workers}.h5", tmp_path / workers)
