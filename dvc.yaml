@@ -178,7 +178,7 @@ stages:
     outs:
       - data/decoders
 
-  train_plain:
+  train_plain: &train
     matrix: &plain
       dataset: ${grid.datasets}
       encoder: ${grid.encoders}
@@ -194,23 +194,30 @@ stages:
       - data/tokens/${item.dataset}/vocabulary.json
       - data/decoders/${item.model}.py
       - stages/train_plain.py
+      - sdrsic/captioners/attention.py
       - sdrsic/captioners/base.py
       - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/cells.py
       - sdrsic/captioners/code.py
+      - sdrsic/captioners/consensus.py
+      - sdrsic/captioners/ensemble.py
       - sdrsic/captioners/glstm.py
       - sdrsic/captioners/interface.py
       - sdrsic/captioners/nic.py
       - sdrsic/captioners/own.py
+      - sdrsic/captioners/transformer.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
       - sdrsic/features/settings.py
       - sdrsic/features/store.py
-      - sdrsic/imagery/listing.py
       - sdrsic/grid.py
+      - sdrsic/imagery/listing.py
       - sdrsic/scoring/cider.py
+      - sdrsic/scoring/grams.py
       - sdrsic/sequence
       - sdrsic/text/ragged.py
       - sdrsic/text/vocabulary.py
+      - sdrsic/training/members.py
       - sdrsic/training/pairs.py
       - sdrsic/training/task.py
       - sdrsic/training/train.py
@@ -218,6 +225,64 @@ stages:
       - data/models/${key}
     plots:
       - metrics/curves/${key}.csv: {cache: false, x: epoch, y: val_cider}
+
+  train_tuned:
+    <<: *train
+    matrix: &tuned
+      dataset: ${grid.datasets}
+      encoder: ${grid.encoders}
+      model: ${grid.models.tuned}
+      seed: ${grid.seeds}
+    cmd: python -m stages.train_plain ${item.dataset} ${item.encoder} ${item.model} ${item.seed} untuned
+    outs:
+      - data/untuned/${key}
+
+  tune:
+    matrix: *tuned
+    cmd: python -m stages.tune ${item.dataset} ${item.encoder} ${item.model} ${item.seed}
+    params: ["models.${item.model}", "encoders.${item.encoder}", "tuning.${item.model}"]
+    deps:
+      - data/untuned/${key}
+      - data/features/${item.dataset}-${item.encoder}.h5
+      - data/datasets/${item.dataset}/images.csv
+      - data/tokens/${item.dataset}/train.json
+      - data/tokens/${item.dataset}/val.json
+      - data/tokens/${item.dataset}/vocabulary.json
+      - data/decoders/${item.model}.py
+      - stages/tune.py
+      - sdrsic/captioners/attention.py
+      - sdrsic/captioners/base.py
+      - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/cells.py
+      - sdrsic/captioners/code.py
+      - sdrsic/captioners/consensus.py
+      - sdrsic/captioners/ensemble.py
+      - sdrsic/captioners/glstm.py
+      - sdrsic/captioners/interface.py
+      - sdrsic/captioners/nic.py
+      - sdrsic/captioners/own.py
+      - sdrsic/captioners/transformer.py
+      - sdrsic/core
+      - sdrsic/datasets/tables.py
+      - sdrsic/features/settings.py
+      - sdrsic/features/store.py
+      - sdrsic/grid.py
+      - sdrsic/imagery/listing.py
+      - sdrsic/scoring/cider.py
+      - sdrsic/scoring/grams.py
+      - sdrsic/sequence
+      - sdrsic/text/endings.py
+      - sdrsic/text/ragged.py
+      - sdrsic/text/vocabulary.py
+      - sdrsic/training/critical.py
+      - sdrsic/training/members.py
+      - sdrsic/training/pairs.py
+      - sdrsic/training/task.py
+      - sdrsic/training/train.py
+    outs:
+      - data/models/${key}
+    plots:
+      - metrics/tuning/${key}.csv: {cache: false, x: epoch, y: val_cider}
 
   train_guided:
     matrix: &guided
@@ -238,21 +303,27 @@ stages:
       - data/summarizers/${item.corpus}
       - data/decoders/${item.model}.py
       - stages/train_guided.py
+      - sdrsic/captioners/attention.py
       - sdrsic/captioners/base.py
       - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/cells.py
       - sdrsic/captioners/code.py
+      - sdrsic/captioners/consensus.py
+      - sdrsic/captioners/ensemble.py
       - sdrsic/captioners/glstm.py
       - sdrsic/captioners/interface.py
       - sdrsic/captioners/nic.py
       - sdrsic/captioners/own.py
+      - sdrsic/captioners/transformer.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
       - sdrsic/features/settings.py
       - sdrsic/features/store.py
-      - sdrsic/imagery/listing.py
       - sdrsic/grid.py
       - sdrsic/guidance
+      - sdrsic/imagery/listing.py
       - sdrsic/scoring/cider.py
+      - sdrsic/scoring/grams.py
       - sdrsic/sequence
       - sdrsic/summarizer
       - sdrsic/text/ragged.py
@@ -287,15 +358,18 @@ stages:
       - sdrsic/captioners/base.py
       - sdrsic/captioners/captioner.py
       - sdrsic/captioners/code.py
+      - sdrsic/captioners/consensus.py
+      - sdrsic/captioners/ensemble.py
       - sdrsic/captioners/interface.py
       - sdrsic/captioners/topic.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
       - sdrsic/features/settings.py
       - sdrsic/features/store.py
-      - sdrsic/imagery/listing.py
       - sdrsic/grid.py
+      - sdrsic/imagery/listing.py
       - sdrsic/scoring/cider.py
+      - sdrsic/scoring/grams.py
       - sdrsic/sequence
       - sdrsic/text/ragged.py
       - sdrsic/text/vocabulary.py
@@ -329,15 +403,18 @@ stages:
       - sdrsic/captioners/base.py
       - sdrsic/captioners/captioner.py
       - sdrsic/captioners/code.py
+      - sdrsic/captioners/consensus.py
+      - sdrsic/captioners/ensemble.py
       - sdrsic/captioners/interface.py
       - sdrsic/captioners/retrieval
       - sdrsic/core
       - sdrsic/datasets/tables.py
       - sdrsic/features/settings.py
       - sdrsic/features/store.py
-      - sdrsic/imagery/listing.py
       - sdrsic/grid.py
+      - sdrsic/imagery/listing.py
       - sdrsic/scoring/cider.py
+      - sdrsic/scoring/grams.py
       - sdrsic/sequence
       - sdrsic/text/ragged.py
       - sdrsic/text/vocabulary.py
@@ -355,23 +432,35 @@ stages:
       - data/datasets/${item.dataset}/images.csv
       - data/datasets/${item.dataset}/splits.json
       - stages/decode.py
-      - sdrsic/captioners/loading.py
+      - sdrsic/captioners/attention.py
       - sdrsic/captioners/base.py
       - sdrsic/captioners/captioner.py
+      - sdrsic/captioners/cells.py
       - sdrsic/captioners/code.py
+      - sdrsic/captioners/consensus.py
+      - sdrsic/captioners/ensemble.py
       - sdrsic/captioners/glstm.py
       - sdrsic/captioners/interface.py
+      - sdrsic/captioners/loading.py
       - sdrsic/captioners/nic.py
       - sdrsic/captioners/own.py
+      - sdrsic/captioners/transformer.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
       - sdrsic/features/settings.py
       - sdrsic/features/store.py
       - sdrsic/imagery/listing.py
+      - sdrsic/scoring/cider.py
+      - sdrsic/scoring/grams.py
       - sdrsic/sequence
+      - sdrsic/text/ragged.py
       - sdrsic/text/vocabulary.py
     outs:
       - data/predictions/${key}
+
+  decode_tuned:
+    <<: *decode
+    matrix: *tuned
 
   decode_guided:
     <<: *decode
@@ -386,18 +475,23 @@ stages:
       - data/datasets/${item.dataset}/images.csv
       - data/datasets/${item.dataset}/splits.json
       - stages/decode.py
-      - sdrsic/captioners/loading.py
       - sdrsic/captioners/base.py
       - sdrsic/captioners/captioner.py
       - sdrsic/captioners/code.py
+      - sdrsic/captioners/consensus.py
+      - sdrsic/captioners/ensemble.py
       - sdrsic/captioners/interface.py
+      - sdrsic/captioners/loading.py
       - sdrsic/captioners/topic.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
       - sdrsic/features/settings.py
       - sdrsic/features/store.py
       - sdrsic/imagery/listing.py
+      - sdrsic/scoring/cider.py
+      - sdrsic/scoring/grams.py
       - sdrsic/sequence
+      - sdrsic/text/ragged.py
       - sdrsic/text/vocabulary.py
 
   decode_retrieval:
@@ -412,6 +506,8 @@ stages:
       - sdrsic/captioners/base.py
       - sdrsic/captioners/captioner.py
       - sdrsic/captioners/code.py
+      - sdrsic/captioners/consensus.py
+      - sdrsic/captioners/ensemble.py
       - sdrsic/captioners/interface.py
       - sdrsic/captioners/loading.py
       - sdrsic/captioners/retrieval
@@ -420,6 +516,8 @@ stages:
       - sdrsic/features/settings.py
       - sdrsic/features/store.py
       - sdrsic/imagery/listing.py
+      - sdrsic/scoring/cider.py
+      - sdrsic/scoring/grams.py
       - sdrsic/sequence
       - sdrsic/text/ragged.py
       - sdrsic/text/vocabulary.py
@@ -457,6 +555,8 @@ stages:
       - sdrsic/captioners/base.py
       - sdrsic/captioners/captioner.py
       - sdrsic/captioners/code.py
+      - sdrsic/captioners/consensus.py
+      - sdrsic/captioners/ensemble.py
       - sdrsic/captioners/interface.py
       - sdrsic/captioners/topic.py
       - sdrsic/core
@@ -464,7 +564,10 @@ stages:
       - sdrsic/features/settings.py
       - sdrsic/features/store.py
       - sdrsic/imagery/listing.py
+      - sdrsic/scoring/cider.py
+      - sdrsic/scoring/grams.py
       - sdrsic/sequence
+      - sdrsic/text/ragged.py
       - sdrsic/text/vocabulary.py
       - sdrsic/topical/captions.py
       - sdrsic/topical/choice.py
@@ -479,18 +582,25 @@ stages:
     params: [metrics]
     deps:
       - data/predictions/${key}
+      - data/tokens/${item.dataset}/train.json
       - data/tokens/${item.dataset}/val.json
       - data/tokens/${item.dataset}/test.json
       - stages/score.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
+      - sdrsic/features/weights.py
       - sdrsic/report/stamps.py
       - sdrsic/scoring
+      - sdrsic/text/endings.py
       - sdrsic/text/vocabulary.py
     outs:
       - data/statistics/${key}.json
       - metrics/scores/${key}.json: {cache: false}
       - metrics/stamps/${key}.json: {cache: false}
+
+  score_tuned:
+    <<: *score
+    matrix: *tuned
 
   score_guided:
     <<: *score
@@ -511,13 +621,16 @@ stages:
       params: [metrics]
       deps:
         - data/predictions/${item.dataset}-outside-${key}-0
+        - data/tokens/${item.dataset}/train.json
         - data/tokens/${item.dataset}/val.json
         - data/tokens/${item.dataset}/test.json
         - stages/score.py
         - sdrsic/core
         - sdrsic/datasets/tables.py
+        - sdrsic/features/weights.py
         - sdrsic/report/stamps.py
         - sdrsic/scoring
+        - sdrsic/text/endings.py
         - sdrsic/text/vocabulary.py
       outs:
         - data/statistics/${item.dataset}-outside-${key}-0.json
@@ -536,6 +649,7 @@ stages:
       - stages/by_topic.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
+      - sdrsic/features/weights.py
       - sdrsic/scoring
       - sdrsic/text/vocabulary.py
       - sdrsic/topical/choice.py
@@ -543,6 +657,10 @@ stages:
       - sdrsic/topics/model.py
     outs:
       - metrics/by_topic/${key}.json: {cache: false}
+
+  by_topic_tuned:
+    <<: *by_topic
+    matrix: *tuned
 
   by_topic_guided:
     <<: *by_topic
@@ -565,6 +683,7 @@ stages:
         - stages/by_topic.py
         - sdrsic/core
         - sdrsic/datasets/tables.py
+        - sdrsic/features/weights.py
         - sdrsic/scoring
         - sdrsic/text/vocabulary.py
         - sdrsic/topical/choice.py
@@ -585,6 +704,7 @@ stages:
       - stages/by_topic.py
       - sdrsic/core
       - sdrsic/datasets/tables.py
+      - sdrsic/features/weights.py
       - sdrsic/scoring
       - sdrsic/text/vocabulary.py
       - sdrsic/topical/choice.py

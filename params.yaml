@@ -7,6 +7,7 @@ grid:  # every combination of these is trained and scored
   models:
     plain: [nic]
     guided: [sdrsic]  # trained once per corpus
+    tuned: []  # trained, then fine-tuned as `tuning` says
     topic: [topic]
     retrieval: []
     outside: {}  # NAME: {dataset: NAME, file: results.json}
@@ -110,6 +111,11 @@ models:  # a variant is one more name here, listed in the grid
     stress: [1, 1.25, 1.5, 1.75]
   glstm:  # the topic paper's second baseline; list it under grid.models.plain
     architecture: glstm
+  # For grid.models.plain, with an encoder that has a `grid`
+  attention: {architecture: attention}
+  transformer: {architecture: transformer}
+  best:  # the recommended recipe: `sdrsic preset best`
+    architecture: nic
   # Baselines, for grid.models.retrieval
   bow: {architecture: bow}
   devise: {architecture: devise}
@@ -122,4 +128,7 @@ models:  # a variant is one more name here, listed in the grid
   sdrsic_vocabulary: {architecture: nic, guidance: {common_vocabulary: 50000}}
   sdrsic_logits: {architecture: nic, guidance: {mix: logits}}
 
-metrics: [bleu1, bleu2, bleu3, bleu4, meteor, rouge_l, cider]
+tuning:  # self-critical fine-tuning, for each of grid.models.tuned
+  best: {}
+
+metrics: [bleu1, bleu2, bleu3, bleu4, meteor, rouge_l, cider]  # and `semantic`, if you add it

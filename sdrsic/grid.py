@@ -49,6 +49,7 @@ class Families(Settings):
 
     plain: Names
     guided: Names
+    tuned: Names = []
     topic: Names = []
     retrieval: Names = []
     outside: dict[Annotated[str, AfterValidator(check_name)], Outside] = {}

@@ -1,10 +1,13 @@
 """Score a run's predictions against the references, and keep each test image's part in the scores for the report."""
 
+from itertools import chain
+
 from sdrsic.core.files import read_json, write_json
 from sdrsic.core.params import param
 from sdrsic.datasets.tables import read_captions, splits_in
 from sdrsic.paths import METRICS, PREDICTIONS, STATISTICS, TOKENS
 from sdrsic.report.stamps import write_stamp
+from sdrsic.scoring.habits import habits
 from sdrsic.scoring.names import parse_metrics
 from sdrsic.scoring.scorer import Scorer
 from sdrsic.scoring.statistics import Scored
@@ -12,15 +15,19 @@ from stages import run
 
 
 def main(dataset: str, name: str) -> None:
-    scores = {}
+    scores, looked = {}, PREDICTIONS / name / "attention.json"
+    training = set(chain(*read_captions(TOKENS / dataset / "train.json").values()))
     with Scorer(parse_metrics(param("metrics"))) as scorer:
         for split in splits_in(PREDICTIONS / name):
             references = read_captions(TOKENS / dataset / f"{split}.json")
             captions = {row["file_name"]: row["caption"] for row in read_json(PREDICTIONS / name / f"{split}.json")}
             ordered = {image: captions[image] for image in references}
             scores[split], statistics = scorer.measure(list(ordered.values()), list(references.values()))
+            scores[split] |= habits(list(ordered.values()), training)
             if split == "test":
-                Scored(ordered, statistics).save(STATISTICS / f"{name}.json")
+                Scored(ordered, statistics, read_json(looked) if looked.exists() else None).save(
+                    STATISTICS / f"{name}.json"
+                )
     write_stamp(name, STATISTICS / f"{name}.json")
     write_json(METRICS / "scores" / f"{name}.json", scores)
 

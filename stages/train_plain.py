@@ -1,20 +1,27 @@
-"""Train a captioner on its captions alone."""
+"""Train a captioner on its captions alone. One that is to be `untuned` waits in a folder of its own for `tune`."""
+
+from functools import partial
+from pathlib import Path
 
 from sdrsic.captioners.interface import parse_settings
 from sdrsic.core.params import param
-from sdrsic.datasets.tables import read_vocabulary
 from sdrsic.grid import Run
-from sdrsic.paths import TOKENS
-from sdrsic.training.train import checkpoints, load_task, own_code, train
+from sdrsic.paths import MODELS, UNTUNED
+from sdrsic.sequence.fit import History, fit
+from sdrsic.training.members import train_members
+from sdrsic.training.task import CaptionTask
+from sdrsic.training.train import own_code, save_run
 from stages import run
 
 
-def main(dataset: str, encoder: str, model: str, seed: str) -> None:
+def main(dataset: str, encoder: str, model: str, seed: str, untuned: str = "") -> None:
     this = Run(dataset, encoder, model, None, int(seed))
     settings = parse_settings(param("models", model), f"models.{model}", code=own_code(this))
-    task = load_task(this, settings, read_vocabulary(TOKENS / dataset / "vocabulary.json"))
-    with checkpoints(this, task.captioner) as work:
-        train(this, task.captioner, task, work)
+
+    def fit_member(task: CaptionTask, seed: int, label: str, checkpoint: Path) -> History:
+        return fit(task, settings, seed, label, checkpoint)
+
+    train_members(this, settings, fit_member, partial(save_run, this, folder=UNTUNED if untuned else MODELS))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ def main(dataset: str, encoder: str, model: str, seed: str) -> None:
     )
     task = RetrievalTask.load(settings, TOKENS / dataset, checked_features(this), this.seed, pick_device())
     with checkpoints(this, task.captioner) as work:
-        save_run(this, task.captioner, task.fit(this.seed, this.name, work / "checkpoint.pt"))
+        save_run(this, task.captioner, [task.fit(this.seed, this.name, work / "checkpoint.pt")])
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Small real models and data, shared by several test files."""
 
+import json
 import re
 import resource
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from sdrsic.training.task import CaptionTask
 
 CPU = torch.device("cpu")
 ABOUT = {"encoder": "none", "preprocessing": {}}
+VIT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
 TRAIN = {
     "a": ["a red roof", "a red roof", "a house with a red roof by a road"],
     "b": ["two planes", "planes at the airport", "two planes"],
@@ -31,14 +33,24 @@ VOCABULARY = Vocabulary(sorted({word for texts in TRAIN.values() for text in tex
 
 def caption_task(folder, seed=0, vocabulary=VOCABULARY, **settings):
     """A captioner on TRAIN, which serves as its validation split too."""
-    features = np.random.default_rng(0).normal(size=(len(TRAIN), 6)).astype(np.float32)
-    write_features(folder / "features.h5", ABOUT, features.shape, TRAIN, [features])
+    rng = np.random.default_rng(0)
+    features = np.hstack([rng.normal(size=(len(TRAIN), width)) for width in (6, 4 * 3)]).astype(np.float32)
+    write_features(folder / "features.h5", ABOUT | {"grid": 2, "cell_width": 3}, (len(TRAIN), 6), TRAIN, [features])
     for split in ("train", "val"):
         write_captions(folder / f"{split}.json", TRAIN)
     small = {"architecture": "nic", "width": 16, "dropout": 0.0, "feature_dropout": 0.0, "max_length": 12}
     chosen = parse_settings(small | settings, "model")
     topics = topic_model().words if chosen.architecture in WITH_TOPICS else ()
     return CaptionTask.load(chosen, vocabulary, folder, folder / "features.h5", seed, CPU, topics)
+
+
+def save_backbone(folder, model=None):
+    """A folder as transformers writes it; by default, of a tiny DINOv2 with random weights."""
+    import transformers
+
+    (model or transformers.Dinov2Model(transformers.Dinov2Config(**VIT))).save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.25] * 3}))
+    return folder
 
 
 def topic_model():

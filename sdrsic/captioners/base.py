@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
@@ -19,7 +20,7 @@ from sdrsic.sequence.fit import Schedule
 
 FORMAT = 1
 ABOUT, WEIGHTS = "model.json", "weights.safetensors"
-TRAINING_ONLY = {*Schedule.model_fields, "min_distinct_captions"}
+TRAINING_ONLY = {*Schedule.model_fields, "min_distinct_captions", "repeat_power", "label_smoothing"}
 BATCH = 256  # images captioned at once
 
 
@@ -36,6 +37,7 @@ class BaseCaptioner(ABC):
     settings: ModelSettings
     encoder: About
     width: int  # of the features
+    attends = False  # it needs the features' grid
     topics: Sequence[tuple[str, ...]] = ()
 
     @property
@@ -58,6 +60,10 @@ class BaseCaptioner(ABC):
 
     def caption(self, features: Tensor) -> list[str]:
         return [caption for caption, _ in self.caption_scored(features)]
+
+    def look(self, features: Tensor, captions: Sequence[str]) -> list[np.ndarray]:
+        """If it ``attends``, where each caption's words looked: (words, side, side), each map summing to 1."""
+        raise NotImplementedError
 
     def caption_all(self, features: Features) -> Iterator[str]:
         with progress("Captioning", len(features)) as advance:

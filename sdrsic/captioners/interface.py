@@ -18,7 +18,7 @@ from sdrsic.sequence.fit import Schedule
 from sdrsic.sequence.packing import Packing
 from sdrsic.sequence.search import Rows, Step
 
-ARCHITECTURES = ("nic", "glstm", "topic")
+ARCHITECTURES = ("nic", "glstm", "attention", "transformer", "topic")
 WITH_TOPICS = ("topic",)  # these are trained as grid.models.topic
 RETRIEVERS = ("bow", "devise", "csmlf", "nearest")  # modules of `retrieval`, trained as grid.models.retrieval
 BUILT_IN = ARCHITECTURES + RETRIEVERS
@@ -34,6 +34,10 @@ class CaptionerSettings(ModelSettings):
     beam: int = Field(default=4, ge=1, le=1000)
     max_length: int = Field(default=40, ge=1, le=1000)
     length_power: float = Field(default=0, ge=0, le=2)  # search divides a score by its length to this power
+    consensus: int = Field(default=0, ge=0, le=1000)  # choose among this many samples, in place of the beam search
+    members: int = Field(default=1, ge=1, le=100)  # of an ensemble
+    repeat_power: float = Field(default=1, ge=0, le=1)  # an image's n equal captions weigh n to this power
+    label_smoothing: float = Field(default=0, ge=0, lt=1)
 
     def decoder_class(self) -> type["Decoder"]:
         return model_class(self.architecture)
@@ -43,6 +47,7 @@ class Sizes(NamedTuple):
     features: int
     words: int
     topics: int = 0
+    cell_width: int = 0
 
 
 class Standardizing(nn.Module):
@@ -60,7 +65,7 @@ class Standardizing(nn.Module):
         """Learn to centre and scale features, from the training images alone."""
         count, total, squares = 0, 0.0, 0.0
         for batch in batches:
-            values = batch.cpu().numpy().astype(np.float64)
+            values = batch[:, : len(self.mean)].cpu().numpy().astype(np.float64)
             count, total, squares = count + len(values), total + values.sum(0), squares + np.square(values).sum(0)
         variance = np.maximum(squares / count - np.square(total / count), 0)
         # The floor keeps a feature that hardly varies in training from swamping the rest on a new image.
@@ -68,7 +73,8 @@ class Standardizing(nn.Module):
         self.scale.copy_(torch.as_tensor(np.sqrt(variance + 0.1 * variance.mean() + 1e-12)))
 
     def standardize(self, features: Tensor) -> Tensor:
-        return (features - self.mean) / self.scale
+        """The pooled features, without any grid that follows them."""
+        return (features[:, : len(self.mean)] - self.mean) / self.scale
 
 
 class Decoder(Standardizing, ABC):
@@ -76,17 +82,18 @@ class Decoder(Standardizing, ABC):
 
     Settings: ClassVar[type[CaptionerSettings]]
     code: ClassVar[bytes] = b""  # the file that a user's own decoder came from
+    attends: ClassVar[bool] = False  # it reads the grid, and can `look`
 
     def __init__(self, settings: CaptionerSettings, sizes: Sizes) -> None:
         super().__init__(sizes.features)
-        self.image_width = settings.width  # of what `embed` returns
+        self.image_width = settings.width  # of the leading columns of `embed`, which sum the image up
 
     def prepare(self, examples: Iterable[tuple[Tensor, list[list[int]]]]) -> None:
         """Learn whatever stays fixed in training, from batches of features with each image's captions' words."""
 
     @abstractmethod
     def embed(self, features: Tensor) -> Tensor:
-        """(B, image_width): all that the decoder is told of each image."""
+        """(B, ·): all that the decoder is told of each image."""
 
     @abstractmethod
     def forward(self, images: Tensor, captions: np.ndarray, packing: Packing) -> Tensor:
@@ -95,6 +102,10 @@ class Decoder(Standardizing, ABC):
     @abstractmethod
     def start(self, images: Tensor) -> tuple[Step, Rows]:
         """Prepare a search from image embeddings."""
+
+    def look(self, images: Tensor, captions: np.ndarray, packing: Packing) -> Tensor:
+        """(N, cells): the attention that each of those words is written with."""
+        raise NotImplementedError
 
 
 def model_class(architecture: str) -> Any:

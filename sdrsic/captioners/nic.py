@@ -46,28 +46,37 @@ class Nic(Decoder):
         return self.image(self.feature_dropout(self.standardize(features)))  # e_i, (B, W)
 
     def forward(self, images: Tensor, captions: np.ndarray, packing: Packing) -> Tensor:
-        """Eq. 2 to 4. The LSTM reads the image, the start token, and each word but the last."""
+        return self.output(self.dropout(self.read(images, captions, packing)))  # Eq. 4, (N, V)
+
+    def read(self, images: Tensor, captions: np.ndarray, packing: Packing) -> Tensor:
+        """Eq. 2 and 3, (N, W). The LSTM reads the image, the start token, and each word but the last."""
         reading = Packing((captions != PAD).sum(1) + 1, packing.device)  # the B images, then `packing`
         previous = np.where(packing.step == 0, START, captions[packing.sequence, packing.step - 1])  # (N,)
         words, rows = np.unique(previous, return_inverse=True)
         table = torch.cat([images[:, : self.lstm.hidden_size], self.embedding(packing.send(words))])
         rows = np.concatenate([reading.order, len(images) + rows])
         hidden, _ = run_lstm(self.lstm, table, packing.send(rows), reading, context=self.context(images))
-        return self.output(self.dropout(hidden[len(images) :]))  # (N, V)
+        return hidden[len(images) :]
 
     def start(self, images: Tensor) -> tuple[Step, Rows]:
+        def step(words: Tensor, state: Rows) -> tuple[Tensor, Rows]:
+            state = self.advance(words, state)
+            return self.output(state[0]).log_softmax(1), state
+
+        return step, self.begin(images)
+
+    def begin(self, images: Tensor) -> Rows:
+        """The LSTM's output and cell after the image, and what the context adds to its gates."""
         given = self.context(images)
         context = [] if given is None else [project_context(self.lstm, given)]
-
-        def step(words: Tensor, state: Rows) -> tuple[Tensor, Rows]:
-            hidden, cell, *context = state
-            distinct, rows = words.unique(return_inverse=True)
-            gates = sum(context, project_inputs(self.lstm, self.embedding(distinct)).index_select(0, rows))
-            hidden, cell = step_lstm(self.lstm, gates, (hidden, cell))
-            return self.output(hidden).log_softmax(1), (hidden, cell, *context)
-
         gates = sum(context, project_inputs(self.lstm, images[:, : self.lstm.hidden_size]))
-        return step, (*step_lstm(self.lstm, gates, None), *context)
+        return *step_lstm(self.lstm, gates, None), *context
+
+    def advance(self, words: Tensor, state: Rows) -> Rows:
+        hidden, cell, *context = state
+        distinct, rows = words.unique(return_inverse=True)
+        gates = sum(context, project_inputs(self.lstm, self.embedding(distinct)).index_select(0, rows))
+        return *step_lstm(self.lstm, gates, (hidden, cell)), *context
 
 
 DECODER = Nic

@@ -21,39 +21,30 @@ def add(
     group_by: options.GroupBy = None,
     split_seed: options.SplitSeed = None,
     skip_unreadable: options.SkipUnreadable = None,
-    bands: Annotated[
-        str | None, typer.Option(metavar="R,G,B", help="The bands for red, green and blue, counted from 1.")
-    ] = None,
-    scale: Annotated[
-        str | None, typer.Option(metavar="LOW,HIGH", help="The values that become black and white, or auto.")
-    ] = None,
-    nodata: Annotated[str | None, typer.Option(metavar="VALUE", help="The value of pixels that hold no data.")] = None,
+    bands: options.Bands = None,
+    scale: options.Scale = None,
+    nodata: options.Nodata = None,
 ) -> None:
     """Add a dataset or a headline corpus to the grid.
 
     The layout is detected. Options are kept in params.yaml, under datasets.NAME, and hold if NAME is added again.
     """
+    add_dataset(**locals())
     from sdrsic.core.params import param
-    from sdrsic.datasets.settings import DatasetSettings
     from sdrsic.grid import DEMO_CORPUS
-    from sdrsic.imagery.settings import ImagerySettings
-    from sdrsic.workspace.sources import add_source
 
-    flags = options.given(
-        DatasetSettings,
-        annotations=annotations,
-        image_column=image_column,
-        caption_columns=caption_columns,
-        caption_separator=caption_separator,
-        sheet=sheet,
-        encoding=encoding,
-        split=split,
-        group_by=group_by,
-        split_seed=split_seed,
-        skip_unreadable=skip_unreadable,
-        imagery=ImagerySettings.from_flags(bands, scale, nodata).model_dump(exclude_none=True) or None,
-    )
-    print(f"Added {name}: {add_source(name, path, corpus, flags)}.")
     sdrsic = own_command()
     for_corpus = f"{sdrsic} add --corpus NAME PATH/TO/HEADLINES, or {sdrsic} download headlines"
     print("Next:", for_corpus if DEMO_CORPUS in param("grid", "corpora") else f"{sdrsic} repro")
+
+
+def add_dataset(
+    name: str, path: Path, corpus: bool, bands: str | None, scale: str | None, nodata: str | None, **reading: object
+) -> None:
+    from sdrsic.datasets.settings import DatasetSettings
+    from sdrsic.imagery.settings import ImagerySettings
+    from sdrsic.workspace.sources import add_source
+
+    imagery = ImagerySettings.from_flags(bands, scale, nodata).model_dump(exclude_none=True) or None
+    flags = options.given(DatasetSettings, **reading, imagery=imagery)
+    print(f"Added {name}: {add_source(name, path, corpus, flags)}.")

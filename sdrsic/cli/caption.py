@@ -27,7 +27,10 @@ def caption(
     style: Annotated[Format | None, typer.Option("--format", help="By default, --output's suffix, or text.")] = None,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here. Run again to resume.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --output and start again.")] = False,
-    weights: Annotated[Path | None, typer.Option(metavar="FILE", help="A local copy of the encoder's weights.")] = None,
+    weights: Annotated[
+        list[Path] | None, typer.Option(metavar="PATH", help="A local copy of the encoder's weights; one per network.")
+    ] = None,
+    attention: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw here where each word looked.")] = None,
     topics: Annotated[bool, typer.Option("--topics", help="One caption for each topic found.")] = False,
     topic: Annotated[str | None, typer.Option(metavar="NUMBER|WORD", help="The caption under this topic.")] = None,
     tile: Annotated[int | None, typer.Option(metavar="PIXELS", help="A tile's side; by default, as trained.")] = None,
@@ -53,10 +56,18 @@ def caption(
     if (topics or tiled) and style == Format.COCO:
         several = "--topics" if topics else "tiles"
         raise SdrsicError(f"COCO results hold one caption per image. With {several}, use --format json or csv.")
+    if attention and (tiled or by_topic):
+        raise SdrsicError("--attention draws whole images with one caption each. Leave out the tiles and topics.")
+    if attention and attention.exists() and not attention.is_dir():
+        raise SdrsicError(f"--attention is {attention}: it should be a folder for the pictures.")
     if tile is not None and not SMALLEST_TILE <= tile <= LARGEST_TILE:
         raise SdrsicError(f"--tile is {tile}: it should be from {SMALLEST_TILE} to {LARGEST_TILE} pixels.")
     given = ImagerySettings.from_flags(bands, scale, nodata)
     images = [image for path in paths for image in _images(path)]
+    if attention and (inside := [path for path in paths if attention.resolve().is_relative_to(path.resolve())]):
+        raise SdrsicError(
+            f"{attention} is in {inside[0]}, so its pictures would be captioned next. Give another --attention."
+        )
     if output:
         _require_plain_file(output)
 
@@ -64,12 +75,13 @@ def caption(
     from sdrsic.runtime import keep_freed_memory, say
     from sdrsic.scenes.jobs import Files
     from sdrsic.scenes.output import open_output
+    from sdrsic.scenes.pictures import Pictures
     from sdrsic.scenes.run import describer, run
     from sdrsic.scenes.writers import writer_for
 
     keep_freed_memory()
     loaded = load(model, weights=weights, **given.model_dump())
-    describe, encoder = describer(loaded, by_topic, topic), loaded._encoder
+    describe, encoder = describer(loaded, by_topic, topic, bool(attention)), loaded._encoder
     job: Job = Files(images, encoder)
     if tiled:
         from sdrsic.scenes.footprints import Box
@@ -79,13 +91,13 @@ def caption(
         job = Scenes(images, encoder, tile, overlap or 0, box, polygons=style == Format.GEOJSON)
     alone = len(paths) == 1 and paths[0].is_file()
     writer = writer_for(style, tiled, by_topic, alone)
-    identity = _identity(model, job, style, topics, topic, given, alone) if output else ""
+    identity = _identity(model, job, style, topics, topic, given, alone, attention) if output else ""
     with open_output(output, identity, writer.head, writer.tail, overwrite) as out:
         if out.finished:
             say(f"{output} is already complete. --overwrite would make it again.")
         elif out.tally.steps:
             say(f"{output}: resuming after {out.tally.steps:,} of {len(job):,}")
-        tally = run(job, encoder, describe, writer, out)
+        tally = run(job, encoder, describe, writer, out, Pictures(attention, images, encoder) if attention else None)
     if tiled or output:
         counts = {"captioned": tally.steps - tally.empty - tally.failed, "empty": tally.empty, "failed": tally.failed}
         say(("Tiles: " if tiled else "Images: ") + ", ".join(f"{n:,} {kind}" for kind, n in counts.items() if n))

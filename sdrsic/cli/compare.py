@@ -45,7 +45,7 @@ def compare(
     from sdrsic.report.comparison import compare_files, compare_runs
     from sdrsic.report.models import find_pair
     from sdrsic.runtime import say
-    from sdrsic.scoring.names import NO_JAVA, TITLES, parse_metrics
+    from sdrsic.scoring.names import NO_JAVA, STANDARD, parse_metrics
 
     flags = options.given(
         ReadOptions,
@@ -58,7 +58,7 @@ def compare(
     )
     if flags and not references:
         raise SdrsicError("The options that say how to read a file are for --references. Give that too.")
-    metrics: Collection[str] = TITLES
+    metrics: Collection[str] = STANDARD
     if references or any(Path(name).is_file() or Path(name).suffix for name in (a, b)):
         if absent := [name for name in (a, b) if not Path(name).is_file()]:
             raise SdrsicError(f"{absent[0]} is not a file. Give two files of COCO results, or two models of the grid.")

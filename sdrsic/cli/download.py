@@ -40,10 +40,14 @@ def download(
 def _weights() -> None:
     from sdrsic.core.params import param
     from sdrsic.grid import Grid
+    from sdrsic.scoring.names import parse_metrics
+    from sdrsic.scoring.semantic import find_encoder
     from sdrsic.workspace.inputs import fetch_weights
 
     for encoder, file in fetch_weights(Grid.of(param("grid"))).items():
         print(f"{encoder}: {file}")
+    if "semantic" in parse_metrics(param("metrics")):
+        print(f"semantic: {find_encoder()}")
 
 
 def _require_addable(name: str, folder: Path, corpus: bool) -> None:

@@ -1,4 +1,4 @@
-"""Flags that say how to read annotations. Each sets the parameter of its name under ``datasets.NAME``."""
+"""Flags that say how to read a dataset. Each sets the parameter of its name under ``datasets.NAME``."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -37,6 +37,9 @@ SplitSeed = Annotated[int | None, _flag("--split-seed", "N", "The seed of a spli
 SkipUnreadable = Annotated[
     bool | None, typer.Option("--skip-unreadable/--no-skip-unreadable", help="Leave out missing and damaged images.")
 ]
+Bands = Annotated[str | None, _flag("--bands", "R,G,B", "The bands for red, green and blue, counted from 1.")]
+Scale = Annotated[str | None, _flag("--scale", "LOW,HIGH", "The values that become black and white, or auto.")]
+Nodata = Annotated[str | None, _flag("--nodata", "VALUE", "The value of pixels that hold no data.")]
 
 
 def given(settings: "type[Settings]", **flags: Any) -> dict[str, Any]:

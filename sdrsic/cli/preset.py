@@ -6,13 +6,13 @@ from sdrsic.cli.shell import own_command
 
 
 def preset(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="encoders, methods, ablations or topics.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="encoders, methods, ablations, topics or best.")],
     dataset: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="In place of the paper's; repeat it.")
     ] = None,
     encoder: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Likewise.")] = None,
 ) -> None:
-    """Set the grid to one of the papers' experiments."""
+    """Set the grid to one of the papers' experiments, or to the recommended recipe."""
     from sdrsic.download.catalogue import SOURCES
     from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET
     from sdrsic.paths import RAW

@@ -13,6 +13,11 @@ def repro(context: typer.Context) -> None:
 
     Any arguments go to `dvc repro`.
     """
+    reproduce(context.args, own_command())
+
+
+def reproduce(arguments: list[str], command: str, seen_from: Path = Path()) -> None:
+    """``seen_from`` is the way to this workspace from where the user stands."""
     from sdrsic.core.locks import exclusive
     from sdrsic.core.params import param
     from sdrsic.core.work import WORK, clear_finished
@@ -26,7 +31,7 @@ def repro(context: typer.Context) -> None:
     from sdrsic.workspace.unpacked import refresh_unpacked
     from sdrsic.workspace.upgrade import upgrade_pipeline
 
-    grid, command = Grid.of(param("grid")), own_command()
+    grid = Grid.of(param("grid"))
     with exclusive(WORK / "locks" / "repro", "Another `sdrsic repro` is running here. Wait for it, or use a clone."):
         link_code(Path())
         upgrade_pipeline(Path())
@@ -34,14 +39,14 @@ def repro(context: typer.Context) -> None:
         find_code()
         refresh_unpacked(grid.datasets)
         missing = mark_data(grid)
-        if WITHOUT_RAW.isdisjoint(context.args):
+        if WITHOUT_RAW.isdisjoint(arguments):
             if missing:
                 raise not_here(missing[0], grid, command)
-            if "--pull" not in context.args:
+            if "--pull" not in arguments:
                 require_weights(grid)
-        if status := run_dvc(["repro", *context.args], environment={} if context.args else {DEFERRED: "1"}):
+        if status := run_dvc(["repro", *arguments], environment={} if arguments else {DEFERRED: "1"}):
             raise typer.Exit(status)
-        if "--dry" not in context.args:
+        if "--dry" not in arguments:
             clear_finished()
-        if not context.args:
-            print(*closing(grid, param("metrics"), command), sep="\n")
+        if not arguments:
+            print(*closing(grid, param("metrics"), command, seen_from), sep="\n")

@@ -13,6 +13,7 @@ def score(
     ],
     references: Annotated[Path, typer.Argument(metavar="REFERENCES", help="An annotation file or a dataset folder.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+    semantic: Annotated[bool, typer.Option("--semantic", help="Also compare meaning, with a small model.")] = False,
     annotations: options.Annotations = None,
     image_column: options.ImageColumn = None,
     caption_columns: options.CaptionColumns = None,
@@ -29,7 +30,7 @@ def score(
     from sdrsic.datasets.reading.options import ReadOptions
     from sdrsic.report.table import score_table
     from sdrsic.runtime import say
-    from sdrsic.scoring.names import NO_JAVA
+    from sdrsic.scoring.names import NO_JAVA, STANDARD, TITLES
     from sdrsic.scoring.results import match_entries, read_results, unscored
     from sdrsic.scoring.scorer import Scorer
     from sdrsic.text.tokenizer import tokenize
@@ -43,7 +44,7 @@ def score(
         sheet=sheet,
         encoding=encoding,
     )
-    with Scorer() as scorer:
+    with Scorer(TITLES if semantic else STANDARD) as scorer:
         annotated = load_annotations(references, ReadOptions(**flags), but=[predictions])
         captions = read_results(predictions, {entry.name for entry in annotated.entries})
         entries = match_entries(list(captions), annotated.entries, references)

@@ -30,7 +30,7 @@ def find_weights(weights: str, revision: str | None = None, architecture: str = 
     For a backbone of one of the ``LIBRARIES``, its other files are in the same folder.
     """
     if architecture in LIBRARIES:
-        return _of_backbone(weights, revision, (*LIBRARIES[architecture], HUB_FILE))
+        return find_model(weights, revision, LIBRARIES[architecture])
     if TORCHVISION_NAME.fullmatch(weights):
         return _from_torchvision(weights, architecture)
     if is_hub_name(weights):
@@ -43,7 +43,9 @@ def find_weights(weights: str, revision: str | None = None, architecture: str = 
     return path
 
 
-def _of_backbone(weights: str, revision: str | None, files: tuple[str, ...]) -> Path:
+def find_model(weights: str, revision: str | None, beside: tuple[str, ...]) -> Path:
+    """The weights file of a hub repository or a folder, with the files ``beside`` it."""
+    files = (*beside, HUB_FILE)
     if is_hub_name(weights):
         for file in files:
             path = _from_hub(weights, revision, file)

@@ -48,8 +48,8 @@ class GuidedLikelihood(nn.Module):
         """(N,): the sigmoid of a one-unit LSTM that reads the image embedding at every step; within 0.27 to 0.73."""
         if self.weighting is None:
             return torch.full_like(batch.weights, self.settings.fixed_alpha or 0)
-        packing = batch.packing
-        return run_lstm(self.weighting, batch.images, packing.send(packing.sequence), packing)[0][:, 0].sigmoid()
+        packing, images = batch.packing, batch.images[:, : self.weighting.input_size]
+        return run_lstm(self.weighting, images, packing.send(packing.sequence), packing)[0][:, 0].sigmoid()
 
     def terms(self, batch: Batch, alpha: Tensor) -> tuple[Tensor, Tensor]:
         """The logs of Eq. 5's two terms at the target words. The summary's may be minus infinity."""

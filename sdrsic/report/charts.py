@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,7 +71,7 @@ def axis(values: Sequence[float], start: float, end: float, whole: bool = False)
 
 
 def run_charts(results: list[Result], folder: Path, across: str, titles: dict[str, str]) -> list[Chart]:
-    """For each encoder and titled column of the runs' CSV files, a line per run that has it.
+    """For each encoder and titled column of the runs' CSV files, a line per run or member that has it.
 
     A line's dot is at its best validation CIDEr, or else its end.
     """
@@ -80,20 +81,25 @@ def run_charts(results: list[Result], folder: Path, across: str, titles: dict[st
         files = {run: one.label for one in results if one.encoder == encoder for run in one.runs}
         rows = {run: read_rows(path) for run in files if (path := folder / f"{run.name}.csv").exists()}
         for column, title in titles.items():
-            series = {run: points for run in rows if (points := _points(rows[run], across, column))}
+            series = {
+                (run, member): points
+                for run in rows
+                for member, own in groupby(rows[run], lambda row: row.get("member"))
+                if (points := _points(own, across, column))
+            }
             if not series:
                 continue
-            xs, ys, _ = zip(*(point for points in series.values() for point in points), strict=True)
+            xs, ys = zip(*(point[:2] for points in series.values() for point in points), strict=True)
             x, y, lines = axis(xs, LEFT, RIGHT, whole=True), axis(ys, BOTTOM, TOP), []
-            for run, points in series.items():
+            for (run, _), points in series.items():
                 placed, merits = [(x.place(a), y.place(b)) for a, b, _ in points], [point[2] for point in points]
                 lines.append(Line(run.name, colour[files[run]], placed, placed[merits.index(max(merits))]))
-            legend = {files[run]: colour[files[run]] for run in series}
+            legend = {files[run]: colour[files[run]] for run, _ in series}
             charts.append(Chart(f"{title}, {encoder}" if len(encoders) > 1 else title, across, x, y, lines, legend))
     return charts
 
 
-def _points(rows: list[dict[str, str]], across: str, column: str) -> list[tuple[float, float, float]]:
+def _points(rows: Iterable[dict[str, str]], across: str, column: str) -> list[tuple[float, float, float]]:
     full = (row for row in rows if row.get(across) and row.get(column) and math.isfinite(float(row[column])))
     return [(float(row[across]), float(row[column]), float(row.get("val_cider") or row[across])) for row in full]
 

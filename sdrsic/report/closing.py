@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 from sdrsic.core.files import read_json
@@ -10,31 +11,32 @@ from sdrsic.grid import DEMO_DATASET, OUTSIDE, Grid, Run
 from sdrsic.imagery.listing import read_image_list
 from sdrsic.paths import DATASETS, METRICS, MODELS, RAW, REPORT
 from sdrsic.report.table import score_table
-from sdrsic.scoring.names import NO_JAVA, TOPIC_TITLES
+from sdrsic.scoring.names import HABIT_TITLES, NO_JAVA, TITLES, TOPIC_TITLES
 
 # `sdrsic repro` sets this, and prints the results itself once DVC has had its last word.
 DEFERRED = "_SDRSIC_PRINTS_RESULTS"
-BY_TOPIC = ("bleu4", "cider", *TOPIC_TITLES)
+BY_TOPIC = {name: TITLES[name] for name in ("bleu4", "cider")} | TOPIC_TITLES
 
 
-def closing(grid: Grid, metrics: Collection[str], command: str = "sdrsic") -> Iterator[str]:
+def closing(grid: Grid, metrics: Collection[str], command: str = "sdrsic", root: Path = Path()) -> Iterator[str]:
+    """Paths are printed from ``root``."""
     summary, validation = read_json(METRICS / "summary.json"), read_json(METRICS / "validation.json")
     seeds = f"mean ± standard deviation of {len(grid.seeds)} seeds" if len(grid.seeds) > 1 else f"seed {grid.seeds[0]}"
     spread, scored = read_json(METRICS / "spread.json"), set(metrics)
     for dataset, encoders in summary.items():
         note = " (generated data: these scores only show that the pipeline runs)" if dataset == DEMO_DATASET else ""
-        rows = _rows(encoders)
+        rows, spreads = _rows(encoders), _rows(spread.get(dataset, {}))
         scored = scored.intersection(*rows.values())
-        yield f"\n{dataset}, test split, {seeds}{note}\n{score_table(rows, _rows(spread.get(dataset, {})))}"
+        yield f"\n{dataset}, test split, {seeds}{note}\n{score_table(rows, TITLES, spreads)}"
+        yield f"\nPercent of captions: distinct, copied from training, or broken off\n{score_table(rows, HABIT_TITLES)}"
         if grid.models.topic:
             rows = _rows(read_json(METRICS / "by_topic.json")[dataset])
-            brief = {label: {name: row[name] for name in BY_TOPIC if name in row} for label, row in rows.items()}
-            yield f"\nBy topic, with topic models given their references' topics\n{score_table(brief)}"
+            yield f"\nBy topic, with topic models given their references' topics\n{score_table(rows, BY_TOPIC)}"
     if "meteor" in metrics and "meteor" not in scored:
         stages = [f"{stage}_{family}" for stage in ("score", "by_topic") for family, names in grid.models if names]
         yield f"\n{NO_JAVA}, then run `{command} repro --force --downstream {' '.join(stages)}`."
     if (page := REPORT / "index.html").exists():
-        yield f"\nIntervals, curves and every test caption are in the report:\n  {page}"
+        yield f"\nIntervals, curves and every test caption are in the report:\n  {root / page}"
 
     def validation_cider(run: Run) -> float:
         return float(validation.get(run.dataset, {}).get(run.encoder, {}).get(grid.label(run), {}).get("cider", 0))
@@ -43,20 +45,22 @@ def closing(grid: Grid, metrics: Collection[str], command: str = "sdrsic") -> It
     if not trained:
         return
     best = max(trained, key=validation_cider)
-    start = f"  {command} caption {shlex.quote(_example(best.dataset))} --model"
+    start = f"  {command} caption {shlex.quote(_example(best.dataset, root))} --model"
     if topical := next((run for run in trained if run.model in grid.models.topic), None):
-        yield f"\nCaption an image once for each of its topics:\n{start} {MODELS / topical.name} --topics"
-    yield f"\nCaption an image:\n{start} {MODELS / best.name}"
+        yield f"\nCaption an image once for each of its topics:\n{start} {root / MODELS / topical.name} --topics"
+    yield f"\nCaption an image:\n{start} {shlex.quote(str(root / MODELS / best.name))}"
 
 
 def _rows(encoders: dict[str, Any]) -> dict[str, dict[str, float]]:
     return {f"{encoder} {model}": row for encoder, models in encoders.items() for model, row in models.items()}
 
 
-def _example(dataset: str) -> str:
+def _example(dataset: str, root: Path) -> str:
     """A test image, on a machine that has the images."""
     ingested = DATASETS / dataset
     if not (ingested / "images.csv").exists() or not (RAW / dataset).exists():
         return "IMAGE"
     test = read_splits(ingested / "splits.json")["test"]
-    return next(str(RAW / dataset / path) for name, path in read_image_list(ingested / "images.csv") if name in test)
+    return str(
+        root / RAW / dataset / next(path for name, path in read_image_list(ingested / "images.csv") if name in test)
+    )

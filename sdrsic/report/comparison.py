@@ -12,7 +12,7 @@ from sdrsic.datasets.tables import read_captions
 from sdrsic.grid import OUTSIDE, Run
 from sdrsic.paths import PREDICTIONS, TOKENS
 from sdrsic.report.models import model_name
-from sdrsic.scoring.names import TITLES
+from sdrsic.scoring.names import STANDARD, TITLES
 from sdrsic.scoring.results import match_entries, read_results
 from sdrsic.scoring.scorer import Scorer
 from sdrsic.scoring.significance import LEVEL, REPLICATES, Estimate, bootstrap
@@ -61,7 +61,7 @@ class Comparison:
 def compare_runs(
     a: Sequence[Run],
     b: Sequence[Run],
-    metrics: Collection[str] = tuple(TITLES),
+    metrics: Collection[str] = STANDARD,
     split: str = "test",
     root: Path = Path(),
 ) -> Comparison:
@@ -103,7 +103,7 @@ def compare_files(a: Path, b: Path, annotated: Sequence[Entry], source: Path) ->
             )
     images = sorted(files[a])
     models = {str(path): [[found[image] for image in images]] for path, found in files.items()}
-    return _compare(models, [list(map(tokenize, entries[image].captions)) for image in images], TITLES)
+    return _compare(models, [list(map(tokenize, entries[image].captions)) for image in images], STANDARD)
 
 
 def _compare(

@@ -43,6 +43,7 @@ def gallery(results: list[Result], references: Captions, thumbnails: Thumbnails)
                     "seed": run.seed,
                     "captions": [place(scored.captions[name]) for name in names],
                     "cider": (100 * scored.statistics["cider"][:, 0]).round(1).tolist(),
+                    "attention": scored.attention and [" ".join(scored.attention[name]) for name in names],
                 }
                 for run, scored in zip(result.runs, result.scored, strict=True)
             ],

@@ -23,6 +23,7 @@ from sdrsic.report.thumbnails import read_thumbnails
 
 MEANINGLESS = "The demo's data is generated, so these scores are meaningless: they only show that the pipeline runs."
 CURVES = {"val_cider": "Validation CIDEr", "loss": "Training loss"}
+TUNING = {"val_cider": "Validation CIDEr in self-critical tuning"}
 GUIDANCE = {"alpha": "Mean \N{GREEK SMALL LETTER ALPHA}", "guided_words": "Guided words, %"}
 
 
@@ -63,11 +64,13 @@ def _dataset(grid: Grid, name: str, metrics: Collection[str]) -> dict[str, Any]:
         "results": results,
         "tables": tables_of(name, results, metrics),
         "gains": charts.gain_bars(results),
-        "curves": charts.run_charts(results, METRICS / "curves", "epoch", CURVES),
+        "curves": charts.run_charts(results, METRICS / "curves", "epoch", CURVES)
+        + charts.run_charts(results, METRICS / "tuning", "epoch", TUNING),
         "guidance": charts.run_charts(results, METRICS / "guidance", "step", GUIDANCE),
         "topics": sorted(topics, key=lambda row: -int(row["captions"])),
         "audit": read_json(DATASETS / name / "audit.json"),
         "samples": samples(name, results, captions, thumbnails),
         "gallery": gallery(results, captions, thumbnails),
+        "attends": any(result.scored[0].attention for result in results),
         "pictures": sum(map(bool, thumbnails["test"].values())),
     }

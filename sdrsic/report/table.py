@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 
-from sdrsic.scoring.names import TITLES, TOPIC_TITLES
+from sdrsic.scoring.names import TITLES
 
 Rows = Mapping[str, Mapping[str, float]]
 
 
-def score_table(rows: Rows, spreads: Rows | None = None) -> str:
+def score_table(rows: Rows, metrics: Mapping[str, str] = TITLES, spreads: Rows | None = None) -> str:
     """One line of scores for each label, each score with its spread if it has one."""
-    titles = {name: text for name, text in (TITLES | TOPIC_TITLES).items() if any(name in row for row in rows.values())}
+    titles = {name: text for name, text in metrics.items() if any(name in row for row in rows.values())}
     columns = [[title, *_column(name, rows, spreads or {})] for name, title in titles.items()]
     width = max(map(len, rows), default=0)
     padded = [[cell.rjust(max(7, *map(len, column)) + 2) for cell in column] for column in columns]

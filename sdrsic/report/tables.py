@@ -8,7 +8,7 @@ from sdrsic.grid import OUTSIDE
 from sdrsic.paths import METRICS
 from sdrsic.report.published import SCORING, Published, cite, published, same_encoder
 from sdrsic.report.results import Result, against_baselines
-from sdrsic.scoring.names import TITLES, TOPIC_TITLES
+from sdrsic.scoring.names import HABIT_TITLES, TITLES, TOPIC_TITLES
 from sdrsic.scoring.significance import LEVEL, Estimate
 
 MINUS = "\N{MINUS SIGN}"
@@ -38,6 +38,7 @@ def tables_of(dataset: str, results: list[Result], metrics: Collection[str]) -> 
     shown = [name for name in TITLES if name in metrics and any(name in result.estimates for result in results)]
     tables = {
         "scores": _scores(dataset, results, shown),
+        "habits": _habits(results),
         "differences": _differences(results, shown),
         "encoders": _encoders(dataset, shown),
         "by_topic": _by_topic(dataset, results),
@@ -77,6 +78,15 @@ def _scores(dataset: str, results: list[Result], metrics: Sequence[str]) -> Tabl
         note = f"Each score has {interval}."
     notes = [note + " The best of these is bold." * (len(results) > 1)] + [SCORING] * bool(theirs)
     return Table("Scores on the test split", _titles(metrics), groups | _grouped(dataset, theirs, metrics), notes)
+
+
+def _habits(results: list[Result]) -> Table:
+    rows = [_plain(result.title, result.means, list(HABIT_TITLES)) for result in results]
+    note = (
+        "Few distinct captions, or many copied from training, mean stock answers. "
+        'A broken caption ends on a word such as "with" or "a", which CIDEr can reward.'
+    )
+    return Table("What the scores may hide", list(HABIT_TITLES.values()), {"Percent of test captions": rows}, [note])
 
 
 def _differences(results: list[Result], metrics: Sequence[str]) -> Table:

@@ -13,12 +13,16 @@ from sdrsic.features.extract import encode_batches
 from sdrsic.runtime import progress, say
 from sdrsic.scenes.jobs import Job, Row
 from sdrsic.scenes.output import Printed, Saved, Tally
+from sdrsic.scenes.pictures import Pictures
 from sdrsic.scenes.writers import Writer
 
 Describe = Callable[[np.ndarray], list[list[Row]]]  # from a batch of features to each image's captions
 
 
-def describer(model: Model, by_topic: bool, topic: str | None) -> Describe:
+def describer(model: Model, by_topic: bool, topic: str | None, attention: bool = False) -> Describe:
+    if attention:
+        look = model._looking()
+        return lambda batch: [[{"caption": text, "attention": maps}] for text, maps in look(batch)]
     if not by_topic:
         return lambda batch: [[{"caption": text, "confidence": round(p, 4)}] for text, p in model._scored(batch)]
     under = model._topical(topic)
@@ -27,7 +31,14 @@ def describer(model: Model, by_topic: bool, topic: str | None) -> Describe:
     ]
 
 
-def run(job: Job, encoder: Encoder, describe: Describe, writer: Writer, output: Printed | Saved) -> Tally:
+def run(
+    job: Job,
+    encoder: Encoder,
+    describe: Describe,
+    writer: Writer,
+    output: Printed | Saved,
+    pictures: Pictures | None = None,
+) -> Tally:
     """Go on from where the output is. That is the end of a batch, so the batches are those of an unbroken run."""
     read, rows = output.tally, output.tally.rows
     for message in read.errors:
@@ -53,6 +64,9 @@ def run(job: Job, encoder: Encoder, describe: Describe, writer: Writer, output: 
         for labels, features in encode_batches(encoder, readable(advance)):
             captions = zip(labels, describe(features), strict=True)
             batch = [place | row for (place, _), found in captions for row in found]
+            if pictures:
+                for row in batch:
+                    pictures.save(row)
             text, rows = writer.rows(batch, rows), rows + len(batch)
             output.add(text, labels[-1][1]._replace(rows=rows))
     output.add("", read := read._replace(rows=rows), last=True)

@@ -13,7 +13,10 @@ TITLES = {
     "meteor": "METEOR",
     "rouge_l": "ROUGE-L",
     "cider": "CIDEr",
+    "semantic": "Semantic",
 }
+STANDARD = tuple(name for name in TITLES if name != "semantic")  # that one needs a model, so it must be asked for
+HABIT_TITLES = {"distinct": "Distinct", "copied": "Copied", "broken": "Broken"}
 TOPIC_TITLES = {"topic_consistency": "Consistency", "topic_f1": "Topic F1", "one_recall": "One-recall"}
 NO_JAVA = "METEOR needs Java: install it (`apt install default-jre-headless` or `brew install openjdk`)"
 

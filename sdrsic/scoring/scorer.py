@@ -1,4 +1,4 @@
-"""Reported scores, which are pycocoevalcap's own."""
+"""Reported scores, which are pycocoevalcap's own but for `semantic`."""
 
 from collections.abc import Collection, Sequence
 from typing import Self
@@ -9,15 +9,17 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from sdrsic.scoring.meteor import Meteor, has_java
-from sdrsic.scoring.names import TITLES
+from sdrsic.scoring.names import STANDARD
+from sdrsic.scoring.semantic import Semantic
 from sdrsic.scoring.statistics import Statistics, meteor_columns
 
 
 class Scorer:
     """A context in which one JVM serves every call. Without Java, METEOR is left out."""
 
-    def __init__(self, metrics: Collection[str] = tuple(TITLES)) -> None:
+    def __init__(self, metrics: Collection[str] = STANDARD) -> None:
         self._metrics = metrics
+        self._semantic = Semantic() if "semantic" in metrics else None
         self._meteor = Meteor() if "meteor" in metrics and has_java() else None
 
     def __enter__(self) -> Self:
@@ -46,6 +48,9 @@ class Scorer:
             if name in (*self._metrics, "cider"):
                 scores[name], each = scorer.compute_score(truth, guess)
                 statistics[name] = np.column_stack([each, np.ones(len(each))])
+        if self._semantic:
+            each = self._semantic.scores(captions, references)
+            scores["semantic"], statistics["semantic"] = each.mean(), np.column_stack([each, np.ones(len(each))])
         if self._meteor:  # last, to give the JVM time to start
             scores["meteor"], counts = self._meteor.score(truth, guess)
             statistics["meteor"] = meteor_columns(counts)

@@ -13,7 +13,7 @@ FORMAT = 1
 # An (images, columns) array for each scorer:
 #   bleu            matching 1- to 4-grams, all 1- to 4-grams, and the length of the closest reference
 #   meteor          as `meteor_columns` gives them
-#   rouge_l, cider  the image's own score, and 1 to count it
+#   the others      the image's own score, and 1 to count it
 Statistics = dict[str, np.ndarray]
 
 TINY, SMALL = 1e-15, 1e-9  # pycocoevalcap's guards against dividing by zero
@@ -26,15 +26,17 @@ class Scored(NamedTuple):
 
     captions: dict[str, str]
     statistics: Statistics
+    attention: dict[str, list[str]] | None = None  # each word's cells, as hexadecimal digits
 
     def save(self, path: Path) -> None:
         columns = {name: values.round(8).tolist() for name, values in self.statistics.items()}
-        write_json(path, {"format": FORMAT, "captions": self.captions, "statistics": columns}, indent=None)
+        write_json(path, {"format": FORMAT, **self._asdict(), "statistics": columns}, indent=None)
 
     @classmethod
     def load(cls, path: Path) -> Self:
         stored = read_versioned(path, FORMAT)
-        return cls(stored["captions"], {name: np.array(rows, float) for name, rows in stored["statistics"].items()})
+        statistics = {name: np.array(rows, float) for name, rows in stored["statistics"].items()}
+        return cls(stored["captions"], statistics, stored.get("attention"))
 
 
 def meteor_columns(counts: Sequence[Sequence[float]]) -> np.ndarray:

@@ -77,11 +77,11 @@ class TopicTask:
         """Eq. 15, per word. Each pair adds the binary cross-entropy of its image's topics (Eq. 6) to its words'."""
         base, device = self.base, self.base.features.device
         images = base.pairs.images[rows]
-        seen = self.model.see(base.features[images])
+        seen = self.model.see(base.view()[images])
         batch = base.read(rows, self.model.about(seen, to_device(self.topics[rows], device)))
         targets, weights = to_device(self.targets[images], device), to_device(base.pairs.weights[rows], device)
         topics = F.binary_cross_entropy_with_logits(self.model.predict(seen), targets, reduction="none").sum(1)
-        return (topics @ weights - base.objective(batch) @ batch.weights) / batch.weights.sum()
+        return topics @ weights / batch.weights.sum() + base.mean_loss(batch)
 
     def words(self, rows: np.ndarray) -> float:
         return self.base.words(rows)

@@ -1,6 +1,6 @@
 """A captioner with its data, ready for the fit loop."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -15,6 +15,7 @@ from sdrsic.datasets.tables import Captions, read_captions
 from sdrsic.features.store import Features
 from sdrsic.runtime import say
 from sdrsic.scoring.cider import Cider
+from sdrsic.scoring.grams import Texts
 from sdrsic.sequence.packing import Packing
 from sdrsic.text.vocabulary import Vocabulary
 from sdrsic.training.pairs import Pairs, fold
@@ -39,6 +40,10 @@ class Likelihood(nn.Module):
         return -nn.functional.cross_entropy(batch.logits, batch.targets, reduction="none")
 
 
+def as_texts(pairs: Pairs) -> Texts:
+    return Texts(pairs.captions.padded(np.arange(len(pairs))), pairs.images)
+
+
 def selecting_images(val: Captions, distinct: int) -> Captions:
     """The validation images with enough distinct captions. On RSICD the others reward memorised templates."""
     varied = {name: texts for name, texts in val.items() if len(set(texts)) >= distinct}
@@ -49,10 +54,20 @@ def selecting_images(val: Captions, distinct: int) -> Captions:
 
 
 @dataclass
+class _Blocks:
+    """All the features, a block at a time, as often as asked."""
+
+    features: Features
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self.features[block] for block in self.features.blocks())
+
+
+@dataclass
 class CaptionTask:
     captioner: Captioner
     pairs: Pairs
-    features: Features
+    views: list[Features]  # of the training images: as they are, then turned
     val_features: Features
     val_cider: Cider
     objective: nn.Module  # Batch -> (N,) log-likelihoods; it may have weights of its own
@@ -71,16 +86,36 @@ class CaptionTask:
         """An untrained captioner with the training and validation splits. The test split is not read."""
         train, val = read_captions(tokens / "train.json"), read_captions(tokens / "val.json")
         val = selecting_images(val, settings.min_distinct_captions)
-        features, val_features = (Features(feature_file, list(split), device) for split in (train, val))
+        grid = settings.decoder_class().attends
+        features, val_features = (Features(feature_file, list(split), device, grid) for split in (train, val))
+        turned = [Features(feature_file, list(train), device, grid, view) for view in range(1, features.layout.views)]
         torch.manual_seed(seed)
         captioner = Captioner(settings, vocabulary, features.about, features.width, device, topics)
-        captioner.decoder.fit_statistics(features[block] for block in features.blocks())
+        captioner.decoder.fit_statistics(_Blocks(features))
         texts = list(train.values())
         captioner.decoder.prepare(
             (features[block], [vocabulary.encode(" ".join(texts[image]).split()) for image in block])
             for block in features.blocks()
         )
-        return cls(captioner, fold(train, vocabulary), features, val_features, Cider(list(val.values())), Likelihood())
+        pairs = fold(train, vocabulary, settings.repeat_power)
+        if captioner.consensus:
+            captioner.consensus.learn(as_texts(pairs))
+        return cls(captioner, pairs, [features, *turned], val_features, Cider(list(val.values())), Likelihood())
+
+    @property
+    def features(self) -> Features:
+        return self.views[0]
+
+    def ensemble(self, settings: CaptionerSettings) -> Captioner:
+        """An untrained captioner for the same data, with the members that ``settings`` ask for."""
+        one = self.captioner
+        whole = Captioner(settings, one.vocabulary, one.encoder, one.width, self.features.device)
+        whole.consensus = one.consensus
+        return whole
+
+    def view(self) -> Features:
+        """The training images for one batch, all turned alike."""
+        return self.views[int(torch.randint(len(self.views), ()))] if len(self.views) > 1 else self.features
 
     @property
     def model(self) -> nn.Module:
@@ -96,18 +131,23 @@ class CaptionTask:
         captions = pairs.captions.padded(rows)
         packing = Packing(pairs.captions.lengths[rows], self.features.device)
         if images is None:
-            images = decoder.embed(self.features[pairs.images[rows]])
+            images = decoder.embed(self.view()[pairs.images[rows]])
         targets = packing.send(captions[packing.sequence, packing.step])
         weights = packing.send(pairs.weights[rows][packing.sequence])
         return Batch(rows, packing, images, decoder(images, captions, packing), targets, weights)
 
     def loss(self, rows: np.ndarray) -> Tensor:
-        batch = self.read(rows)
-        return -(self.objective(batch) @ batch.weights) / batch.weights.sum()
+        return self.mean_loss(self.read(rows))
+
+    def mean_loss(self, batch: Batch) -> Tensor:
+        terms = self.objective(batch)
+        if smoothing := self.captioner.settings.label_smoothing:
+            terms = terms.lerp(batch.logits.mean(1) - batch.logits.logsumexp(1), smoothing)
+        return -(terms @ batch.weights) / batch.weights.sum()
 
     def words(self, rows: np.ndarray) -> float:
         return float(self.pairs.captions.lengths[rows] @ self.pairs.weights[rows])
 
     def validate(self) -> dict[str, float]:
-        """CIDEr of freely decoded captions, searched as they will be at test time."""
-        return {"val_cider": self.val_cider.score(list(self.captioner.caption_all(self.val_features)))}
+        """CIDEr of freely decoded captions."""
+        return {"val_cider": self.val_cider.score(list(self.captioner.by_beam().caption_all(self.val_features)))}

@@ -43,20 +43,32 @@ def load_task(
 
 
 def checkpoints(
-    run: Run, captioner: BaseCaptioner, guidance: Guidance = None, reads: Iterable[Path] = ()
+    run: Run, captioner: BaseCaptioner, objective: object = None, reads: Iterable[Path] = ()
 ) -> AbstractContextManager[Path]:
-    """The run's work folder. ``reads`` are its task's files, beside the features and captions."""
+    """The run's work folder. ``objective`` and ``reads`` are any further settings and files of its task."""
     tokens = TOKENS / run.dataset
     inputs = [feature_file(run.dataset, run.encoder), tokens / "train.json", tokens / "val.json", *reads]
-    decoding = (captioner.vocabulary.words, captioner.decoder.code) if isinstance(captioner, Captioner) else None
-    return work_folder(f"train-{run.name}", (captioner.settings, decoding, guidance), inputs)
+    decoding = (captioner.vocabulary.words, captioner.code) if isinstance(captioner, Captioner) else None
+    return work_folder(f"train-{run.name}", (captioner.settings, decoding, objective), inputs)
 
 
 def train(run: Run, captioner: Captioner, task: Task, work: Path, guidance: Guidance = None) -> None:
-    save_run(run, captioner, fit(task, captioner.settings, run.seed, run.name, work / "checkpoint.pt"), guidance)
+    save_run(run, captioner, [fit(task, captioner.settings, run.seed, run.name, work / "checkpoint.pt")], guidance)
 
 
-def save_run(run: Run, captioner: BaseCaptioner, history: History, guidance: Guidance = None) -> None:
+def save_run(
+    run: Run, captioner: BaseCaptioner, histories: list[History], guidance: Guidance = None, folder: Path = MODELS
+) -> None:
+    """``histories`` has one for each member."""
     go_on_alone()
-    captioner.save(MODELS / run.name, run._asdict() | {"guidance": guidance, "epoch": history.best_epoch})
-    write_csv(METRICS / "curves" / f"{run.name}.csv", history.rows)
+    captioner.save(folder / run.name, run._asdict() | {"guidance": guidance, "epoch": kept_epochs(histories)})
+    write_curves(METRICS / "curves" / f"{run.name}.csv", histories)
+
+
+def kept_epochs(histories: list[History]) -> int | list[int]:
+    return [history.best_epoch for history in histories] if len(histories) > 1 else histories[0].best_epoch
+
+
+def write_curves(path: Path, histories: list[History]) -> None:
+    numbered = [{"member": number} | row for number, history in enumerate(histories, 1) for row in history.rows]
+    write_csv(path, numbered if len(histories) > 1 else histories[0].rows)

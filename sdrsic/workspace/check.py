@@ -1,11 +1,11 @@
 """Everything that can be known to be wrong with params.yaml before any work starts."""
 
 from collections import Counter
-from itertools import chain
+from itertools import chain, product
 from typing import Any, Literal
 
 from sdrsic.captioners.code import workspace_code
-from sdrsic.captioners.interface import BUILT_IN, RETRIEVERS, WITH_TOPICS, parse_model
+from sdrsic.captioners.interface import ARCHITECTURES, BUILT_IN, RETRIEVERS, WITH_TOPICS, model_class, parse_model
 from sdrsic.core.errors import SdrsicError, exit_on_error
 from sdrsic.core.params import PARAMS, Settings, read_yaml
 from sdrsic.datasets.settings import DatasetSettings
@@ -17,6 +17,7 @@ from sdrsic.paths import DECODERS
 from sdrsic.scoring.names import parse_metrics
 from sdrsic.summarizer.summarize import SummarizerSettings
 from sdrsic.topics.lda import LdaSettings
+from sdrsic.training.critical import TuningSettings
 
 
 class Params(Settings):
@@ -28,6 +29,7 @@ class Params(Settings):
     summarizer: SummarizerSettings
     topics: LdaSettings
     models: dict[str, dict[str, Any]]
+    tuning: dict[str, Any] = {}
     metrics: Any
     user: Any = None  # free for stages of the user's own
 
@@ -46,7 +48,14 @@ def check_params(values: dict[str, Any]) -> None:
         parse_model({key: value for key, value in block.items() if key != "guidance"}, f"models.{name}", code=code)
         if "guidance" in block:
             GuidanceSettings.parse(block["guidance"], f"models.{name}.guidance")
-    if problem := _grid_problem(params) or _demo_problem(params) or _dataset_problem(params):
+    for name, block in params.tuning.items():
+        TuningSettings.parse(block, f"tuning.{name}")
+    if (
+        problem := _grid_problem(params)
+        or _attention_problem(params)
+        or _demo_problem(params)
+        or _dataset_problem(params)
+    ):
         raise SdrsicError(f"{PARAMS}: {problem}")
 
 
@@ -60,6 +69,8 @@ def _grid_problem(params: Params) -> str | None:
     for family, names in trained.items():
         if problem := next(filter(None, (_family_problem(name, params.models[name], family) for name in names)), None):
             return problem
+    if lacking := [name for name in families.tuned if name not in params.tuning]:
+        return f"grid.models.tuned lists {lacking[0]}, so add `{lacking[0]}: {{}}` under `tuning`."
     for name, row in families.outside.items():
         if row.dataset not in grid.datasets:
             return f"grid.models.outside.{name} is for {row.dataset}, which grid.datasets does not list."
@@ -83,7 +94,21 @@ def _family_problem(name: str, block: dict[str, Any], listed: str) -> str | None
         family, reason = "guided", "has a `guidance` block"
     else:
         family, reason = "plain", "has no `guidance` block and takes no topics"
-    return None if family == listed else f"models.{name} {reason}, so list it under grid.models.{family}, not {listed}."
+    if family != "plain" and block.get("members", 1) > 1:
+        return f"models.{name} {reason}, and cannot be an ensemble as well. Remove its `members`."
+    fits = family == listed or (family, listed) == ("plain", "tuned")
+    return None if fits else f"models.{name} {reason}, so list it under grid.models.{family}, not {listed}."
+
+
+def _attention_problem(params: Params) -> str | None:
+    for model, encoder in product(chain(*params.grid.models.trained().values()), params.grid.encoders):
+        kind = params.models[model]["architecture"]
+        if kind in ARCHITECTURES and model_class(kind).attends and not params.encoders[encoder].get("grid"):
+            return (
+                f"models.{model} attends over a grid of features, and encoders.{encoder} caches none. "
+                "Add `grid: 7` to that block, or list dinov2_small_grid in its place."
+            )
+    return None
 
 
 def _dataset_problem(params: Params) -> str | None:

@@ -13,6 +13,7 @@ from sdrsic.features.settings import EncoderSettings
 from sdrsic.guidance.loss import GuidanceSettings
 from sdrsic.summarizer.summarize import SummarizerSettings
 from sdrsic.topics.lda import LdaSettings
+from sdrsic.training.critical import TuningSettings
 
 ROOT = Path(__file__).parents[2]
 
@@ -27,7 +28,7 @@ def test_every_setting_is_documented():
     names = re.findall(r"`([\w.]+)`", (ROOT / "docs/params.md").read_text())
     documented = {part for name in names for part in name.split(".")}
     decoders = [model_class(name).Settings for name in BUILT_IN]
-    for settings in (*decoders, LdaSettings, GuidanceSettings, EncoderSettings, SummarizerSettings):
+    for settings in (*decoders, LdaSettings, GuidanceSettings, EncoderSettings, SummarizerSettings, TuningSettings):
         assert set(settings.model_fields) - documented == set()
 
 

@@ -93,6 +93,18 @@ def test_without_the_summarys_term_the_gradient_is_nics(tmp_path, summaries, cas
     assert_same_loss_and_gradients(task.loss(rows) + np.log(alpha), plain, task.model)
 
 
+@pytest.mark.parametrize("architecture", ["glstm", "attention", "transformer"])
+def test_any_decoder_learns_under_guidance(tmp_path, summaries, architecture):
+    task = caption_task(tmp_path, architecture=architecture, epochs=60, stop_patience=60, learning_rate=0.03)
+    guided = guide(task, GuidanceSettings(), summaries)
+    before = measure_guidance(task, guided)[0]
+    fit(task, task.captioner.settings, 0, "test")
+    assert measure_guidance(task, guided)[0]["alpha"] != before["alpha"]
+    assert all(
+        text in texts for text, texts in zip(task.captioner.caption_all(task.features), TRAIN.values(), strict=True)
+    )
+
+
 def test_warm_up_is_nics_first_epochs(tmp_path):
     nic, warm, cold, untrained = (caption_task(tmp_path, epochs=epochs) for epochs in (2, 9, 9, 9))
     fit(nic, nic.captioner.settings, 7, "test")

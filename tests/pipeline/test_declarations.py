@@ -16,7 +16,7 @@ STAGES = {name: stage.get("do", stage) for name, stage in read_yaml(ROOT / "dvc.
 STAGES = {name: stage for name, stage in STAGES.items() if not name.startswith("find_")}  # these write only marks
 CANNOT_CHANGE_OUTPUTS = {"sdrsic.gate", "sdrsic.launch", "sdrsic.paths", "sdrsic.runtime", "stages"}
 DECODERS = ["own", *(name for name in ARCHITECTURES if name not in WITH_TOPICS)]
-BY_NAME = {"plain": DECODERS, "guided": DECODERS, "topic": WITH_TOPICS}
+BY_NAME = {"plain": DECODERS, "guided": DECODERS, "tuned": DECODERS, "topic": WITH_TOPICS}
 BY_NAME["retrieval"] = [f"retrieval.{name}" for name in ("captioner", *RETRIEVERS)]
 
 

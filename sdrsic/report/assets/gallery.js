@@ -19,6 +19,26 @@ function marked(text, words) {
   return text.split(new RegExp(`(${pattern})`, "i")).map((part, at) => (at % 2 ? make("mark", "", part) : part));
 }
 
+// Darkens the picture away from the cells that a word looked at. Each cell is a hexadecimal digit.
+function shade(canvas, cells) {
+  const side = Math.round(Math.sqrt(cells.length));
+  const pixels = new ImageData(side, side);
+  [...cells].forEach((digit, at) => (pixels.data[4 * at + 3] = 217 * (1 - parseInt(digit, 16) / 15)));
+  canvas.width = canvas.height = side;
+  canvas.getContext("2d").putImageData(pixels, 0, 0);
+}
+
+// A caption whose words each shade the canvas while they are pointed at.
+function looking(text, attention, canvas, words) {
+  const maps = attention.split(" ");
+  return text.split(" ").flatMap((word, at) => {
+    const span = Object.assign(make("span", "looks", ...marked(word, words)), { tabIndex: 0 });
+    span.onpointerenter = span.onfocus = () => shade(canvas, maps[at]);
+    span.onpointerleave = span.onblur = () => shade(canvas, "f");
+    return at ? [" ", span] : [span];
+  });
+}
+
 function startGallery(section) {
   const { images, models, texts } = JSON.parse(section.querySelector("script").textContent);
   const [search, order, model, seed] = ["search", "order", "model", "seed"].map((name) =>
@@ -49,7 +69,13 @@ function startGallery(section) {
   function shot(at) {
     const { name, picture, references } = images[at];
     const figure = make("figure", "", make("figcaption", "", ...marked(name, words)));
-    if (picture) figure.prepend(Object.assign(new Image(), { src: `data:image/webp;base64,${picture}`, alt: "" }));
+    const canvas = picture && runs.some((run) => run.attention) && make("canvas", "");
+    if (picture) {
+      const image = Object.assign(new Image(), { src: `data:image/webp;base64,${picture}`, alt: "" });
+      figure.prepend(canvas ? make("div", "shaded", image, canvas) : image);
+    }
+    const said = ({ captions, attention }) =>
+      canvas && attention ? looking(texts[captions[at]], attention[at], canvas, words) : marked(texts[captions[at]], words);
     const listed = references.map(([text, times]) =>
       make("li", "", ...marked(texts[text], words), ...(times > 1 ? [" ", make("small", "", `×${times}`)] : [])),
     );
@@ -58,7 +84,7 @@ function startGallery(section) {
         "p",
         `said c${models[place].colour}`,
         make("small", "key", models[place].title),
-        make("span", "", ...marked(texts[run.captions[at]], words)),
+        make("span", "", ...said(run)),
         make("data", "", run.cider[at].toFixed(1)),
       ),
     );

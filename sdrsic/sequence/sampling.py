@@ -1,0 +1,42 @@
+"""Drawing many sequences per input, for any model that can score the next word."""
+
+import torch
+from torch import Tensor
+
+from sdrsic.sequence.search import Rows, Step
+from sdrsic.text.vocabulary import END, PAD, START
+
+LIKELIEST = 32  # only these many words are drawn from at each step
+
+
+@torch.no_grad()
+def sample(step: Step, state: Rows, draws: Tensor, floor: float = 0) -> tuple[Tensor, Tensor]:
+    """K sequences for each of the B rows of ``state``, (B * K, T) with their END, and each one's mean log-probability.
+
+    ``draws`` (B, K, T), from 0 to 1, pick the words. One less likely than ``floor`` is never picked, unless it is the
+    likeliest. Sequences that have been the same so far share one row of the model's work.
+    """
+    (inputs, count, longest), device = draws.shape, draws.device
+    draws = draws.flatten(0, 1)
+    ids = torch.full(draws.shape, PAD, device=device)
+    totals = torch.zeros(len(ids), device=device)
+    live = torch.arange(len(ids), device=device)
+    row, words = live // count, torch.full((inputs,), START, device=device)
+
+    for place in range(longest):
+        log_probs, state = step(words, state)
+        width = min(LIKELIEST, log_probs.shape[1])
+        top, top_words = log_probs.topk(width)
+        probs = top.softmax(1)
+        bounds = probs.masked_fill(probs < probs[:, :1].clamp(max=floor), 0).cumsum(1)[row]
+        picks = (bounds < draws[live, place, None] * bounds[:, -1:]).sum(1)
+        ids[live, place] = chosen = top_words[row, picks]
+        totals[live] += top[row, picks]
+
+        live, branches = live[chosen != END], (row * width + picks)[chosen != END]
+        if not len(live):
+            break
+        branches, row = branches.unique(return_inverse=True)
+        words = top_words.flatten()[branches]
+        state = tuple(part.index_select(0, branches // width) for part in state)
+    return ids[:, : place + 1], totals / (ids != PAD).sum(1)

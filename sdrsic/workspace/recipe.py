@@ -1,0 +1,41 @@
+"""The workspace that `sdrsic train` keeps for a folder of data."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from sdrsic.core.errors import SdrsicError
+from sdrsic.core.files import write_text
+from sdrsic.core.params import PARAMS, read_yaml
+from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET
+from sdrsic.workspace.create import create_workspace
+from sdrsic.workspace.links import PIPELINE
+from sdrsic.workspace.presets import apply_preset
+
+SOURCE = Path(".work/trained-from")  # the data's folder
+
+
+def dataset_name(folder: Path) -> str:
+    """The folder's name, as near as the grid allows."""
+    name = re.sub(r"[^a-z0-9]+", "_", folder.name.lower()).strip("_")[:30]
+    return name if name[:1].isalpha() and name not in (DEMO_DATASET, DEMO_CORPUS) else f"data_{name}".strip("_")
+
+
+def prepare(workspace: Path, folder: Path, encoder: str | None) -> None:
+    """Make it, with the `best` preset. One that was made for the same data keeps its settings, and so its work."""
+    if workspace.resolve().is_relative_to(folder):
+        raise SdrsicError(f"The workspace {workspace} would be inside {folder}. Give --workspace a folder outside it.")
+    mark = workspace / SOURCE
+    known = read_yaml((workspace if mark.exists() else PIPELINE) / PARAMS)["encoders"]
+    if encoder and encoder not in known:
+        raise SdrsicError(f"--encoder is {encoder}: it should be one of {', '.join(known)}.")
+    if is_new := not mark.exists():
+        if workspace.exists() and (not workspace.is_dir() or any(workspace.iterdir())):
+            raise SdrsicError(f"{workspace} exists, and `sdrsic train` did not make it. Give another --workspace.")
+        create_workspace(workspace)
+    elif (earlier := mark.read_text(encoding="utf-8")) != ascii(str(folder)):
+        raise SdrsicError(f"{workspace} holds the model for {earlier}. Give another --workspace.")
+    if is_new or encoder:
+        with contextlib.chdir(workspace):
+            apply_preset("best", read_yaml(PARAMS)["grid"]["datasets"], [encoder] if encoder else [])
+    write_text(mark, ascii(str(folder)))

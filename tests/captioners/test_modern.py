@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from sdrsic.captioners.captioner import Captioner
+from sdrsic.sequence.fit import fit
+from sdrsic.text.ragged import Ragged
+from sdrsic.text.vocabulary import END
+from sdrsic.training.critical import CriticalTask, TuningSettings, tune
+from tests.helpers import CPU, VOCABULARY, assert_same_loss_and_gradients, caption_task
+
+
+def test_label_smoothing_is_torchs_and_repeats_can_count_once(tmp_path):
+    task = caption_task(tmp_path, label_smoothing=0.2, repeat_power=0)
+    rows = np.arange(len(task.pairs))
+    batch = task.read(rows)
+    plain = F.cross_entropy(batch.logits, batch.targets, label_smoothing=0.2)
+    assert_same_loss_and_gradients(task.loss(rows), plain, task.model)
+
+
+@pytest.mark.parametrize("architecture", ["attention", "transformer"])
+def test_attention_follows_the_cells_and_not_the_batch(tmp_path, architecture):
+    task = caption_task(tmp_path, architecture=architecture)
+    captioner, features, captions = task.captioner, task.features[np.arange(2)], ["a river", "a house with a red roof"]
+    maps = captioner.look(features, captions)
+    assert [one.shape for one in maps] == [(2, 2, 2), (6, 2, 2)]
+    np.testing.assert_allclose(maps[1].sum((1, 2)), 1, rtol=1e-5)
+    assert maps[0].std() > 0.001
+
+    mirrored = torch.cat([features[:1, :6], features[:1, 6:].view(1, 2, 2, -1).flip(2).flatten(1)], 1)
+    np.testing.assert_allclose(captioner.look(mirrored, captions[:1])[0], maps[0][:, :, ::-1], atol=1e-6)
+
+
+@pytest.mark.parametrize("architecture", ["nic", "transformer"])
+def test_an_ensemble_takes_its_members_mean_and_survives_saving(tmp_path, architecture):
+    tasks = [caption_task(tmp_path, seed, architecture=architecture, consensus=8) for seed in range(2)]
+    whole = tasks[0].ensemble(tasks[0].captioner.settings.model_copy(update={"members": 2}))
+    for member, task in zip(whole.members, tasks, strict=True):
+        member.load_state_dict(task.captioner.decoder.state_dict())
+    whole.save(tmp_path / "model", {})
+    loaded, features = Captioner.load(tmp_path / "model", CPU), tasks[0].features[np.arange(4)]
+    assert loaded.caption_scored(features) == whole.caption_scored(features)
+    assert len(loaded.consensus.hashes) > 3
+
+    @torch.no_grad()
+    def second_word(decoder):
+        step, state = decoder.start(decoder.embed(features))
+        return step(torch.full((4,), 5), step(torch.full((4,), 1), state)[1])[0].exp()
+
+    torch.testing.assert_close(second_word(loaded.decoder), sum(second_word(t.captioner.decoder) for t in tasks) / 2)
+
+
+def test_broken_and_unfinished_captions_earn_nothing(tmp_path):
+    texts = ["a house with a red roof", "a house with a red", "a house with a", "a house with"]
+    ids = [[*VOCABULARY.encode(text.split()), END] for text in texts] + [VOCABULARY.encode(texts[0].split())]
+    rewards = CriticalTask(caption_task(tmp_path), 2).rewards(Ragged.of(ids).padded(np.arange(5)), np.zeros(5, int))
+    assert rewards[0] > rewards[1] > 0
+    assert rewards[2:].tolist() == [0, 0, 0]
+
+
+def test_tuning_raises_cider_and_is_undone_where_it_cannot(tmp_path, capsys):
+    task = caption_task(tmp_path, epochs=6, learning_rate=0.02)
+    before = fit(task, task.captioner.settings, 0, "test").best_score
+    history = tune(TuningSettings(epochs=40, stop_patience=40, learning_rate=0.01, samples=16), task, 0, "test")
+    assert history.rows[0]["val_cider"] == pytest.approx(before, rel=1e-4)
+    assert task.validate()["val_cider"] == history.best_score > before + 50
+
+    weights = {name: value.clone() for name, value in task.model.state_dict().items()}
+    assert tune(TuningSettings(epochs=1, learning_rate=1), task, 0, "test").best_epoch == 0
+    torch.testing.assert_close(task.model.state_dict(), weights, rtol=0, atol=0)
+    assert "untuned weights are kept" in capsys.readouterr().err
