@@ -12,7 +12,7 @@ import pandas as pd
 from sdrsic.core.errors import SdrsicError, exit_on_error, some
 from sdrsic.core.files import read_json, write_text
 from sdrsic.core.params import param
-from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET, Grid
+from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET, OUTSIDE, Grid, Run
 from sdrsic.paths import METRICS
 from sdrsic.workspace.dvc import run_dvc
 
@@ -54,6 +54,14 @@ def _rows(path: Path, split: str, run: Row, block: str | None = None, protocol: 
         yield run | {"split": split, "protocol": protocol, "metric": metric, "value": value}
 
 
+def _labelled(run: Run) -> Row:
+    if run.encoder == OUTSIDE or param("models", run.model).get("members", 1) == 1:
+        return run._asdict()
+    if run.seed:
+        raise SdrsicError(f"{run.model} is an ensemble, and only one is recorded. Set grid.seeds to [0].")
+    return run._asdict() | {"seed": "ensemble"}
+
+
 def collect(grid: Grid) -> tuple[list[Row], list[Row]]:
     """In the workspace: its scores, and what it measured of the guidance."""
     if DEMO_DATASET in grid.datasets or DEMO_CORPUS in grid.corpora:
@@ -64,9 +72,10 @@ def collect(grid: Grid) -> tuple[list[Row], list[Row]]:
         summarizer = {"corpus": corpus, "model": "summarizer", "seed": param("summarizer").get("seed", 0)}
         scores += _rows(METRICS / "summarizers" / f"{corpus}.json", "val", summarizer)
     for run in grid.runs():
+        about = _labelled(run)
         for split in ("val", "test"):
-            scores += _rows(METRICS / "scores" / f"{run.name}.json", split, run._asdict(), split)
-            scores += _rows(METRICS / "by_topic" / f"{run.name}.json", split, run._asdict(), split, "by_topic")
+            scores += _rows(METRICS / "scores" / f"{run.name}.json", split, about, split)
+            scores += _rows(METRICS / "by_topic" / f"{run.name}.json", split, about, split, "by_topic")
         if run.corpus:
             guidance += _rows(METRICS / "summaries" / f"{run.dataset}-{run.corpus}.json", "train", run._asdict())
             guidance += _rows(METRICS / "guidance" / f"{run.name}.json", "train", run._asdict())

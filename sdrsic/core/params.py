@@ -34,7 +34,7 @@ def _describe(settings: type[BaseModel], problem: Mapping[str, Any], name: str) 
     where = ".".join(filter(None, [name, *map(str, problem["loc"])]))
     if problem["type"] == "extra_forbidden":
         *parents, key = problem["loc"]
-        for parent in parents:
+        for parent in (parent for parent in parents if isinstance(parent, str)):  # not a place in a list
             annotation: Any = settings.model_fields[parent].annotation
             settings = (typing.get_args(annotation) or [annotation])[0]
         known = list(settings.model_fields)

@@ -12,7 +12,7 @@ from sdrsic.workspace.create import create_workspace
 from sdrsic.workspace.links import PIPELINE
 from sdrsic.workspace.presets import apply_preset
 
-SOURCE = Path(".work/trained-from")  # the data's folder
+SOURCE = Path("data/trained-from")  # the data's folder
 
 
 def dataset_name(folder: Path) -> str:

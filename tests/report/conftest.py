@@ -54,6 +54,12 @@ def write_study():
             ]
             rows[-1]["caption"] += f" {HOSTILE}" * (run.seed == 1)
             write_json(PREDICTIONS / run.name / f"{split}.json", rows)
+        if run.corpus:  # each word looks at one of four cells, in turn
+            maps = {
+                row["file_name"]: [("f000" * 2)[4 - n % 4 :][:4] for n in range(len(row["caption"].split(" ")))]
+                for row in rows
+            }
+            write_json(PREDICTIONS / run.name / "attention.json", maps)
         stage("score", "ucm", run.name)
         write_json(METRICS / "by_topic" / f"{run.name}.json", {split: {"cider": 100 * share} for split in HELD_OUT})
         curve = [{"epoch": epoch, "loss": 3 / epoch, "val_cider": 90 * share * epoch} for epoch in (1, 2, 3)]

@@ -110,3 +110,13 @@ def test_text_stays_text(page):
     for place in (".shots li", ".said", ".sample li", ".summary", ".words", ".texts"):
         assert any(HOSTILE in text for text in page.locator(place).all_text_contents()), place
     assert (page.locator("script").count(), page.locator("[onerror], figcaption b").count()) == (2, 0)
+
+
+def test_pointing_at_a_word_lights_the_cell_that_it_looked_at(page):
+    shot = page.locator(".shots .shot").first
+    lit = "c => [...c.getContext('2d').getImageData(0, 0, 2, 2).data].filter((_, at) => at % 4 == 3).map(a => a == 0)"
+    for word in (0, 1, 3):
+        shot.locator(".looks").nth(word).hover()
+        assert shot.locator("canvas").evaluate(lit) == [cell == word for cell in range(4)]
+    shot.locator("figcaption").hover()
+    assert all(shot.locator("canvas").evaluate(lit))
