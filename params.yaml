@@ -30,19 +30,22 @@ encoders:  # weights: torchvision's IMAGENET1K_V1, a Hugging Face repository at 
     architecture: resnet18
     weights: timm/resnet18.a1_in1k
     revision: 491b427b45c94c7fb0e78b5474cc919aff584bbf
-  dinov2_small: &dinov2_small
+  dinov2_small:
     architecture: transformers
     weights: facebook/dinov2-small
     revision: ed25f3a31f01632728cabb09d1542f84ab7b0056
   dinov2_small_grid:  # for the decoders that attend
-    <<: *dinov2_small
+    architecture: transformers
+    weights: facebook/dinov2-small
+    revision: ed25f3a31f01632728cabb09d1542f84ab7b0056
     grid: 8
   siglip_dinov2:
     architecture: transformers
     weights: google/siglip-base-patch16-224
     revision: 7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed
     grid: 4
-    join: [*dinov2_small]
+    join:
+      - {architecture: transformers, weights: facebook/dinov2-small, revision: ed25f3a31f01632728cabb09d1542f84ab7b0056}
   vgg16: {architecture: vgg16, weights: IMAGENET1K_V1}
   vgg19: {architecture: vgg19, weights: IMAGENET1K_V1}
   googlenet: {architecture: googlenet, weights: IMAGENET1K_V1}

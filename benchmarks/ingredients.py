@@ -20,7 +20,8 @@ from ruamel.yaml import YAML
 from benchmarks.record import Row, merge, verified_commit
 from sdrsic.captioners.interface import parse_settings
 from sdrsic.core.errors import exit_on_error
-from sdrsic.core.work import WORK
+from sdrsic.core.files import sha256
+from sdrsic.core.work import CODE, WORK
 from sdrsic.datasets.tables import read_captions, read_vocabulary
 from sdrsic.paths import METRICS, TOKENS, feature_file
 from sdrsic.runtime import keep_freed_memory
@@ -32,6 +33,7 @@ from sdrsic.training.task import CaptionTask, selecting_images
 
 INGREDIENTS = METRICS / "ingredients.csv"
 BASE = {"encoder": "siglip_dinov2", "architecture": "nic", "width": 256, "epochs": 15, "stop_patience": 3}
+TRAINING_CODE = [file for part in ("captioners", "sequence", "training") for file in sorted(CODE.glob(f"{part}/*.py"))]
 SEARCH = ("consensus", "length_power", "members")  # these are tried on weights that were trained without them
 NOVEL = 4  # in RSICD, images with this many distinct captions seldom have one that training has
 
@@ -59,9 +61,10 @@ def measure(dataset: str, changes: dict[str, Any]) -> Row:
     load = partial(CaptionTask.load, tokens=tokens, feature_file=features, device=torch.device("cpu"))
     vocabulary, settings = read_vocabulary(tokens / "vocabulary.json"), parse_settings(values, "changes")
     alone = parse_settings({name: value for name, value in values.items() if name not in SEARCH}, "changes")
+    inputs = [sha256(file) for file in (features, tokens / "train.json", tokens / "val.json", *TRAINING_CODE)]
     whole, training = load(settings.model_copy(update={"members": 1}), vocabulary, seed=0).ensemble(settings), 0.0
     for seed, member in enumerate(whole.members, first):
-        task, key = load(alone, vocabulary, seed=seed), (features, alone, seed)
+        task, key = load(alone, vocabulary, seed=seed), (inputs, alone, seed)
         training += cached(task, key, partial(fit, task, alone, seed, dataset))
         if tuning is not None:
             chosen = TuningSettings.parse(tuning, "tuning")

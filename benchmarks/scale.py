@@ -29,7 +29,7 @@ from sdrsic.features.extract import extract
 from sdrsic.features.store import Features
 from sdrsic.paths import METRICS
 from sdrsic.runtime import keep_freed_memory, pick_device, say
-from sdrsic.scoring.names import TITLES
+from sdrsic.scoring.names import STANDARD
 from sdrsic.scoring.scorer import Scorer
 from sdrsic.sequence.fit import fit
 from sdrsic.summarizer.pretrain import headline_task, pretrain
@@ -72,7 +72,7 @@ def evaluating(folder: Path) -> None:
     """Without METEOR, whose start would hide the growth."""
     references, captioner = read_captions(folder / "test.json"), Captioner.load(folder / "model", pick_device())
     captions = list(captioner.caption_all(Features(folder / "features.h5", list(references), pick_device())))
-    with Scorer(set(TITLES) - {"meteor"}) as scorer:
+    with Scorer(set(STANDARD) - {"meteor"}) as scorer:
         scorer.score(captions, list(references.values()))
 
 

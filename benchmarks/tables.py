@@ -15,10 +15,11 @@ from benchmarks.record import GUIDANCE, SCORES
 from sdrsic.core.files import read_json, write_text
 from sdrsic.paths import METRICS
 from sdrsic.report.published import published, same_encoder
-from sdrsic.scoring.names import TITLES
+from sdrsic.scoring import names
 
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 RUN = ["dataset", "encoder", "model"]
+TITLES = {name: names.TITLES[name] for name in names.STANDARD}
 MAIN = {name: TITLES[name] for name in list(TITLES)[3:]}
 SEARCHES = {"": "given", "plain_": "given, plain search", "predicted_": "predicted"}
 IN_THE_PAPER = {"bow": "BoW+CNN", "devise": "DeViSE+CNN", "csmlf": "CSMLF", "nic": "NIC"}

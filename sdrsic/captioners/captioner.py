@@ -53,7 +53,7 @@ class Captioner(BaseCaptioner):
 
     @property
     def members(self) -> list[Decoder]:
-        return self.decoder.members if isinstance(self.decoder, Ensemble) else [self.decoder]
+        return list(self.decoder.members) if isinstance(self.decoder, Ensemble) else [self.decoder]
 
     @torch.no_grad()
     def caption_scored(self, features: Tensor) -> list[tuple[str, float]]:

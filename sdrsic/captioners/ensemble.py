@@ -1,6 +1,7 @@
 """Several decoders of one kind, trained from different seeds, that write one caption from their mean probabilities."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,10 +13,11 @@ from sdrsic.sequence.search import Rows, Step
 
 
 class Ensemble(Decoder):
+    members: Any  # decoders
+
     def __init__(self, settings: CaptionerSettings, sizes: Sizes) -> None:
         super().__init__(settings, sizes._replace(features=0))  # each member standardises for itself
-        self.members = [settings.decoder_class()(settings, sizes) for _ in range(settings.members)]
-        self.member = nn.ModuleList(self.members)
+        self.members = nn.ModuleList(settings.decoder_class()(settings, sizes) for _ in range(settings.members))
 
     def embed(self, features: Tensor) -> Tensor:
         return torch.cat([member.embed(features) for member in self.members], 1)

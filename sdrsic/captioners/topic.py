@@ -25,7 +25,7 @@ class TopicSettings(CaptionerSettings):
     stress: list[Annotated[float, Field(gt=0, le=10)]] = Field(default=[1, 1.25, 1.5, 1.75], min_length=1)
 
     def plain(self) -> "TopicSettings":
-        return self.model_copy(update={"length_power": 0, "repeat_penalty": 0, "stress": [1]})
+        return self.model_copy(update={"length_power": 0, "repeat_penalty": 0, "stress": [1], "consensus": 0})
 
 
 class TopicDecoder(Decoder):

@@ -66,8 +66,7 @@ class Transformer(Decoder):
         self.image = nn.Sequential(Dropout(settings.feature_dropout), nn.Linear(sizes.features, width))
         self.cells = Cells(sizes, width, settings.feature_dropout)
         self.embedding, self.dropout = nn.Embedding(sizes.words, width), Dropout(settings.dropout)
-        self.layers = [Layer(width, settings.dropout) for _ in range(settings.layers)]
-        self.layer = nn.ModuleList(self.layers)
+        self.layers = nn.ModuleList(Layer(width, settings.dropout) for _ in range(settings.layers))
         self.output = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, sizes.words))
 
     def fit_statistics(self, batches: Iterable[Tensor]) -> None:
@@ -130,7 +129,7 @@ class Transformer(Decoder):
     def _parts(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The pooled embedding (B, W), and each layer's keys and values of the cells (B, G, 2W)."""
         rows = images.unflatten(1, (-1, self.image_width))
-        return rows[:, 0], [layer.memory(rows[:, 1:]) for layer in self.layers]
+        return rows[:, 0], [layer.get_submodule("memory")(rows[:, 1:]) for layer in self.layers]
 
     def _inputs(self, words: Tensor, steps: Tensor, images: Tensor) -> Tensor:
         columns = torch.arange(self.image_width, device=words.device)

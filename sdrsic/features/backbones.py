@@ -22,11 +22,12 @@ class Backbone(NamedTuple):
 
 
 def load_backbone(library: str, folder: Path, size: int, device: torch.device, dtype: torch.dtype) -> Backbone:
-    """It has seen one blank image, so a model that is no backbone, or takes another size, fails here."""
+    """It has seen one image twice, so a model that is no backbone, or takes another size, fails here."""
     try:
         backbone = (_from_timm if library == "timm" else _from_transformers)(folder, size, device, dtype)
+        probe = torch.linspace(-1, 1, 3 * size * size, device=device).view(1, 3, size, size)
         with torch.no_grad():
-            backbone.see(torch.zeros(1, 3, size, size, device=device))
+            first, second = (backbone.see(probe)[1].float() for _ in range(2))
     except SdrsicError:
         raise
     except Exception as error:  # each model has errors of its own
@@ -35,6 +36,10 @@ def load_backbone(library: str, folder: Path, size: int, device: torch.device, d
             f"{library} cannot run {folder} as a vision backbone on images of {size} pixels ({reason}). "
             "Check the encoder's `architecture`, `weights` and `image_size`."
         ) from None
+    if not torch.allclose(first, second, rtol=1e-2, atol=1e-2):
+        raise SdrsicError(
+            f"{folder} gives other features each time, as a masked autoencoder does. Choose another model."
+        )
     return backbone
 
 
@@ -68,7 +73,10 @@ def _from_transformers(folder: Path, size: int, device: torch.device, dtype: tor
     config = read_json(folder / PREPROCESSOR)
     normalises = config.get("do_normalize", True)
     mean, std = (config["image_mean"], config["image_std"]) if normalises else ([0.0] * 3, [1.0] * 3)
-    return Backbone(see, {"mean": list(map(float, mean)), "std": list(map(float, std))})
+    white = 255 * config.get("rescale_factor", 1 / 255)  # what its own preprocessing makes of white; ours makes 1
+    if config.get("do_flip_channel_order") or config.get("rescale_offset"):
+        raise SdrsicError(f"{folder} wants its channels flipped or offset, which is not done here. Try timm's copy.")
+    return Backbone(see, {"mean": [x / white for x in mean], "std": [x / white for x in std]})
 
 
 def _from_timm(folder: Path, size: int, device: torch.device, dtype: torch.dtype) -> Backbone:

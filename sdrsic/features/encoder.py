@@ -50,8 +50,7 @@ class Network:
             self._see, self.normalisation = load_backbone(settings.architecture, path.parent, size, device, dtype)
         else:
             network = plain_network(settings.architecture, path)[0]
-            pooled = None if grid else for_device(network, device)
-            self._see = (lambda images: (pooled(images), None)) if pooled else with_map(network.to(device))
+            self._see = with_map(network.to(device)) if grid else _without_map(for_device(network, device))
             halves = {"mean": [0.5] * 3, "std": [0.5] * 3} if settings.architecture in INCEPTIONS else {}
             self.normalisation = Preprocessing(size=size).model_dump(include={"mean", "std"}) | halves
 
@@ -66,6 +65,10 @@ class Network:
         cells = F.adaptive_avg_pool2d(found.float().cpu(), self.grid).flatten(2).mT
         limit = torch.finfo(torch.float16).max
         return pooled.float().cpu(), cells.clamp(-limit, limit).half().float()  # as they are stored
+
+
+def _without_map(network: Callable[[Tensor], Tensor]) -> Callable[[Tensor], tuple[Tensor, None]]:
+    return lambda images: (network(images), None)
 
 
 def _has_bfloat16() -> bool:
@@ -86,13 +89,13 @@ class Encoder:
         optional = {
             "grid": settings.grid,
             "cell_width": cells.shape[2],
-            "views": self.views > 1 and self.views,
+            "views": self.views if self.views > 1 else None,
             "joined": [network.about | network.normalisation for network in joined],
         }
         self.about: About = {
             **first.about,
             "preprocessing": Preprocessing.model_validate(preprocessing).model_dump(),
-            "precision": first.precision,
+            "precision": " and ".join(dict.fromkeys(network.precision for network in self._networks)),
             **{name: value for name, value in optional.items() if value},
         }
 

@@ -1,7 +1,7 @@
 """The geometry of the report's charts. assets/parts.html draws them as SVG."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -70,15 +70,18 @@ def axis(values: Sequence[float], start: float, end: float, whole: bool = False)
     return Axis(place, {f"{n * step:g}".replace("-", MINUS): place(n * step) for n in range(first, last + 1)})
 
 
-def run_charts(results: list[Result], folder: Path, across: str, titles: dict[str, str]) -> list[Chart]:
+def run_charts(
+    results: list[Result], folder: Path, across: str, titles: dict[str, str], only: Collection[str] | None = None
+) -> list[Chart]:
     """For each encoder and titled column of the runs' CSV files, a line per run or member that has it.
 
-    A line's dot is at its best validation CIDEr, or else its end.
+    A line's dot is at its best validation CIDEr, or else its end. ``only`` names the models to draw.
     """
     charts, colour = [], colours(results)
     encoders = dict.fromkeys(result.encoder for result in results if result.encoder != OUTSIDE)
     for encoder in encoders:
         files = {run: one.label for one in results if one.encoder == encoder for run in one.runs}
+        files = {run: label for run, label in files.items() if only is None or run.model in only}
         rows = {run: read_rows(path) for run in files if (path := folder / f"{run.name}.csv").exists()}
         for column, title in titles.items():
             series = {

@@ -65,7 +65,7 @@ def _dataset(grid: Grid, name: str, metrics: Collection[str]) -> dict[str, Any]:
         "tables": tables_of(name, results, metrics),
         "gains": charts.gain_bars(results),
         "curves": charts.run_charts(results, METRICS / "curves", "epoch", CURVES)
-        + charts.run_charts(results, METRICS / "tuning", "epoch", TUNING),
+        + charts.run_charts(results, METRICS / "tuning", "epoch", TUNING, grid.models.tuned),
         "guidance": charts.run_charts(results, METRICS / "guidance", "step", GUIDANCE),
         "topics": sorted(topics, key=lambda row: -int(row["captions"])),
         "audit": read_json(DATASETS / name / "audit.json"),

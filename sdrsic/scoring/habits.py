@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from sdrsic.text.endings import is_broken
+from sdrsic.text.endings import Endings
 
 
 def habits(captions: Sequence[str], training: Collection[str]) -> dict[str, float]:
@@ -10,6 +10,6 @@ def habits(captions: Sequence[str], training: Collection[str]) -> dict[str, floa
     counts = {
         "distinct": len(set(captions)),
         "copied": sum(caption in training for caption in captions),
-        "broken": sum(map(is_broken, captions)),
+        "broken": sum(map(Endings(training).is_broken, captions)),
     }
     return {name: round(100 * count / len(captions), 2) for name, count in counts.items()}

@@ -1,7 +1,7 @@
 """Self-critical training (Rennie et al. 2017): a trained decoder learns from the CIDEr of its own samples.
 
 A sample's baseline is the mean reward of its image's other samples (Luo 2020). Two things guard against broken
-endings: the end token counts as a word of the n-grams, and a caption that ends on a dangling word earns nothing.
+endings: the end token counts as a word of the n-grams, and a caption that stops in mid-phrase earns nothing.
 """
 
 import copy
@@ -20,7 +20,7 @@ from sdrsic.sequence.fit import History, Schedule, fit
 from sdrsic.sequence.packing import Packing
 from sdrsic.sequence.parallel import from_first
 from sdrsic.sequence.sampling import sample
-from sdrsic.text.endings import DANGLING
+from sdrsic.text.endings import Endings
 from sdrsic.text.vocabulary import END, PAD
 from sdrsic.training.task import CaptionTask, as_texts
 
@@ -44,7 +44,7 @@ class CriticalTask:
     def __post_init__(self) -> None:
         self.rarity = Rarity.of(as_texts(self.base.pairs))
         self.weights = np.bincount(self.base.pairs.images, self.base.pairs.weights)
-        self.dangling = self.base.captioner.vocabulary.encode(DANGLING)
+        self.endings = Endings(self.base.pairs.texts)
 
     @property
     def model(self) -> nn.Module:
@@ -60,8 +60,10 @@ class CriticalTask:
         own = np.flatnonzero(np.isin(pairs.images, images))
         references = Texts(pairs.captions.padded(own), pairs.images[own])
         scores = mean_cider(Texts(captions, images), references, pairs.weights[own], self.rarity)
-        rows, ends = np.arange(len(captions)), (captions != PAD).sum(1) - 1
-        return scores * ((captions[rows, ends] == END) & ~np.isin(captions[rows, ends - 1], self.dangling))
+        return scores * np.array([self._is_whole(ids) for ids in captions.tolist()])
+
+    def _is_whole(self, ids: list[int]) -> bool:
+        return END in ids and not self.endings.is_broken(self.base.captioner.vocabulary.decode(ids[: ids.index(END)]))
 
     def loss(self, rows: np.ndarray) -> Tensor:
         captioner, device = self.base.captioner, self.base.features.device

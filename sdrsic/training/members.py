@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from sdrsic.captioners.captioner import Captioner
-from sdrsic.captioners.interface import CaptionerSettings
+from sdrsic.captioners.interface import CaptionerSettings, Decoder
 from sdrsic.datasets.tables import read_vocabulary
 from sdrsic.grid import Run
 from sdrsic.paths import TOKENS
@@ -29,20 +29,19 @@ def train_members(
 
     Seed s of an ensemble of M has the members that seeds sM to sM + M - 1 would train alone.
     """
-    vocabulary, alone = (
-        read_vocabulary(TOKENS / run.dataset / "vocabulary.json"),
-        settings.model_copy(update={"members": 1}),
-    )
-    seeds = range(run.seed * settings.members, (run.seed + 1) * settings.members)
-    tasks = (load_task(run._replace(seed=seed), alone, vocabulary) for seed in seeds)
-    task, histories = next(tasks), []
-    whole = start or task.ensemble(settings)
+    vocabulary = read_vocabulary(TOKENS / run.dataset / "vocabulary.json")
+    alone = settings.model_copy(update={"members": 1})
+    whole = start or load_task(run, alone, vocabulary).ensemble(settings)
+
+    def train_member(place: int, member: Decoder, work: Path) -> History:
+        seed = run.seed * settings.members + place
+        task = load_task(run._replace(seed=seed), alone, vocabulary)
+        if start:
+            task.captioner.decoder.load_state_dict(member.state_dict())
+        label = f"{run.name}, member {place + 1}/{settings.members}" if settings.members > 1 else run.name
+        history = fit(task, seed, label, work / f"checkpoint-{place}.pt")
+        member.load_state_dict(task.captioner.decoder.state_dict())
+        return history
+
     with checkpoints(run, whole, objective, reads) as work:
-        for number, (member, seed) in enumerate(zip(whole.members, seeds, strict=True), 1):
-            task = task if number == 1 else next(tasks)
-            if start:
-                task.captioner.decoder.load_state_dict(member.state_dict())
-            label = run.name + f", member {number}/{len(seeds)}" * (len(seeds) > 1)
-            histories.append(fit(task, seed, label, work / f"checkpoint-{number}.pt"))
-            member.load_state_dict(task.captioner.decoder.state_dict())
-        save(whole, histories)
+        save(whole, [train_member(place, member, work) for place, member in enumerate(whole.members)])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -44,12 +45,19 @@ def as_texts(pairs: Pairs) -> Texts:
     return Texts(pairs.captions.padded(np.arange(len(pairs))), pairs.images)
 
 
+@cache
+def _say_once(message: str) -> None:
+    say(message)
+
+
 def selecting_images(val: Captions, distinct: int) -> Captions:
     """The validation images with enough distinct captions. On RSICD the others reward memorised templates."""
     varied = {name: texts for name, texts in val.items() if len(set(texts)) >= distinct}
     if len(varied) >= max(len(val) / 4, 2):
         return varied
-    say(f"Only {len(varied)} of {len(val)} validation images have {distinct} distinct captions, so all of them select.")
+    _say_once(
+        f"Only {len(varied)} of {len(val)} validation images have {distinct} distinct captions, so all of them select."
+    )
     return val
 
 

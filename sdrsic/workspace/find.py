@@ -25,7 +25,9 @@ def find_code() -> None:
     link_code(Path())
     refresh_copies(Path())
     home = Path(os.environ.get("DVC_ROOT", "."))
-    weights = [Path(block["weights"]) for block in param("encoders").values()]
+    weights = [
+        Path(part["weights"]) for block in param("encoders").values() for part in (block, *block.get("join", []))
+    ]
     for path in [*(RAW / found.name for found in (home / RAW).glob("*") if found.name not in param("demo")), *weights]:
         if not os.path.lexists(path) and (home / path).exists() and not path.is_absolute():
             link(Path(), path, home / path)

@@ -9,6 +9,7 @@ from sdrsic.core.files import write_text
 from sdrsic.core.params import PARAMS, read_yaml
 from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET
 from sdrsic.workspace.create import create_workspace
+from sdrsic.workspace.edit import edit_yaml, refill
 from sdrsic.workspace.links import PIPELINE
 from sdrsic.workspace.presets import apply_preset
 
@@ -35,7 +36,10 @@ def prepare(workspace: Path, folder: Path, encoder: str | None) -> None:
         create_workspace(workspace)
     elif (earlier := mark.read_text(encoding="utf-8")) != ascii(str(folder)):
         raise SdrsicError(f"{workspace} holds the model for {earlier}. Give another --workspace.")
-    if is_new or encoder:
-        with contextlib.chdir(workspace):
-            apply_preset("best", read_yaml(PARAMS)["grid"]["datasets"], [encoder] if encoder else [])
+    with contextlib.chdir(workspace):
+        if is_new:
+            apply_preset("best", [DEMO_DATASET])  # until the data is added in its place
+        if encoder:
+            with edit_yaml(PARAMS) as params:
+                refill(params["grid"]["encoders"], [encoder])
     write_text(mark, ascii(str(folder)))

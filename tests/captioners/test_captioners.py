@@ -85,5 +85,5 @@ def test_unusable_model_folder_is_refused(tmp_path, change, message):
 
 def test_epochs_are_selected_on_images_with_varied_captions_if_there_are_enough(capsys):
     assert list(selecting_images(TRAIN, 2)) == ["a", "b", "d"]
-    assert selecting_images(TRAIN, 3) == TRAIN
-    assert "Only 0 of 4" in capsys.readouterr().err
+    assert selecting_images(TRAIN, 4) == TRAIN
+    assert "Only 0 of 4 validation images have 4" in capsys.readouterr().err

@@ -123,5 +123,7 @@ def test_folders_that_are_no_whole_backbone_are_refused(tmp_path):
     text = transformers.BertConfig(hidden_size=8, num_hidden_layers=1, num_attention_heads=1, vocab_size=9)
     with pytest.raises(SdrsicError, match=r"cannot run .* as a vision backbone"):
         encoder_of(save_backbone(tmp_path / "text", transformers.BertModel(text)))
+    with pytest.raises(SdrsicError, match="other features each time"):
+        encoder_of(save_backbone(tmp_path / "mae", transformers.ViTMAEModel(transformers.ViTMAEConfig(**VIT))))
     with pytest.raises(SdrsicError, match=r"have no config\.json"):
         encoder_of(tmp_path)

@@ -27,6 +27,7 @@ def test_cider_on_ids_equals_cider_on_text():
 def test_habits():
     captions = ["a harbor with a", "a red roof", "a red roof", "planes near a terminal"]
     assert habits(captions, {"a red roof"}) == {"distinct": 75, "copied": 50, "broken": 25}
+    assert habits(["a car passed by", "a lake by"], {"a river passed by"})["broken"] == 50
 
 
 def test_semantic_prefers_the_same_meaning_where_cider_prefers_the_same_words():
