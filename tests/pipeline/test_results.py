@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import sdrsic as api
+from sdrsic.scoring.names import HABIT_TITLES
 from sdrsic.workspace.dvc import run_dvc
 
 NAME = "tiny-resnet18-sdrsic-news-0"
@@ -26,7 +27,17 @@ def predicted(workspace, name=NAME):
 def test_run_ends_with_a_table_and_a_command_that_prints_the_evaluated_caption(finished):
     summary = read(finished, "metrics/summary.json")["tiny"]["resnet18"]
     assert list(summary) == ["nic", "sdrsic", "topic"]
-    assert list(summary["nic"]) == ["bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider"]
+    assert list(summary["nic"]) == [
+        "bleu1",
+        "bleu2",
+        "bleu3",
+        "bleu4",
+        "rouge_l",
+        "cider",
+        "distinct",
+        "copied",
+        "broken",
+    ]
     assert re.search(rf"resnet18 nic .* {summary['nic']['cider']:.1f}\n", finished.output)
     assert finished.output.count("METEOR") == 1
     assert "  report/index.html\n" in finished.output
@@ -63,7 +74,8 @@ def test_captions_and_predictions_score_as_the_pipeline_did(finished, tmp_path):
     (tmp_path / "results.json").write_text(captioned.stdout)
     for results in (predictions, tmp_path / "results.json"):
         scores = json.loads(finished.run("score", results, "data/raw/tiny", "--json").stdout)
-        assert scores == read(finished, "metrics/summary.json")["tiny"]["resnet18"]["sdrsic"]
+        summary = read(finished, "metrics/summary.json")["tiny"]["resnet18"]["sdrsic"]
+        assert scores == {name: value for name, value in summary.items() if name not in HABIT_TITLES}
 
 
 def test_csv_keeps_names_as_text_and_a_bad_image_loses_nothing(sdrsic, finished, dataset, tmp_path):
