@@ -70,16 +70,20 @@ class Captioner(BaseCaptioner):
         """The same from the decoder's embeddings."""
         return [caption for caption, _ in self._search(images)]
 
+    def words_only(self, scores: Tensor, is_first: Tensor) -> Tensor:
+        """Rule out special tokens and the empty caption from (N, V) scores, in place."""
+        scores[:, END].masked_fill_(is_first, -torch.inf)
+        return scores.index_fill_(1, self._never, -torch.inf)
+
     def steps(self, images: Tensor) -> tuple[Step, Rows]:
-        """The decoder's ``start``, with no way to write a special token or an empty caption."""
+        """The decoder's ``start``, with ``words_only``."""
         step, first = self.decoder.start(images)
 
-        def words_only(words: Tensor, state: Rows) -> tuple[Tensor, Rows]:
+        def guarded(words: Tensor, state: Rows) -> tuple[Tensor, Rows]:
             log_probs, state = step(words, state)
-            log_probs[:, END].masked_fill_(words == START, -torch.inf)
-            return log_probs.index_fill_(1, self._never, -torch.inf), state
+            return self.words_only(log_probs, words == START), state
 
-        return words_only, first
+        return guarded, first
 
     @torch.no_grad()
     def _search(self, images: Tensor) -> list[tuple[str, float]]:

@@ -6,7 +6,7 @@ from torch import Tensor
 from sdrsic.sequence.search import Rows, Step
 from sdrsic.text.vocabulary import END, PAD, START
 
-LIKELIEST = 32  # only these many words are drawn from at each step
+LIKELIEST = 32  # with a floor, only these many words are looked at in each step
 
 
 @torch.no_grad()
@@ -25,11 +25,9 @@ def sample(step: Step, state: Rows, draws: Tensor, floor: float = 0) -> tuple[Te
 
     for place in range(longest):
         log_probs, state = step(words, state)
-        width = min(LIKELIEST, log_probs.shape[1])
-        top, top_words = log_probs.topk(width)
-        probs = top.softmax(1)
-        bounds = probs.masked_fill(probs < probs[:, :1].clamp(max=floor), 0).cumsum(1)[row]
-        picks = (bounds < draws[live, place, None] * bounds[:, -1:]).sum(1)
+        top, top_words, probs = _choices(log_probs, floor)
+        bounds, width = probs.cumsum(1)[row], top.shape[1]
+        picks = torch.searchsorted(bounds, draws[live, place, None].clamp(min=1e-9) * bounds[:, -1:])[:, 0]
         ids[live, place] = chosen = top_words[row, picks]
         totals[live] += top[row, picks]
 
@@ -37,6 +35,16 @@ def sample(step: Step, state: Rows, draws: Tensor, floor: float = 0) -> tuple[Te
         if not len(live):
             break
         branches, row = branches.unique(return_inverse=True)
-        words = top_words.flatten()[branches]
+        words = top_words[branches // width, branches % width]
         state = tuple(part.index_select(0, branches // width) for part in state)
     return ids[:, : place + 1], totals / (ids != PAD).sum(1)
+
+
+def _choices(log_probs: Tensor, floor: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The log-probabilities and ids of the words to draw from, and their weights in the draw."""
+    if not floor:
+        ids = torch.arange(log_probs.shape[1], device=log_probs.device)
+        return log_probs, ids.expand_as(log_probs), log_probs.softmax(1)
+    top, ids = log_probs.topk(min(LIKELIEST, log_probs.shape[1]))
+    probs = top.softmax(1)
+    return top, ids, probs.masked_fill(probs < probs[:, :1].clamp(max=floor), 0)

@@ -66,19 +66,24 @@ class CriticalTask:
         return END in ids and not self.endings.is_broken(self.base.captioner.vocabulary.decode(ids[: ids.index(END)]))
 
     def loss(self, rows: np.ndarray) -> Tensor:
+        """Samples are drawn from the very distribution that is differentiated: the same dropout, the same words.
+
+        Otherwise the decoder learns to make bad samples unlikely only where it is trained, and falls apart.
+        """
         captioner, device = self.base.captioner, self.base.features.device
-        decoder = captioner.decoder
+        decoder = captioner.decoder.train()
         images = decoder.embed(self.base.view()[rows])
+        for module in decoder.modules():
+            module.training = isinstance(module, nn.RNNBase)  # cuDNN has no backward pass otherwise
         draws = torch.rand(len(rows), self.samples, captioner.settings.max_length).to(device)
-        decoder.eval()
         with torch.no_grad():
             captions = sample(*captioner.steps(images), draws)[0].cpu().numpy()
-        decoder.train()
 
         rewards = self.rewards(captions, rows.repeat(self.samples)).reshape(len(rows), -1)
         gains = (rewards - rewards.mean(1, keepdims=True)) * self.weights[rows, None] / (self.samples - 1)
         packing = Packing((captions != PAD).sum(1), device)
         logits = decoder(images.repeat_interleave(self.samples, 0), captions, packing)
+        logits = captioner.words_only(logits.clone(), packing.send(packing.step == 0))
         surprise = F.cross_entropy(logits, packing.send(captions[packing.sequence, packing.step]), reduction="none")
         return surprise @ packing.send(gains.flatten()[packing.sequence].astype(np.float32)) / self.words(rows)
 

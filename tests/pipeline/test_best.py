@@ -39,7 +39,7 @@ def trained(tmp_path_factory, sdrsic, dataset, weights, no_java, warm):
 def test_one_command_ends_in_a_model_that_captions_as_it_was_scored(trained):
     home, workspace = trained
     model = f"my_scenes-captioner/data/models/{RUN}"
-    image = workspace.output.partition(" caption ")[2].partition(f" --model {model}\n")[0]
+    image = workspace.output.rpartition(" caption ")[2].partition(f" --model {model}\n")[0]
     scored = json.loads((workspace.root / f"data/predictions/{RUN}/test.json").read_text())
     [row] = [row for row in scored if image.endswith(f"/{row['file_name']}")]
     done = home.run("caption", image, "--model", model, "--attention", "looks")
