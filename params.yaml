@@ -118,7 +118,12 @@ models:  # a variant is one more name here, listed in the grid
   attention: {architecture: attention}
   transformer: {architecture: transformer}
   best:  # the recommended recipe: `sdrsic preset best`
-    architecture: nic
+    architecture: attention
+    width: 256
+    epochs: 15
+    stop_patience: 3
+    members: 5
+    consensus: 256
   # Baselines, for grid.models.retrieval
   bow: {architecture: bow}
   devise: {architecture: devise}
@@ -132,6 +137,6 @@ models:  # a variant is one more name here, listed in the grid
   sdrsic_logits: {architecture: nic, guidance: {mix: logits}}
 
 tuning:  # self-critical fine-tuning, for each of grid.models.tuned
-  best: {}
+  attention: {}
 
 metrics: [bleu1, bleu2, bleu3, bleu4, meteor, rouge_l, cider]  # and `semantic`, if you add it

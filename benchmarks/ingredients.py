@@ -1,6 +1,6 @@
 """What a setting adds on validation, and what it costs: one row of metrics/ingredients.csv for each that is given.
 
-A row is `BASE` with some changes, such as "label_smoothing: 0.1". Beside a model's settings, they may name the
+A row is `BASE` with some changes, such as "width: 512, members: 3". Beside a model's settings, they may name the
 `encoder`, the `seed` and a `tuning` block. It takes one thread, and never reads the test split.
 """
 

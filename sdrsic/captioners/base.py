@@ -20,7 +20,7 @@ from sdrsic.sequence.fit import Schedule
 
 FORMAT = 1
 ABOUT, WEIGHTS = "model.json", "weights.safetensors"
-TRAINING_ONLY = {*Schedule.model_fields, "min_distinct_captions", "repeat_power", "label_smoothing"}
+TRAINING_ONLY = {*Schedule.model_fields, "min_distinct_captions"}
 BATCH = 256  # images captioned at once
 
 

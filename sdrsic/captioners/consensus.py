@@ -12,6 +12,7 @@ from sdrsic.sequence.search import Rows, Step
 from sdrsic.text.vocabulary import END, PAD
 
 FLOOR = 0.02  # rarer words would only add noise (Freitag et al. 2023)
+SHARPNESS = 1.5  # a sample drawn n times weighs n to this power; with 1, captions grow wordy and BLEU falls
 
 
 class Consensus(nn.Module):
@@ -40,7 +41,7 @@ class Consensus(nn.Module):
         distinct, firsts, counts = np.unique(labelled, axis=0, return_index=True, return_counts=True)
         texts = Texts(distinct[:, 1:], distinct[:, 0])
         rarity = Rarity(self.hashes.cpu().numpy(), self.values.cpu().numpy(), self.unseen.item())
-        ranked = np.lexsort((-counts, -mean_cider(texts, texts, counts, rarity), texts.images))
+        ranked = np.lexsort((-counts, -mean_cider(texts, texts, counts**SHARPNESS, rarity), texts.images))
         best = ranked[np.searchsorted(texts.images, np.arange(inputs))]
         found = ([word for word in ids if word not in (END, PAD)] for ids in texts.ids[best].tolist())
         return list(zip(found, means.cpu().numpy()[firsts[best]].tolist(), strict=True))

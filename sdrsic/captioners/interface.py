@@ -36,8 +36,6 @@ class CaptionerSettings(ModelSettings):
     length_power: float = Field(default=0, ge=0, le=2)  # search divides a score by its length to this power
     consensus: int = Field(default=0, ge=0, le=1000)  # choose among this many samples, in place of the beam search
     members: int = Field(default=1, ge=1, le=100)  # of an ensemble
-    repeat_power: float = Field(default=1, ge=0, le=1)  # an image's n equal captions weigh n to this power
-    label_smoothing: float = Field(default=0, ge=0, lt=1)
 
     def decoder_class(self) -> type["Decoder"]:
         return model_class(self.architecture)

@@ -81,7 +81,7 @@ class TopicTask:
         batch = base.read(rows, self.model.about(seen, to_device(self.topics[rows], device)))
         targets, weights = to_device(self.targets[images], device), to_device(base.pairs.weights[rows], device)
         topics = F.binary_cross_entropy_with_logits(self.model.predict(seen), targets, reduction="none").sum(1)
-        return topics @ weights / batch.weights.sum() + base.mean_loss(batch)
+        return (topics @ weights - base.objective(batch) @ batch.weights) / batch.weights.sum()
 
     def words(self, rows: np.ndarray) -> float:
         return self.base.words(rows)

@@ -26,10 +26,9 @@ from sdrsic.training.task import CaptionTask, as_texts
 
 
 class TuningSettings(Schedule):
-    epochs: int = Field(default=6, ge=1)
+    epochs: int = Field(default=3, ge=1)
     batch_size: int = Field(default=32, ge=1)  # images
     learning_rate: float = Field(default=1e-4, gt=0, le=1)
-    stop_patience: int = Field(default=3, ge=1)
     samples: int = Field(default=5, ge=2)  # of each image
 
 

@@ -12,7 +12,7 @@ from sdrsic.text.vocabulary import END, Vocabulary
 
 @dataclass
 class Pairs:
-    """Repeats of a pair are folded into one, weighted by their number. That is Eq. 1, if ``repeat_power`` is 1."""
+    """Repeats of a pair are folded into one, weighted by their number. That leaves Eq. 1 as it is."""
 
     images: np.ndarray  # (P,) each pair's image, by its place in the captions; increasing
     captions: Ragged  # each ends in END
@@ -23,12 +23,12 @@ class Pairs:
         return len(self.images)
 
 
-def fold(captions: Captions, vocabulary: Vocabulary, repeat_power: float = 1) -> Pairs:
+def fold(captions: Captions, vocabulary: Vocabulary) -> Pairs:
     images, ids, weights, distinct = [], [], [], []
     for image, texts in enumerate(captions.values()):
         for text, count in Counter(texts).items():
             images.append(image)
             ids.append([*vocabulary.encode(text.split()), END])
-            weights.append(count**repeat_power)
+            weights.append(count)
             distinct.append(text)
     return Pairs(np.array(images), Ragged.of(ids), np.array(weights, np.float32), distinct)

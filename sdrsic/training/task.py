@@ -105,7 +105,7 @@ class CaptionTask:
             (features[block], [vocabulary.encode(" ".join(texts[image]).split()) for image in block])
             for block in features.blocks()
         )
-        pairs = fold(train, vocabulary, settings.repeat_power)
+        pairs = fold(train, vocabulary)
         if captioner.consensus:
             captioner.consensus.learn(as_texts(pairs))
         return cls(captioner, pairs, [features, *turned], val_features, Cider(list(val.values())), Likelihood())
@@ -145,13 +145,8 @@ class CaptionTask:
         return Batch(rows, packing, images, decoder(images, captions, packing), targets, weights)
 
     def loss(self, rows: np.ndarray) -> Tensor:
-        return self.mean_loss(self.read(rows))
-
-    def mean_loss(self, batch: Batch) -> Tensor:
-        terms = self.objective(batch)
-        if smoothing := self.captioner.settings.label_smoothing:
-            terms = terms.lerp(batch.logits.mean(1) - batch.logits.logsumexp(1), smoothing)
-        return -(terms @ batch.weights) / batch.weights.sum()
+        batch = self.read(rows)
+        return -(self.objective(batch) @ batch.weights) / batch.weights.sum()
 
     def words(self, rows: np.ndarray) -> float:
         return float(self.pairs.captions.lengths[rows] @ self.pairs.weights[rows])

@@ -39,7 +39,7 @@ PRESETS = {
     ),
     "ablations": Preset(["ucm"], {"plain": ["nic"], "guided": ["sdrsic", *ABLATIONS]}),
     "topics": Preset(["flickr8k"], {"plain": ["nic", "glstm"], "topic": ["topic"]}, min_count=5),
-    "best": Preset(["ucm", "rsicd"], {"tuned": ["best"]}, ["siglip_dinov2"]),
+    "best": Preset(["ucm", "rsicd"], {"plain": ["best"]}, ["siglip_dinov2"]),
 }
 
 
@@ -65,8 +65,7 @@ def apply_preset(name: str, datasets: Sequence[str] = (), encoders: Sequence[str
         params["vocabulary"]["min_count"] = preset.min_count
 
         models = [model for names in preset.models.values() for model in names]
-        for section, needed in (("encoders", encoders), ("models", models), ("tuning", preset.models.get("tuned", []))):
-            params.setdefault(section, {})
+        for section, needed in (("encoders", encoders), ("models", models)):
             for absent in (other for other in needed if other not in params[section]):
                 if absent not in defaults[section]:
                     raise SdrsicError(f"{PARAMS} has no {section}.{absent}. Known: {', '.join(params[section])}.")

@@ -1,22 +1,13 @@
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.sequence.fit import fit
 from sdrsic.text.ragged import Ragged
 from sdrsic.text.vocabulary import END
 from sdrsic.training.critical import CriticalTask, TuningSettings, tune
-from tests.helpers import CPU, VOCABULARY, assert_same_loss_and_gradients, caption_task
-
-
-def test_label_smoothing_is_torchs_and_repeats_can_count_once(tmp_path):
-    task = caption_task(tmp_path, label_smoothing=0.2, repeat_power=0)
-    rows = np.arange(len(task.pairs))
-    batch = task.read(rows)
-    plain = F.cross_entropy(batch.logits, batch.targets, label_smoothing=0.2)
-    assert_same_loss_and_gradients(task.loss(rows), plain, task.model)
+from tests.helpers import CPU, VOCABULARY, caption_task
 
 
 @pytest.mark.parametrize("architecture", ["attention", "transformer"])
