@@ -4,13 +4,15 @@ A table stands between ``<!-- table: NAME -->`` and ``<!-- end -->``.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
 
 from benchmarks.coverage import COVERAGE
 from benchmarks.differences import DIFFERENCES
+from benchmarks.markdown import markdown
+from benchmarks.recipe_tables import agreement, best, ingredients
 from benchmarks.record import GUIDANCE, SCORES
 from sdrsic.core.files import read_json, write_text
 from sdrsic.paths import METRICS
@@ -34,10 +36,6 @@ JOBS = {
 }
 
 
-def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in (header, ["---"] * len(header), *rows))
-
-
 def _wide(path: Path, split: str, keys: list[str], protocol: str = "standard") -> pd.DataFrame:
     table = pd.read_csv(path)
     table = table[(table["split"] == split) & (table["protocol"] == protocol)].dropna(subset=keys)
@@ -50,9 +48,12 @@ def _scores(table: pd.DataFrame, keys: list[str], titles: dict[str, str]) -> str
 
 
 def headline() -> str:
-    counts = _wide(SCORES, "test", [*RUN, "seed"]).groupby(RUN).size().rename("seeds").reset_index()
+    runs = _wide(SCORES, "test", [*RUN, "seed"]).groupby(RUN)["seed"]
+    counts = (
+        runs.agg(lambda seeds: "ensemble" if "ensemble" in set(seeds) else len(seeds)).rename("seeds").reset_index()
+    )
     table = _wide(SCORES, "test", RUN).merge(counts).query("dataset != 'flickr8k'")
-    return _scores(table[table["model"].isin(["nic", "sdrsic", "topic", "nearest"])], [*RUN, "seeds"], MAIN)
+    return _scores(table[table["model"].isin(["nic", "sdrsic", "topic", "nearest", "best"])], [*RUN, "seeds"], MAIN)
 
 
 def beside_the_paper() -> str:
@@ -198,7 +199,7 @@ TABLES: dict[str, Callable[[], str]] = {
     table.__name__: table
     for table in (
         *(headline, seeds, beside_the_paper, gain_over_nic, ablations, coverage, guidance, summarizer),
-        *(by_topic, topics_found, topic_counts, speed, scale),
+        *(by_topic, topics_found, topic_counts, speed, scale, best, ingredients, agreement),
     )
 }
 

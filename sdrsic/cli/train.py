@@ -17,7 +17,7 @@ def train(
         Path | None, typer.Option(metavar="DIR", help="Where to work. Default: NAME-captioner, after PATH.")
     ] = None,
     encoder: Annotated[
-        str | None, typer.Option(metavar="NAME", help="In place of the recipe's; dinov2_small is 4 times as fast.")
+        str | None, typer.Option(metavar="NAME", help="In place of the recipe's; dinov2_small_grid is 4 times as fast.")
     ] = None,
     annotations: options.Annotations = None,
     image_column: options.ImageColumn = None,
