@@ -45,7 +45,7 @@ class Model:
     def draw_attention(self, image: Source) -> Image.Image:
         """The image, followed by a copy for each word of its caption that shows where that word looked."""
         look, pixels = self._looking(), self._encoder.pixels(_single(image, "draw_attention"))
-        [(caption, maps)] = look(self._encoder.encode(pixels[None]))
+        [(caption, maps)] = look(self._encoder.encode(np.stack([pixels])))
         return draw_attention(Image.fromarray(pixels), caption, maps)
 
     @property

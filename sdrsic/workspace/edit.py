@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedSeq
 
 from sdrsic.core.files import write_text
 
@@ -27,5 +28,8 @@ def edit_yaml(path: Path) -> Iterator[Any]:
 
 def refill(items: list[Any], names: Iterable[Any]) -> None:
     """Change a list in place, which keeps its style and the comment beside it."""
+    was_empty = not items
     del items[:]
     items.extend(names)
+    if isinstance(items, CommentedSeq) and (was_empty or not items):
+        items.fa.set_flow_style()  # ruamel takes `[]` for a block, and writes an empty block with a comment wrongly

@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from sdrsic.captioners.captioner import Captioner
-from sdrsic.sequence.fit import fit
+from sdrsic.sequence.fit import take_steps
+from sdrsic.sequence.sampling import sample
 from sdrsic.text.ragged import Ragged
 from sdrsic.text.vocabulary import END
 from sdrsic.training.critical import CriticalTask, TuningSettings, tune
@@ -50,14 +51,25 @@ def test_broken_and_unfinished_captions_earn_nothing(tmp_path):
     assert rewards[2:].tolist() == [0, 0, 0]
 
 
-def test_tuning_raises_cider_and_is_undone_where_it_cannot(tmp_path, capsys):
-    task = caption_task(tmp_path, epochs=6, learning_rate=0.02)
-    before = fit(task, task.captioner.settings, 0, "test").best_score
-    history = tune(TuningSettings(epochs=40, stop_patience=40, learning_rate=0.01, samples=16), task, 0, "test")
-    assert history.rows[0]["val_cider"] == pytest.approx(before, rel=1e-4)
-    assert task.validate()["val_cider"] == history.best_score > before + 50
+def test_self_critical_steps_raise_the_reward_of_samples(tmp_path):
+    task = caption_task(tmp_path)
+    critical, images = CriticalTask(task, 32), np.arange(4)
 
-    weights = {name: value.clone() for name, value in task.model.state_dict().items()}
-    assert tune(TuningSettings(epochs=1, learning_rate=1), task, 0, "test").best_epoch == 0
-    torch.testing.assert_close(task.model.state_dict(), weights, rtol=0, atol=0)
-    assert "untuned weights are kept" in capsys.readouterr().err
+    def train(loss, rows, rate):
+        take_steps(critical.model, loss, torch.optim.Adam(critical.model.parameters(), rate), [rows] * 40, 5)
+        with torch.no_grad():
+            ids, _ = sample(*task.captioner.steps(critical.model.embed(task.features[images])), torch.rand(4, 200, 12))
+        return critical.rewards(ids.numpy(), images.repeat(200)).mean()
+
+    assert train(task.loss, np.arange(len(task.pairs)), 0.02) + 0.5 < train(critical.loss, images, 0.005)
+
+
+@pytest.mark.parametrize(("scores", "kept"), [([5, 4, 5], 0), ([5, 6, 4], 1)])
+def test_the_untuned_weights_stay_unless_validation_gains(tmp_path, capsys, scores, kept):
+    task, remaining = caption_task(tmp_path), iter(scores)
+    task.validate = lambda: {"val_cider": next(remaining)}
+    untuned = task.captioner.decoder.output.weight.clone()
+    history = tune(TuningSettings(epochs=2, samples=64), task, 0, "test")
+    assert (history.best_epoch, [row["val_cider"] for row in history.rows]) == (kept, scores)
+    assert torch.equal(task.captioner.decoder.output.weight, untuned) == (kept == 0)
+    assert ("untuned weights are kept" in capsys.readouterr().err) == (kept == 0)

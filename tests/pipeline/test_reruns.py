@@ -32,7 +32,9 @@ def test_second_run_does_nothing_though_the_data_has_moved_and_the_code_links_ar
 def test_caption_edit_reruns_no_extraction_pretraining_or_thumbnails(workspace):
     recaption(workspace, "train")
     assert workspace.repro("extract", "pretrain", "tokenize") == {"ingest", "tokenize"}
-    assert stale(workspace) == {"stamp", "summarize", "topics", "train_plain", "train_guided", "train_topic"}
+    assert stale(workspace) == {"stamp", "summarize", "topics"} | {
+        f"{stage}_{family}" for stage in ("train", "score") for family in ("plain", "guided", "topic")
+    }
 
 
 def test_image_edit_reruns_extraction(workspace):

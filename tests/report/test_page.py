@@ -114,7 +114,11 @@ def test_text_stays_text(page):
 
 def test_pointing_at_a_word_lights_the_cell_that_it_looked_at(page):
     shot = page.locator(".shots .shot").first
-    lit = "c => [...c.getContext('2d').getImageData(0, 0, 2, 2).data].filter((_, at) => at % 4 == 3).map(a => a == 0)"
+    lit = """canvas => {
+        const copy = new OffscreenCanvas(2, 2).getContext('2d');
+        copy.drawImage(canvas, 0, 0);
+        return [...copy.getImageData(0, 0, 2, 2).data].filter((_, at) => at % 4 == 3).map(alpha => !alpha);
+    }"""
     for word in (0, 1, 3):
         shot.locator(".looks").nth(word).hover()
         assert shot.locator("canvas").evaluate(lit) == [cell == word for cell in range(4)]
