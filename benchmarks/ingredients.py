@@ -32,7 +32,13 @@ from sdrsic.training.critical import TuningSettings, tune
 from sdrsic.training.task import CaptionTask, selecting_images
 
 INGREDIENTS = METRICS / "ingredients.csv"
-BASE: dict[str, Any] = {"encoder": "siglip_dinov2", "architecture": "nic", "width": 256, "epochs": 15, "stop_patience": 3}
+BASE: dict[str, Any] = {
+    "encoder": "siglip_dinov2",
+    "architecture": "nic",
+    "width": 256,
+    "epochs": 15,
+    "stop_patience": 3,
+}
 TRAINING_CODE = [file for part in ("captioners", "sequence", "training") for file in sorted(CODE.glob(f"{part}/*.py"))]
 SEARCH = ("consensus", "length_power", "members")  # these are tried on weights that were trained without them
 NOVEL = 4  # in RSICD, images with this many distinct captions seldom have one that training has
