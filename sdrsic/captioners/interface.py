@@ -72,7 +72,7 @@ class Standardizing(nn.Module):
 
     def standardize(self, features: Tensor) -> Tensor:
         """The pooled features, without any grid that follows them."""
-        return (features[:, : len(self.mean)] - self.mean) / self.scale
+        return (features[..., : len(self.mean)] - self.mean) / self.scale
 
 
 class Decoder(Standardizing, ABC):

@@ -19,7 +19,7 @@ def test_a_branch_diffs_briefly_even_in_a_bare_clone_and_going_back_trains_nothi
     clone = small.at(tmp_path / "clone")
     params, metrics = (clone.shell(f"dvc {kind} diff main").strip().splitlines() for kind in ("params", "metrics"))
     assert [line.split() for line in params[1:]] == [["params.yaml", "models.nic.epochs", "12", "1"]]
-    assert 2 <= len(metrics[1:]) <= 2 * 6
+    assert 2 <= len(metrics[1:]) <= 2 * 9  # two splits of six scores and three habits
     assert all("tiny.resnet18.nic." in line and line in printed for line in metrics[1:])
     assert "tiny.resnet18.nic.cider" in clone.shell("dvc metrics diff main --targets metrics/by_topic.json")
     plots = json.loads(clone.shell("dvc plots diff main --json"))
