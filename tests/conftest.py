@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -78,3 +79,15 @@ def weights(tmp_path_factory):
     path = tmp_path_factory.mktemp("weights") / "resnet18.safetensors"
     save_file(torchvision.models.resnet18().state_dict(), path)
     return path
+
+
+@pytest.fixture(scope="session")
+def warm():
+    """Environment variables under which stages start at once. Tests of signals and of installing go without."""
+    folder = ROOT / "tests/pipeline/warm"
+    with tempfile.TemporaryDirectory() as short:  # a socket's path has at most 104 bytes
+        command = [sys.executable, folder / "server.py", f"{short}/socket"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+            assert server.stdout.readline() == b"ready\n"
+            yield {"SDRSIC_TEST_WARM": command[-1], "PYTHONPATH": f"{os.environ['PYTHONPATH']}{os.pathsep}{folder}"}
+            server.kill()

@@ -1,28 +1,12 @@
 """Tiny workspaces, each run once by real DVC; a test works on a copy."""
 
 import os
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 from filelock import FileLock
 
 from sdrsic.workspace.edit import edit_yaml
 from tests.pipeline.workspace import STAGES, Workspace, shrink
-
-
-@pytest.fixture(scope="session")
-def warm():
-    """Environment variables under which stages start at once. Tests of signals and of installing go without."""
-    folder = Path(__file__).with_name("warm")
-    with tempfile.TemporaryDirectory() as short:  # a socket's path has at most 104 bytes
-        command = [sys.executable, folder / "server.py", f"{short}/socket"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
-            assert server.stdout.readline() == b"ready\n"
-            yield {"SDRSIC_TEST_WARM": command[-1], "PYTHONPATH": f"{os.environ['PYTHONPATH']}{os.pathsep}{folder}"}
-            server.kill()
 
 
 @pytest.fixture(scope="session")
