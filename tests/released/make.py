@@ -175,12 +175,12 @@ def main(out):
         shutil.copytree(scratch / name, root / name)
     run(root, "add", "tiny", scratch / "dataset")
     run(root, "add", "--corpus", "news", scratch / "corpus")
+    manual = (root / "sdrsic").resolve().with_name("docs").joinpath("extending.md").read_text()
+    (root / "decoders/gru.py").write_text(manual.partition("```python\n")[2].partition("```")[0])
     reproduce(root, ["joined"], KEPT)
     tracked = ".dvc/.gitignore .dvc/config .dvcignore .gitignore .sdrsic decoders dvc.lock dvc.yaml params.yaml metrics"
     pack(out / "workspace.tar.xz", root, [*tracked.split(), ".dvc/cache", "data", "report"])
 
-    manual = (root / "sdrsic").resolve().with_name("docs").joinpath("extending.md").read_text()
-    (root / "decoders/gru.py").write_text(manual.partition("```python\n")[2].partition("```")[0])
     write_resnet(root / "resnet18.safetensors")
     reproduce(root, list(ENCODERS), {"plain": ["nic"]}, "train_plain")
     reproduce(root, ["joined"], OTHERS, "train_plain", "train_retrieval")
