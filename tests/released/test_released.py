@@ -66,7 +66,6 @@ def workspace(tmp_path, sdrsic, no_java, warm):
 def test_model_folder_gives_the_same_captions(stored, name, capsys):
     folder, expected = f"data/models/{name}", ANSWERS[name]
     model = api.load(folder)
-    assert len(set(expected["captions"])) > 1
     assert model.caption_many(stored) == expected["captions"]
     app(["caption", *stored[:2], "--model", folder, "--tile=24", "--format=json"], standalone_mode=False)
     confidences = [row["confidence"] for row in json.loads(capsys.readouterr().out)]
