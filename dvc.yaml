@@ -32,9 +32,7 @@ stages:
       deps:
         - .work/found-code
         - stages/demo.py
-        - sdrsic/core
-        - sdrsic/datasets/demo
-        - sdrsic/grid.py
+        - sdrsic
       outs:
         - data/raw/${item}
 
@@ -47,20 +45,7 @@ stages:
         - .work/found/${item}
         - data/raw/${item}
         - stages/ingest.py
-        - sdrsic/core
-        - sdrsic/datasets/annotations.py
-        - sdrsic/datasets/audit
-        - sdrsic/datasets/folder.py
-        - sdrsic/datasets/ingest.py
-        - sdrsic/datasets/layouts
-        - sdrsic/datasets/locate.py
-        - sdrsic/datasets/reading
-        - sdrsic/datasets/settings.py
-        - sdrsic/datasets/splitting.py
-        - sdrsic/datasets/tables.py
-        - sdrsic/datasets/usable.py
-        - sdrsic/imagery
-        - sdrsic/text/vocabulary.py
+        - sdrsic
       outs:
         - data/datasets/${item}/images.csv
         - data/datasets/${item}/splits.json
@@ -77,10 +62,7 @@ stages:
         - data/datasets/${item}/splits.json
         - data/datasets/${item}/captions.json
         - stages/tokenize.py
-        - sdrsic/core
-        - sdrsic/datasets/tables.py
-        - sdrsic/datasets/tokens.py
-        - sdrsic/text
+        - sdrsic
       outs:
         - data/tokens/${item}/train.json
         - data/tokens/${item}/val.json
@@ -95,10 +77,7 @@ stages:
       deps:
         - data/tokens/${item}/train.json
         - stages/topics.py
-        - sdrsic/core
-        - sdrsic/datasets/tables.py
-        - sdrsic/text/vocabulary.py
-        - sdrsic/topics
+        - sdrsic
       outs:
         - data/topics/${item}
       metrics:
@@ -116,9 +95,7 @@ stages:
       - data/datasets/${item.dataset}/images.csv
       - data/datasets/${item.dataset}/imagery.json
       - stages/extract.py
-      - sdrsic/core
-      - sdrsic/features
-      - sdrsic/imagery
+      - sdrsic
     outs:
       - data/features/${key}.h5
 
@@ -131,12 +108,7 @@ stages:
         - .work/found/${item}
         - data/raw/${item}
         - stages/pretrain.py
-        - sdrsic/core
-        - sdrsic/scoring/rouge.py
-        - sdrsic/sequence
-        - sdrsic/summarizer
-        - sdrsic/text/ragged.py
-        - sdrsic/text/vocabulary.py
+        - sdrsic
       outs:
         - data/summarizers/${item}
       metrics:
@@ -153,14 +125,7 @@ stages:
       - data/tokens/${item.dataset}/train.json
       - data/summarizers/${item.corpus}
       - stages/summarize.py
-      - sdrsic/core
-      - sdrsic/datasets/tables.py
-      - sdrsic/guidance/summaries.py
-      - sdrsic/sequence
-      - sdrsic/summarizer
-      - sdrsic/text/ragged.py
-      - sdrsic/text/vocabulary.py
-      - sdrsic/training/pairs.py
+      - sdrsic
     outs:
       - data/summaries/${key}
     metrics:
@@ -173,8 +138,7 @@ stages:
       - .work/found-code
       - decoders
       - stages/decoders.py
-      - sdrsic/captioners/code.py
-      - sdrsic/core
+      - sdrsic
     outs:
       - data/decoders
 
@@ -194,33 +158,7 @@ stages:
       - data/tokens/${item.dataset}/vocabulary.json
       - data/decoders/${item.model}.py
       - stages/train_plain.py
-      - sdrsic/captioners/attention.py
-      - sdrsic/captioners/base.py
-      - sdrsic/captioners/captioner.py
-      - sdrsic/captioners/cells.py
-      - sdrsic/captioners/code.py
-      - sdrsic/captioners/consensus.py
-      - sdrsic/captioners/ensemble.py
-      - sdrsic/captioners/glstm.py
-      - sdrsic/captioners/interface.py
-      - sdrsic/captioners/nic.py
-      - sdrsic/captioners/own.py
-      - sdrsic/captioners/transformer.py
-      - sdrsic/core
-      - sdrsic/datasets/tables.py
-      - sdrsic/features/settings.py
-      - sdrsic/features/store.py
-      - sdrsic/grid.py
-      - sdrsic/imagery/listing.py
-      - sdrsic/scoring/cider.py
-      - sdrsic/scoring/grams.py
-      - sdrsic/sequence
-      - sdrsic/text/ragged.py
-      - sdrsic/text/vocabulary.py
-      - sdrsic/training/members.py
-      - sdrsic/training/pairs.py
-      - sdrsic/training/task.py
-      - sdrsic/training/train.py
+      - sdrsic
     outs:
       - data/models/${key}
     plots:
@@ -250,35 +188,7 @@ stages:
       - data/tokens/${item.dataset}/vocabulary.json
       - data/decoders/${item.model}.py
       - stages/tune.py
-      - sdrsic/captioners/attention.py
-      - sdrsic/captioners/base.py
-      - sdrsic/captioners/captioner.py
-      - sdrsic/captioners/cells.py
-      - sdrsic/captioners/code.py
-      - sdrsic/captioners/consensus.py
-      - sdrsic/captioners/ensemble.py
-      - sdrsic/captioners/glstm.py
-      - sdrsic/captioners/interface.py
-      - sdrsic/captioners/nic.py
-      - sdrsic/captioners/own.py
-      - sdrsic/captioners/transformer.py
-      - sdrsic/core
-      - sdrsic/datasets/tables.py
-      - sdrsic/features/settings.py
-      - sdrsic/features/store.py
-      - sdrsic/grid.py
-      - sdrsic/imagery/listing.py
-      - sdrsic/scoring/cider.py
-      - sdrsic/scoring/grams.py
-      - sdrsic/sequence
-      - sdrsic/text/endings.py
-      - sdrsic/text/ragged.py
-      - sdrsic/text/vocabulary.py
-      - sdrsic/training/critical.py
-      - sdrsic/training/members.py
-      - sdrsic/training/pairs.py
-      - sdrsic/training/task.py
-      - sdrsic/training/train.py
+      - sdrsic
     outs:
       - data/models/${key}
     plots:
@@ -303,34 +213,7 @@ stages:
       - data/summarizers/${item.corpus}
       - data/decoders/${item.model}.py
       - stages/train_guided.py
-      - sdrsic/captioners/attention.py
-      - sdrsic/captioners/base.py
-      - sdrsic/captioners/captioner.py
-      - sdrsic/captioners/cells.py
-      - sdrsic/captioners/code.py
-      - sdrsic/captioners/consensus.py
-      - sdrsic/captioners/ensemble.py
-      - sdrsic/captioners/glstm.py
-      - sdrsic/captioners/interface.py
-      - sdrsic/captioners/nic.py
-      - sdrsic/captioners/own.py
-      - sdrsic/captioners/transformer.py
-      - sdrsic/core
-      - sdrsic/datasets/tables.py
-      - sdrsic/features/settings.py
-      - sdrsic/features/store.py
-      - sdrsic/grid.py
-      - sdrsic/guidance
-      - sdrsic/imagery/listing.py
-      - sdrsic/scoring/cider.py
-      - sdrsic/scoring/grams.py
-      - sdrsic/sequence
-      - sdrsic/summarizer
-      - sdrsic/text/ragged.py
-      - sdrsic/text/vocabulary.py
-      - sdrsic/training/pairs.py
-      - sdrsic/training/task.py
-      - sdrsic/training/train.py
+      - sdrsic
     outs:
       - data/models/${key}
     metrics:
@@ -355,32 +238,7 @@ stages:
       - data/tokens/${item.dataset}/vocabulary.json
       - data/topics/${item.dataset}
       - stages/train_topic.py
-      - sdrsic/captioners/base.py
-      - sdrsic/captioners/captioner.py
-      - sdrsic/captioners/code.py
-      - sdrsic/captioners/consensus.py
-      - sdrsic/captioners/ensemble.py
-      - sdrsic/captioners/interface.py
-      - sdrsic/captioners/topic.py
-      - sdrsic/core
-      - sdrsic/datasets/tables.py
-      - sdrsic/features/settings.py
-      - sdrsic/features/store.py
-      - sdrsic/grid.py
-      - sdrsic/imagery/listing.py
-      - sdrsic/scoring/cider.py
-      - sdrsic/scoring/grams.py
-      - sdrsic/sequence
-      - sdrsic/text/ragged.py
-      - sdrsic/text/vocabulary.py
-      - sdrsic/topical/captions.py
-      - sdrsic/topical/choice.py
-      - sdrsic/topical/task.py
-      - sdrsic/topics/assignments.py
-      - sdrsic/topics/model.py
-      - sdrsic/training/pairs.py
-      - sdrsic/training/task.py
-      - sdrsic/training/train.py
+      - sdrsic
     outs:
       - data/models/${key}
     plots:
@@ -400,25 +258,7 @@ stages:
       - data/tokens/${item.dataset}/train.json
       - data/tokens/${item.dataset}/val.json
       - stages/train_retrieval.py
-      - sdrsic/captioners/base.py
-      - sdrsic/captioners/captioner.py
-      - sdrsic/captioners/code.py
-      - sdrsic/captioners/consensus.py
-      - sdrsic/captioners/ensemble.py
-      - sdrsic/captioners/interface.py
-      - sdrsic/captioners/retrieval
-      - sdrsic/core
-      - sdrsic/datasets/tables.py
-      - sdrsic/features/settings.py
-      - sdrsic/features/store.py
-      - sdrsic/grid.py
-      - sdrsic/imagery/listing.py
-      - sdrsic/scoring/cider.py
-      - sdrsic/scoring/grams.py
-      - sdrsic/sequence
-      - sdrsic/text/ragged.py
-      - sdrsic/text/vocabulary.py
-      - sdrsic/training
+      - sdrsic
     outs:
       - data/models/${key}
       - metrics/curves/${key}.csv: {cache: false}
@@ -432,29 +272,7 @@ stages:
       - data/datasets/${item.dataset}/images.csv
       - data/datasets/${item.dataset}/splits.json
       - stages/decode.py
-      - sdrsic/captioners/attention.py
-      - sdrsic/captioners/base.py
-      - sdrsic/captioners/captioner.py
-      - sdrsic/captioners/cells.py
-      - sdrsic/captioners/code.py
-      - sdrsic/captioners/consensus.py
-      - sdrsic/captioners/ensemble.py
-      - sdrsic/captioners/glstm.py
-      - sdrsic/captioners/interface.py
-      - sdrsic/captioners/loading.py
-      - sdrsic/captioners/nic.py
-      - sdrsic/captioners/own.py
-      - sdrsic/captioners/transformer.py
-      - sdrsic/core
-      - sdrsic/datasets/tables.py
-      - sdrsic/features/settings.py
-      - sdrsic/features/store.py
-      - sdrsic/imagery/listing.py
-      - sdrsic/scoring/cider.py
-      - sdrsic/scoring/grams.py
-      - sdrsic/sequence
-      - sdrsic/text/ragged.py
-      - sdrsic/text/vocabulary.py
+      - sdrsic
     outs:
       - data/predictions/${key}
 
@@ -475,24 +293,7 @@ stages:
       - data/datasets/${item.dataset}/images.csv
       - data/datasets/${item.dataset}/splits.json
       - stages/decode.py
-      - sdrsic/captioners/base.py
-      - sdrsic/captioners/captioner.py
-      - sdrsic/captioners/code.py
-      - sdrsic/captioners/consensus.py
-      - sdrsic/captioners/ensemble.py
-      - sdrsic/captioners/interface.py
-      - sdrsic/captioners/loading.py
-      - sdrsic/captioners/topic.py
-      - sdrsic/core
-      - sdrsic/datasets/tables.py
-      - sdrsic/features/settings.py
-      - sdrsic/features/store.py
-      - sdrsic/imagery/listing.py
-      - sdrsic/scoring/cider.py
-      - sdrsic/scoring/grams.py
-      - sdrsic/sequence
-      - sdrsic/text/ragged.py
-      - sdrsic/text/vocabulary.py
+      - sdrsic
 
   decode_retrieval:
     <<: *decode
@@ -503,24 +304,7 @@ stages:
       - data/datasets/${item.dataset}/images.csv
       - data/datasets/${item.dataset}/splits.json
       - stages/decode.py
-      - sdrsic/captioners/base.py
-      - sdrsic/captioners/captioner.py
-      - sdrsic/captioners/code.py
-      - sdrsic/captioners/consensus.py
-      - sdrsic/captioners/ensemble.py
-      - sdrsic/captioners/interface.py
-      - sdrsic/captioners/loading.py
-      - sdrsic/captioners/retrieval
-      - sdrsic/core
-      - sdrsic/datasets/tables.py
-      - sdrsic/features/settings.py
-      - sdrsic/features/store.py
-      - sdrsic/imagery/listing.py
-      - sdrsic/scoring/cider.py
-      - sdrsic/scoring/grams.py
-      - sdrsic/sequence
-      - sdrsic/text/ragged.py
-      - sdrsic/text/vocabulary.py
+      - sdrsic
 
   outside:
     foreach: ${grid.models.outside}
@@ -530,15 +314,7 @@ stages:
         - ${item.file}
         - data/datasets/${item.dataset}/splits.json
         - stages/outside.py
-        - sdrsic/core
-        - sdrsic/datasets/annotations.py
-        - sdrsic/datasets/layouts
-        - sdrsic/datasets/reading
-        - sdrsic/datasets/tables.py
-        - sdrsic/imagery
-        - sdrsic/scoring/outside.py
-        - sdrsic/scoring/results.py
-        - sdrsic/text
+        - sdrsic
       outs:
         - data/predictions/${item.dataset}-outside-${key}-0
 
@@ -552,27 +328,7 @@ stages:
       - data/tokens/${item.dataset}/val.json
       - data/tokens/${item.dataset}/test.json
       - stages/decode_by_topic.py
-      - sdrsic/captioners/base.py
-      - sdrsic/captioners/captioner.py
-      - sdrsic/captioners/code.py
-      - sdrsic/captioners/consensus.py
-      - sdrsic/captioners/ensemble.py
-      - sdrsic/captioners/interface.py
-      - sdrsic/captioners/topic.py
-      - sdrsic/core
-      - sdrsic/datasets/tables.py
-      - sdrsic/features/settings.py
-      - sdrsic/features/store.py
-      - sdrsic/imagery/listing.py
-      - sdrsic/scoring/cider.py
-      - sdrsic/scoring/grams.py
-      - sdrsic/sequence
-      - sdrsic/text/ragged.py
-      - sdrsic/text/vocabulary.py
-      - sdrsic/topical/captions.py
-      - sdrsic/topical/choice.py
-      - sdrsic/topical/predictions.py
-      - sdrsic/topics/model.py
+      - sdrsic
     outs:
       - data/topic_predictions/${key}
 
@@ -586,13 +342,7 @@ stages:
       - data/tokens/${item.dataset}/val.json
       - data/tokens/${item.dataset}/test.json
       - stages/score.py
-      - sdrsic/core
-      - sdrsic/datasets/tables.py
-      - sdrsic/features/weights.py
-      - sdrsic/report/stamps.py
-      - sdrsic/scoring
-      - sdrsic/text/endings.py
-      - sdrsic/text/vocabulary.py
+      - sdrsic
     outs:
       - data/statistics/${key}.json
       - metrics/scores/${key}.json: {cache: false}
@@ -625,13 +375,7 @@ stages:
         - data/tokens/${item.dataset}/val.json
         - data/tokens/${item.dataset}/test.json
         - stages/score.py
-        - sdrsic/core
-        - sdrsic/datasets/tables.py
-        - sdrsic/features/weights.py
-        - sdrsic/report/stamps.py
-        - sdrsic/scoring
-        - sdrsic/text/endings.py
-        - sdrsic/text/vocabulary.py
+        - sdrsic
       outs:
         - data/statistics/${item.dataset}-outside-${key}-0.json
         - metrics/scores/${item.dataset}-outside-${key}-0.json: {cache: false}
@@ -647,14 +391,7 @@ stages:
       - data/tokens/${item.dataset}/test.json
       - data/topics/${item.dataset}
       - stages/by_topic.py
-      - sdrsic/core
-      - sdrsic/datasets/tables.py
-      - sdrsic/features/weights.py
-      - sdrsic/scoring
-      - sdrsic/text/vocabulary.py
-      - sdrsic/topical/choice.py
-      - sdrsic/topical/protocol.py
-      - sdrsic/topics/model.py
+      - sdrsic
     outs:
       - metrics/by_topic/${key}.json: {cache: false}
 
@@ -681,14 +418,7 @@ stages:
         - data/tokens/${item.dataset}/test.json
         - data/topics/${item.dataset}
         - stages/by_topic.py
-        - sdrsic/core
-        - sdrsic/datasets/tables.py
-        - sdrsic/features/weights.py
-        - sdrsic/scoring
-        - sdrsic/text/vocabulary.py
-        - sdrsic/topical/choice.py
-        - sdrsic/topical/protocol.py
-        - sdrsic/topics/model.py
+        - sdrsic
       outs:
         - metrics/by_topic/${item.dataset}-outside-${key}-0.json: {cache: false}
 
@@ -702,14 +432,7 @@ stages:
       - data/tokens/${item.dataset}/test.json
       - data/topics/${item.dataset}
       - stages/by_topic.py
-      - sdrsic/core
-      - sdrsic/datasets/tables.py
-      - sdrsic/features/weights.py
-      - sdrsic/scoring
-      - sdrsic/text/vocabulary.py
-      - sdrsic/topical/choice.py
-      - sdrsic/topical/protocol.py
-      - sdrsic/topics/model.py
+      - sdrsic
 
   summary:
     cmd: python -m stages.summary
@@ -718,15 +441,7 @@ stages:
       - metrics/scores
       - metrics/by_topic
       - stages/summary.py
-      - sdrsic/core
-      - sdrsic/datasets/tables.py
-      - sdrsic/grid.py
-      - sdrsic/imagery/listing.py
-      - sdrsic/report/closing.py
-      - sdrsic/report/summary.py
-      - sdrsic/report/table.py
-      - sdrsic/scoring/names.py
-      - sdrsic/text/vocabulary.py
+      - sdrsic
     outs:
       - metrics/spread.json: {cache: false}
       - metrics/by_topic.json: {cache: false}
@@ -744,11 +459,7 @@ stages:
         - data/datasets/${item}/imagery.json
         - data/datasets/${item}/splits.json
         - stages/thumbnails.py
-        - sdrsic/core
-        - sdrsic/datasets/tables.py
-        - sdrsic/imagery
-        - sdrsic/report/thumbnails.py
-        - sdrsic/text/vocabulary.py
+        - sdrsic
       outs:
         - data/thumbnails/${item}.json
 
@@ -761,8 +472,7 @@ stages:
         - data/datasets/${item}/captions.json
         - data/thumbnails/${item}.json
         - stages/stamp.py
-        - sdrsic/core
-        - sdrsic/report/stamps.py
+        - sdrsic
       outs:
         - metrics/stamps/${item}.json: {cache: false}
 
@@ -772,13 +482,6 @@ stages:
     deps:
       - metrics
       - stages/report.py
-      - sdrsic/core
-      - sdrsic/datasets/tables.py
-      - sdrsic/grid.py
-      - sdrsic/imagery
-      - sdrsic/report
-      - sdrsic/scoring
-      - sdrsic/text/vocabulary.py
-      - sdrsic/workspace/dvc.py
+      - sdrsic
     outs:
       - report

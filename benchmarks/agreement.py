@@ -10,14 +10,13 @@ from pathlib import Path
 import pandas as pd
 from scipy.stats import kendalltau
 
-from sdrsic.core.errors import SdrsicError, exit_on_error
-from sdrsic.core.files import write_text
-from sdrsic.paths import METRICS
-from sdrsic.scoring.meteor import has_java
-from sdrsic.scoring.names import NO_JAVA, TITLES
-from sdrsic.scoring.scorer import Scorer
-from sdrsic.scoring.statistics import scores_of
-from sdrsic.text.tokenizer import tokenize
+from sdrsic.data.tokenizer import tokenize
+from sdrsic.formats.workspace import METRICS
+from sdrsic.metrics.base import NO_JAVA, TITLES, scores_of
+from sdrsic.metrics.meteor import has_java
+from sdrsic.metrics.scorer import Scorer
+from sdrsic.runtime.errors import SdrsicError, exit_on_error
+from sdrsic.runtime.files import write_text
 
 AGREEMENT = METRICS / "agreement.csv"
 

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torchvision import transforms
 
 from sdrsic.captioners.nic import Nic
+from sdrsic.formats.vocabulary import END, PAD, START, UNKNOWN
 from sdrsic.summarizer.model import PointerGenerator
-from sdrsic.text.vocabulary import END, PAD, START, UNKNOWN
 
 State = tuple[Tensor, Tensor]
 

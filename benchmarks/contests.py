@@ -19,15 +19,14 @@ from benchmarks import baselines
 from benchmarks.timing import Work, gflop, matrix_products, once, race
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.captioners.nic import Nic
-from sdrsic.features.encoder import Encoder
-from sdrsic.features.extract import extract
-from sdrsic.features.networks import plain_network
-from sdrsic.features.settings import EncoderSettings
-from sdrsic.features.store import Features
-from sdrsic.features.weights import find_weights
-from sdrsic.imagery.listing import read_image_list, write_image_list
-from sdrsic.runtime import pick_device
-from sdrsic.scoring.cider import Cider
+from sdrsic.encoders.convnets import plain_network
+from sdrsic.encoders.encoder import Encoder
+from sdrsic.encoders.extract import extract
+from sdrsic.encoders.weights import EncoderSettings, find_weights
+from sdrsic.formats.dataset import read_image_list, write_image_list
+from sdrsic.formats.features import Features
+from sdrsic.metrics.cider import Cider
+from sdrsic.runtime.devices import pick_device
 from sdrsic.sequence.fit import Schedule, Task, make_optimizer, take_steps
 from sdrsic.summarizer.pretrain import HeadlineTask, headline_task, pretrain
 from sdrsic.summarizer.summarize import SummarizerSettings

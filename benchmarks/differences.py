@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.record import Row, merge, up_to_date, verified_commit
-from sdrsic.core.errors import exit_on_error
-from sdrsic.core.params import param
-from sdrsic.datasets.tables import HELD_OUT
-from sdrsic.grid import Grid
-from sdrsic.paths import METRICS
+from sdrsic.formats.dataset import HELD_OUT
+from sdrsic.formats.workspace import METRICS, Grid
 from sdrsic.report.comparison import compare_runs
-from sdrsic.report.models import find_pair
+from sdrsic.report.results import find_pair
+from sdrsic.runtime.errors import exit_on_error
+from sdrsic.runtime.params import param
 
 DIFFERENCES = METRICS / "recorded_differences.csv"
 KEYS = ["dataset", "encoder", "baseline", "model", "split"]

@@ -19,14 +19,13 @@ from ruamel.yaml import YAML
 
 from benchmarks.record import Row, merge, verified_commit
 from sdrsic.captioners.interface import parse_settings
-from sdrsic.core.errors import exit_on_error
-from sdrsic.core.files import sha256
-from sdrsic.core.work import CODE, WORK
-from sdrsic.datasets.tables import read_captions, read_vocabulary
-from sdrsic.paths import METRICS, TOKENS, feature_file
-from sdrsic.runtime import keep_freed_memory
-from sdrsic.scoring.habits import habits
-from sdrsic.scoring.scorer import Scorer
+from sdrsic.formats.dataset import read_captions, read_vocabulary
+from sdrsic.formats.workspace import METRICS, TOKENS, feature_file
+from sdrsic.metrics.scorer import Scorer, habits
+from sdrsic.runtime.checkpoints import CODE, WORK
+from sdrsic.runtime.devices import keep_freed_memory
+from sdrsic.runtime.errors import exit_on_error
+from sdrsic.runtime.files import sha256
 from sdrsic.sequence.fit import History, fit
 from sdrsic.training.critical import TuningSettings, tune
 from sdrsic.training.task import CaptionTask, selecting_images

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from sdrsic.runtime import pick_device
+from sdrsic.runtime.devices import pick_device
 
 
 def describe_machine() -> dict[str, Any]:

@@ -6,7 +6,7 @@ from benchmarks.agreement import AGREEMENT
 from benchmarks.ingredients import INGREDIENTS
 from benchmarks.markdown import markdown
 from benchmarks.record import SCORES
-from sdrsic.scoring.names import HABIT_TITLES, TITLES
+from sdrsic.metrics.base import HABIT_TITLES, TITLES
 
 LSTM, ATTENTION = "image_input: every_step", "architecture: attention"
 RESNET, DINO, ENSEMBLE = f"{LSTM}, encoder: resnet50", f"{LSTM}, encoder: dinov2_small", f"{ATTENTION}, members: 3"

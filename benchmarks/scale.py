@@ -21,20 +21,20 @@ from benchmarks import generated
 from benchmarks.machine import describe_machine, rounded
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.captioners.nic import NicSettings
-from sdrsic.core.files import write_json
-from sdrsic.datasets.ingest import ingest
-from sdrsic.datasets.tables import read_captions, read_vocabulary
-from sdrsic.datasets.tokens import VocabularySettings, tokenize_dataset
-from sdrsic.features.extract import extract
-from sdrsic.features.store import Features
-from sdrsic.paths import METRICS
-from sdrsic.runtime import keep_freed_memory, pick_device, say
-from sdrsic.scoring.names import STANDARD
-from sdrsic.scoring.scorer import Scorer
+from sdrsic.data.audit import ingest
+from sdrsic.data.tokenizer import VocabularySettings, tokenize, tokenize_dataset
+from sdrsic.encoders.extract import extract
+from sdrsic.formats.dataset import read_captions, read_vocabulary
+from sdrsic.formats.features import Features
+from sdrsic.formats.workspace import METRICS
+from sdrsic.metrics.base import STANDARD
+from sdrsic.metrics.scorer import Scorer
+from sdrsic.runtime.devices import keep_freed_memory, pick_device
+from sdrsic.runtime.files import write_json
+from sdrsic.runtime.progress import say
 from sdrsic.sequence.fit import fit
 from sdrsic.summarizer.pretrain import headline_task, pretrain
 from sdrsic.summarizer.summarize import CoveragePhase, SummarizerSettings
-from sdrsic.text.tokenizer import tokenize
 from sdrsic.training.task import CaptionTask
 
 BUDGET_MB = 256  # the smaller size's training features fit in it; the larger's are streamed

@@ -17,21 +17,22 @@ import numpy as np
 from benchmarks import contests
 from benchmarks.contests import Figures
 from benchmarks.machine import describe_machine, rounded
-from sdrsic import paths
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.captioners.interface import parse_settings
-from sdrsic.core.errors import SdrsicError, exit_on_error
-from sdrsic.core.files import read_json, write_json
-from sdrsic.core.params import param
-from sdrsic.datasets.annotations import read_annotations
-from sdrsic.datasets.tables import read_captions, read_vocabulary, write_captions, write_splits
-from sdrsic.datasets.tokens import VocabularySettings, tokenize_dataset
-from sdrsic.features.settings import EncoderSettings
-from sdrsic.features.store import Features, write_features
-from sdrsic.grid import Grid
+from sdrsic.data.annotations import read_annotations
+from sdrsic.data.tokenizer import VocabularySettings, tokenize_dataset
+from sdrsic.encoders.weights import EncoderSettings
+from sdrsic.formats import workspace as paths
+from sdrsic.formats.dataset import read_captions, read_vocabulary, write_captions, write_splits
+from sdrsic.formats.features import Features, write_features
+from sdrsic.formats.workspace import Grid
 from sdrsic.guidance.loss import GuidanceSettings, guide
 from sdrsic.guidance.summaries import Summaries
-from sdrsic.runtime import keep_freed_memory, pick_device, say
+from sdrsic.runtime.devices import keep_freed_memory, pick_device
+from sdrsic.runtime.errors import SdrsicError, exit_on_error
+from sdrsic.runtime.files import read_json, write_json
+from sdrsic.runtime.params import param
+from sdrsic.runtime.progress import say
 from sdrsic.summarizer.summarize import SummarizerSettings
 from sdrsic.training.task import CaptionTask
 

@@ -14,10 +14,10 @@ from benchmarks.differences import DIFFERENCES
 from benchmarks.markdown import markdown
 from benchmarks.recipe_tables import agreement, best, ingredients
 from benchmarks.record import GUIDANCE, SCORES
-from sdrsic.core.files import read_json, write_text
-from sdrsic.paths import METRICS
-from sdrsic.report.published import published, same_encoder
-from sdrsic.scoring import names
+from sdrsic.formats.workspace import METRICS
+from sdrsic.metrics import base as names
+from sdrsic.report.tables import published, same_encoder
+from sdrsic.runtime.files import read_json, write_text
 
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 RUN = ["dataset", "encoder", "model"]

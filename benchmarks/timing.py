@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from sdrsic.runtime import progress
+from sdrsic.runtime.progress import progress
 
 Work = Callable[[], float]  # does some work and says how much, in epochs, images or pairs
 

@@ -12,18 +12,17 @@ import pandas as pd
 
 from benchmarks.record import Row, verified_commit
 from sdrsic.captioners.captioner import Captioner
-from sdrsic.core.errors import SdrsicError, exit_on_error
-from sdrsic.core.files import read_json, write_text
-from sdrsic.core.params import PARAMS, param
-from sdrsic.datasets.tables import read_captions
-from sdrsic.features.store import Features
-from sdrsic.grid import Grid, Run
-from sdrsic.paths import METRICS, MODELS, TOKENS, feature_file
-from sdrsic.runtime import pick_device
+from sdrsic.formats.dataset import read_captions
+from sdrsic.formats.features import Features
+from sdrsic.formats.workspace import METRICS, MODELS, TOKENS, Grid, Run, feature_file
+from sdrsic.runtime.devices import pick_device
+from sdrsic.runtime.dvc import run_dvc
+from sdrsic.runtime.errors import SdrsicError, exit_on_error
+from sdrsic.runtime.files import read_json, write_text
+from sdrsic.runtime.params import PARAMS, param
 from sdrsic.topical.captions import TopicCaptioner
-from sdrsic.topical.choice import f1, one_recall, present
+from sdrsic.topics.evaluation import f1, one_recall, present
 from sdrsic.topics.model import TopicModel
-from sdrsic.workspace.dvc import run_dvc
 from sdrsic.workspace.edit import edit_yaml
 
 COUNTS = METRICS / "topic_counts.csv"

@@ -11,7 +11,7 @@ The names in ``__all__`` are the whole public API; every submodule is internal.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sdrsic.core.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError
 
 if TYPE_CHECKING:
     from sdrsic.api import Model, load

@@ -12,14 +12,14 @@ from torch import Tensor
 from sdrsic.captioners.base import ABOUT, BaseCaptioner
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.captioners.loading import load_captioner
-from sdrsic.core.errors import SdrsicError
-from sdrsic.features.encoder import Encoder
-from sdrsic.features.extract import encode_images
-from sdrsic.features.weights import is_downloaded
+from sdrsic.encoders.encoder import Encoder
+from sdrsic.encoders.extract import encode_images
+from sdrsic.encoders.weights import is_downloaded
 from sdrsic.imagery.images import Source
-from sdrsic.imagery.settings import ImagerySettings
-from sdrsic.report.attention import draw_attention
-from sdrsic.runtime import pick_device, to_device
+from sdrsic.imagery.pixels import ImagerySettings
+from sdrsic.inference.attention import draw_attention
+from sdrsic.runtime.devices import pick_device, to_device
+from sdrsic.runtime.errors import SdrsicError
 from sdrsic.topical.captions import TopicCaption, TopicCaptioner, without_repeats
 from sdrsic.topics.model import TopicModel
 

@@ -6,12 +6,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from sdrsic.core.errors import exit_on_error
-from sdrsic.core.locks import exclusive
-from sdrsic.core.work import WORK
-from sdrsic.gate import require_valid_params
-from sdrsic.launch import OPTIONS, launch, process_group
-from sdrsic.runtime import LAUNCHED, keep_freed_memory
+from sdrsic.runtime.checkpoints import WORK, require_valid_params
+from sdrsic.runtime.devices import LAUNCHED, keep_freed_memory
+from sdrsic.runtime.errors import exit_on_error
+from sdrsic.runtime.files import exclusive
+from sdrsic.runtime.torchrun import OPTIONS, launch, process_group
 
 gc.disable()  # until `run`: searching torch for garbage while it is imported takes a quarter of a short stage
 

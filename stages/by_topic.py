@@ -1,12 +1,12 @@
 """Score a run against its references grouped by topic. It has a `single` caption per image, or `several`."""
 
-from sdrsic.core.files import read_json, write_json
-from sdrsic.core.params import param
-from sdrsic.datasets.tables import read_captions, splits_in
-from sdrsic.paths import METRICS, PREDICTIONS, TOKENS, TOPIC_PREDICTIONS, TOPICS
-from sdrsic.scoring.names import parse_metrics
-from sdrsic.scoring.scorer import Scorer
-from sdrsic.topical.protocol import Protocol
+from sdrsic.formats.dataset import read_captions, splits_in
+from sdrsic.formats.workspace import METRICS, PREDICTIONS, TOKENS, TOPIC_PREDICTIONS, TOPICS
+from sdrsic.metrics.base import parse_metrics
+from sdrsic.metrics.scorer import Scorer
+from sdrsic.runtime.files import read_json, write_json
+from sdrsic.runtime.params import param
+from sdrsic.topics.evaluation import Protocol
 from sdrsic.topics.model import TopicModel
 from stages import run
 

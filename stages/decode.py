@@ -6,12 +6,12 @@ import numpy as np
 
 from sdrsic.captioners.base import BATCH
 from sdrsic.captioners.loading import load_captioner
-from sdrsic.core.files import write_json
-from sdrsic.datasets.tables import HELD_OUT, read_splits
-from sdrsic.features.settings import require_origin
-from sdrsic.features.store import Features
-from sdrsic.paths import DATASETS, MODELS, PREDICTIONS, feature_file
-from sdrsic.runtime import pick_device
+from sdrsic.encoders.weights import require_origin
+from sdrsic.formats.dataset import HELD_OUT, read_splits
+from sdrsic.formats.features import Features
+from sdrsic.formats.workspace import DATASETS, MODELS, PREDICTIONS, feature_file
+from sdrsic.runtime.devices import pick_device
+from sdrsic.runtime.files import write_json
 from stages import run
 
 

@@ -1,12 +1,12 @@
 """Caption the validation and test images under the topics predicted for them, and under their references' topics."""
 
 from sdrsic.captioners.captioner import Captioner
-from sdrsic.core.files import write_json
-from sdrsic.datasets.tables import HELD_OUT, read_captions
-from sdrsic.features.settings import require_origin
-from sdrsic.features.store import Features
-from sdrsic.paths import DATASETS, MODELS, TOKENS, TOPIC_PREDICTIONS, feature_file
-from sdrsic.runtime import pick_device
+from sdrsic.encoders.weights import require_origin
+from sdrsic.formats.dataset import HELD_OUT, read_captions
+from sdrsic.formats.features import Features
+from sdrsic.formats.workspace import DATASETS, MODELS, TOKENS, TOPIC_PREDICTIONS, feature_file
+from sdrsic.runtime.devices import pick_device
+from sdrsic.runtime.files import write_json
 from sdrsic.topical.captions import TopicCaptioner
 from sdrsic.topical.predictions import predictions
 from sdrsic.topics.model import TopicModel

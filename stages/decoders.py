@@ -1,9 +1,9 @@
 """Give each model a copy of its own decoder's file, or an empty one. So editing a decoder retrains only its models."""
 
 from sdrsic.captioners.code import workspace_code
-from sdrsic.core.files import write_bytes
-from sdrsic.core.params import param
-from sdrsic.paths import MODEL_CODE
+from sdrsic.formats.workspace import MODEL_CODE
+from sdrsic.runtime.files import write_bytes
+from sdrsic.runtime.params import param
 from stages import run
 
 

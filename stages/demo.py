@@ -1,8 +1,7 @@
 """Generate the demo dataset or the demo corpus."""
 
-from sdrsic.datasets.demo.generate import write_corpus, write_dataset
-from sdrsic.grid import DEMO_DATASET
-from sdrsic.paths import RAW
+from sdrsic.data.demo import write_corpus, write_dataset
+from sdrsic.formats.workspace import DEMO_DATASET, RAW
 from stages import run
 
 

@@ -1,13 +1,13 @@
 """Cache a frozen encoder's features of every image."""
 
-from sdrsic.core.params import param
-from sdrsic.core.work import work_folder
-from sdrsic.features.encoder import Encoder
-from sdrsic.features.extract import extract
-from sdrsic.features.settings import EncoderSettings
-from sdrsic.imagery.settings import read_imagery
-from sdrsic.paths import DATASETS, RAW, feature_file
-from sdrsic.runtime import pick_device
+from sdrsic.encoders.encoder import Encoder
+from sdrsic.encoders.extract import extract
+from sdrsic.encoders.weights import EncoderSettings
+from sdrsic.formats.workspace import DATASETS, RAW, feature_file
+from sdrsic.imagery.pixels import read_imagery
+from sdrsic.runtime.checkpoints import work_folder
+from sdrsic.runtime.devices import pick_device
+from sdrsic.runtime.params import param
 from stages import run
 
 

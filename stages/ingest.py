@@ -1,10 +1,10 @@
 """Read a dataset's folder into an image list, splits, raw captions, its imagery and an audit."""
 
-from sdrsic.core.params import param
-from sdrsic.datasets.ingest import ingest
-from sdrsic.datasets.settings import DatasetSettings
-from sdrsic.paths import DATASETS, RAW
-from sdrsic.runtime import say
+from sdrsic.data.audit import ingest
+from sdrsic.data.dataset import DatasetSettings
+from sdrsic.formats.workspace import DATASETS, RAW
+from sdrsic.runtime.params import param
+from sdrsic.runtime.progress import say
 from stages import run
 
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from sdrsic.core.files import write_json
-from sdrsic.datasets.tables import read_splits
-from sdrsic.paths import DATASETS, PREDICTIONS
-from sdrsic.scoring.outside import by_split
+from sdrsic.data.predictions import by_split
+from sdrsic.formats.dataset import read_splits
+from sdrsic.formats.workspace import DATASETS, PREDICTIONS
+from sdrsic.runtime.files import write_json
 from stages import run
 
 

@@ -1,14 +1,13 @@
 """Write the report: one page, and its tables as Markdown and LaTeX."""
 
-from sdrsic.core.errors import SdrsicError, some
-from sdrsic.core.params import param
-from sdrsic.grid import Grid
-from sdrsic.paths import REPORT
-from sdrsic.report.inputs import cached_inputs
+from sdrsic.formats.workspace import REPORT, Grid
+from sdrsic.metrics.base import parse_metrics
 from sdrsic.report.page import write_report
-from sdrsic.runtime import say
-from sdrsic.scoring.names import parse_metrics
-from sdrsic.workspace.dvc import run_dvc
+from sdrsic.report.results import cached_inputs
+from sdrsic.runtime.dvc import run_dvc
+from sdrsic.runtime.errors import SdrsicError, some
+from sdrsic.runtime.params import param
+from sdrsic.runtime.progress import say
 from stages import run
 
 

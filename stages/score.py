@@ -2,15 +2,12 @@
 
 from itertools import chain
 
-from sdrsic.core.files import read_json, write_json
-from sdrsic.core.params import param
-from sdrsic.datasets.tables import read_captions, splits_in
-from sdrsic.paths import METRICS, PREDICTIONS, STATISTICS, TOKENS
-from sdrsic.report.stamps import write_stamp
-from sdrsic.scoring.habits import habits
-from sdrsic.scoring.names import parse_metrics
-from sdrsic.scoring.scorer import Scorer
-from sdrsic.scoring.statistics import Scored
+from sdrsic.formats.dataset import read_captions, splits_in
+from sdrsic.formats.workspace import METRICS, PREDICTIONS, STATISTICS, TOKENS, write_stamp
+from sdrsic.metrics.base import Scored, parse_metrics
+from sdrsic.metrics.scorer import Scorer, habits
+from sdrsic.runtime.files import read_json, write_json
+from sdrsic.runtime.params import param
 from stages import run
 
 

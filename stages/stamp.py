@@ -1,7 +1,6 @@
 """Note in git what the report would show of a dataset, so that it reruns when that changes."""
 
-from sdrsic.paths import DATASETS, THUMBNAILS
-from sdrsic.report.stamps import write_stamp
+from sdrsic.formats.workspace import DATASETS, THUMBNAILS, write_stamp
 from stages import run
 
 

@@ -1,10 +1,10 @@
 """Summarize each training image's captions, and cache the word probabilities that the loss needs."""
 
-from sdrsic.core.files import write_json
-from sdrsic.datasets.tables import read_captions
+from sdrsic.formats.dataset import read_captions
+from sdrsic.formats.workspace import METRICS, SUMMARIES, SUMMARIZERS, TOKENS
 from sdrsic.guidance.summaries import describe, summarize_captions
-from sdrsic.paths import METRICS, SUMMARIES, SUMMARIZERS, TOKENS
-from sdrsic.runtime import pick_device
+from sdrsic.runtime.devices import pick_device
+from sdrsic.runtime.files import write_json
 from sdrsic.summarizer.summarize import Summarizer
 from stages import run
 

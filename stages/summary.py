@@ -2,13 +2,12 @@
 
 import os
 
-from sdrsic.core.files import write_json
-from sdrsic.core.params import param
-from sdrsic.core.work import clear_finished
-from sdrsic.grid import Grid
-from sdrsic.paths import METRICS
-from sdrsic.report.closing import DEFERRED, closing
-from sdrsic.report.summary import gather, over_seeds
+from sdrsic.formats.workspace import METRICS, Grid
+from sdrsic.metrics.summary import gather, over_seeds
+from sdrsic.report.terminal import DEFERRED, closing
+from sdrsic.runtime.checkpoints import clear_finished
+from sdrsic.runtime.files import write_json
+from sdrsic.runtime.params import param
 from stages import run
 
 

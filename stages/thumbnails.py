@@ -1,8 +1,8 @@
 """Shrink the images that the report shows."""
 
-from sdrsic.paths import DATASETS, RAW, THUMBNAILS
-from sdrsic.report.thumbnails import make_thumbnails, write_thumbnails
-from sdrsic.runtime import say
+from sdrsic.data.thumbnails import make_thumbnails, write_thumbnails
+from sdrsic.formats.workspace import DATASETS, RAW, THUMBNAILS
+from sdrsic.runtime.progress import say
 from stages import run
 
 

@@ -1,9 +1,9 @@
 """Tokenize the captions and build the vocabulary."""
 
-from sdrsic.core.params import param
-from sdrsic.datasets.tokens import VocabularySettings, tokenize_dataset
-from sdrsic.paths import DATASETS, TOKENS
-from sdrsic.runtime import say
+from sdrsic.data.tokenizer import VocabularySettings, tokenize_dataset
+from sdrsic.formats.workspace import DATASETS, TOKENS
+from sdrsic.runtime.params import param
+from sdrsic.runtime.progress import say
 from stages import run
 
 

@@ -1,12 +1,11 @@
 """Fit LDA to the training captions, and give each caption and image its topics."""
 
-from sdrsic.core.files import write_csv, write_json
-from sdrsic.core.params import param
-from sdrsic.datasets.tables import read_captions
-from sdrsic.paths import METRICS, TOKENS, TOPICS
-from sdrsic.topics.assignments import Assignments
-from sdrsic.topics.lda import LdaSettings, fit_lda
-from sdrsic.topics.table import describe
+from sdrsic.formats.dataset import read_captions
+from sdrsic.formats.workspace import METRICS, TOKENS, TOPICS
+from sdrsic.runtime.files import write_csv, write_json
+from sdrsic.runtime.params import param
+from sdrsic.topics.lda import LdaSettings, describe, fit_lda
+from sdrsic.topics.model import Assignments
 from stages import run
 
 

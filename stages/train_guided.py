@@ -1,14 +1,13 @@
 """Train a captioner guided by summaries, and measure how much they bear on its loss."""
 
 from sdrsic.captioners.interface import parse_settings
-from sdrsic.core.files import write_csv, write_json
-from sdrsic.core.params import param
-from sdrsic.datasets.tables import read_captions, read_vocabulary
-from sdrsic.grid import Run
+from sdrsic.formats.dataset import read_captions, read_vocabulary
+from sdrsic.formats.workspace import METRICS, SUMMARIES, SUMMARIZERS, TOKENS, Run
 from sdrsic.guidance.loss import GuidanceSettings, common_vocabulary, guide, measure_guidance, warm_up
 from sdrsic.guidance.references import random_references
 from sdrsic.guidance.summaries import Summaries
-from sdrsic.paths import METRICS, SUMMARIES, SUMMARIZERS, TOKENS
+from sdrsic.runtime.files import write_csv, write_json
+from sdrsic.runtime.params import param
 from sdrsic.summarizer.summarize import corpus_vocabulary
 from sdrsic.training.train import checkpoints, load_task, own_code, train
 from stages import run

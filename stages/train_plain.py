@@ -4,9 +4,8 @@ from functools import partial
 from pathlib import Path
 
 from sdrsic.captioners.interface import parse_settings
-from sdrsic.core.params import param
-from sdrsic.grid import Run
-from sdrsic.paths import MODELS, UNTUNED
+from sdrsic.formats.workspace import MODELS, UNTUNED, Run
+from sdrsic.runtime.params import param
 from sdrsic.sequence.fit import History, fit
 from sdrsic.training.members import train_members
 from sdrsic.training.task import CaptionTask

@@ -1,10 +1,9 @@
 """Fit a model that retrieves a training caption."""
 
 from sdrsic.captioners.interface import parse_model
-from sdrsic.core.params import param
-from sdrsic.grid import Run
-from sdrsic.paths import TOKENS
-from sdrsic.runtime import pick_device
+from sdrsic.formats.workspace import TOKENS, Run
+from sdrsic.runtime.devices import pick_device
+from sdrsic.runtime.params import param
 from sdrsic.training.retrieval import RetrievalTask
 from sdrsic.training.train import checked_features, checkpoints, save_run
 from stages import run

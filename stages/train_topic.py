@@ -1,14 +1,12 @@
 """Train a captioner that takes a topic, together with its topic predictor."""
 
 from sdrsic.captioners.interface import parse_settings
-from sdrsic.core.params import param
-from sdrsic.datasets.tables import read_captions, read_vocabulary
-from sdrsic.features.store import Features
-from sdrsic.grid import Run
-from sdrsic.paths import MODELS, TOKENS, TOPICS, feature_file
+from sdrsic.formats.dataset import read_captions, read_vocabulary
+from sdrsic.formats.features import Features
+from sdrsic.formats.workspace import MODELS, TOKENS, TOPICS, Run, feature_file
+from sdrsic.runtime.params import param
 from sdrsic.topical.task import TopicTask
-from sdrsic.topics.assignments import Assignments
-from sdrsic.topics.model import TopicModel
+from sdrsic.topics.model import Assignments, TopicModel
 from sdrsic.training.train import checkpoints, load_task, train
 from stages import run
 

@@ -5,10 +5,9 @@ from functools import partial
 from sdrsic.captioners.base import read_about
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.captioners.interface import parse_settings
-from sdrsic.core.params import param
-from sdrsic.grid import Run
-from sdrsic.paths import METRICS, MODELS, UNTUNED
-from sdrsic.runtime import go_on_alone, pick_device
+from sdrsic.formats.workspace import METRICS, MODELS, UNTUNED, Run
+from sdrsic.runtime.devices import go_on_alone, pick_device
+from sdrsic.runtime.params import param
 from sdrsic.sequence.fit import History
 from sdrsic.training.critical import TuningSettings, tune
 from sdrsic.training.members import train_members

@@ -9,7 +9,7 @@ import torch
 import torchvision
 from safetensors.torch import save_file
 
-from sdrsic.datasets.demo.generate import write_corpus, write_dataset
+from sdrsic.data.demo import write_corpus, write_dataset
 
 ROOT = Path(__file__).parents[1]
 

@@ -10,13 +10,12 @@ import numpy as np
 import torch
 
 from sdrsic.captioners.interface import WITH_TOPICS, parse_settings
-from sdrsic.datasets.tables import write_captions
-from sdrsic.features.store import write_features
+from sdrsic.formats.dataset import write_captions
+from sdrsic.formats.features import write_features
+from sdrsic.formats.vocabulary import Vocabulary
 from sdrsic.summarizer.summarize import Summarizer, SummarizerSettings
-from sdrsic.text.vocabulary import Vocabulary
 from sdrsic.topical.task import TopicTask
-from sdrsic.topics.assignments import Assignments
-from sdrsic.topics.model import TopicModel
+from sdrsic.topics.model import Assignments, TopicModel
 from sdrsic.training.task import CaptionTask
 
 CPU = torch.device("cpu")

@@ -12,10 +12,10 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from sdrsic.captioners.interface import ModelSettings
-from sdrsic.core.errors import SdrsicError, some
-from sdrsic.core.files import read_versioned, write_bytes, write_json
-from sdrsic.features.store import About, Features
-from sdrsic.runtime import progress
+from sdrsic.formats.features import About, Features
+from sdrsic.runtime.errors import SdrsicError, some
+from sdrsic.runtime.files import read_versioned, write_bytes, write_json
+from sdrsic.runtime.progress import progress
 from sdrsic.sequence.fit import Schedule
 
 FORMAT = 1

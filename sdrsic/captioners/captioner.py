@@ -15,12 +15,11 @@ from sdrsic.captioners.code import STORED, trusted_code
 from sdrsic.captioners.consensus import Consensus
 from sdrsic.captioners.ensemble import Ensemble
 from sdrsic.captioners.interface import BUILT_IN, CaptionerSettings, Decoder, Sizes, parse_settings
-from sdrsic.core.files import write_bytes
-from sdrsic.features.store import About
+from sdrsic.formats.features import About
+from sdrsic.formats.vocabulary import END, PAD, START, UNKNOWN, Ragged, Vocabulary
+from sdrsic.runtime.files import write_bytes
 from sdrsic.sequence.packing import Packing
 from sdrsic.sequence.search import Rows, Step, scored_search
-from sdrsic.text.ragged import Ragged
-from sdrsic.text.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
 
 SAMPLES_AT_ONCE = 2048
 

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.paths import DECODERS
+from sdrsic.formats.workspace import DECODERS
+from sdrsic.runtime.errors import SdrsicError
 
 STORED = "decoder.py"  # in a model folder
 TRUST = "SDRSIC_TRUST_CODE"

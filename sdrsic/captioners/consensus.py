@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sdrsic.scoring.grams import Rarity, Texts, mean_cider
+from sdrsic.formats.vocabulary import END, PAD
+from sdrsic.metrics.cider import Rarity, Texts, mean_cider
 from sdrsic.sequence.sampling import sample
 from sdrsic.sequence.search import Rows, Step
-from sdrsic.text.vocabulary import END, PAD
 
 FLOOR = 0.02  # rarer words would only add noise (Freitag et al. 2023)
 SHARPNESS = 1.5  # a sample drawn n times weighs n to this power; with 1, captions grow wordy and BLEU falls

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from sdrsic.captioners.interface import Sizes
 from sdrsic.captioners.nic import Nic, NicSettings
-from sdrsic.text.vocabulary import SPECIALS
+from sdrsic.formats.vocabulary import SPECIALS
 
 CCA_WORDS = 3000  # the commonest ones; vocabularies list those first
 CCA_POWER = 4  # normalised CCA weighs each direction by its correlation to this power

@@ -11,9 +11,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.params import PARAMS
-from sdrsic.paths import DECODERS
+from sdrsic.formats.workspace import DECODERS
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.params import PARAMS
 from sdrsic.sequence.fit import Schedule
 from sdrsic.sequence.packing import Packing
 from sdrsic.sequence.search import Rows, Step

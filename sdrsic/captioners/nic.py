@@ -8,11 +8,11 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from sdrsic.captioners.interface import CaptionerSettings, Decoder, Sizes
+from sdrsic.formats.vocabulary import PAD, START
 from sdrsic.sequence.dropout import Dropout
 from sdrsic.sequence.lstm import project_context, project_inputs, run_lstm, step_lstm
 from sdrsic.sequence.packing import Packing
 from sdrsic.sequence.search import Rows, Step
-from sdrsic.text.vocabulary import PAD, START
 
 
 class NicSettings(CaptionerSettings):

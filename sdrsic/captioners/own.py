@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from sdrsic.captioners.interface import CaptionerSettings, Decoder, Sizes
-from sdrsic.core.errors import SdrsicError
-from sdrsic.paths import DECODERS
+from sdrsic.formats.vocabulary import START
+from sdrsic.formats.workspace import DECODERS
+from sdrsic.runtime.errors import SdrsicError
 from sdrsic.sequence.packing import Packing
 from sdrsic.sequence.search import Rows, Step
-from sdrsic.text.vocabulary import START
 
 
 class OwnDecoder(nn.Module, ABC):

@@ -8,11 +8,11 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from sdrsic.captioners.interface import CaptionerSettings, Decoder, Sizes
+from sdrsic.formats.vocabulary import START
 from sdrsic.sequence.dropout import Dropout
 from sdrsic.sequence.lstm import project_inputs, run_lstm, step_lstm
 from sdrsic.sequence.packing import Packing
 from sdrsic.sequence.search import Rows, Step
-from sdrsic.text.vocabulary import START
 
 
 class TopicSettings(CaptionerSettings):

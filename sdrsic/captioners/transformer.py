@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from sdrsic.captioners.cells import Cells, Padding, attend
 from sdrsic.captioners.interface import CaptionerSettings, Decoder, Sizes
+from sdrsic.formats.vocabulary import START
 from sdrsic.sequence.dropout import Dropout
 from sdrsic.sequence.packing import Packing
 from sdrsic.sequence.search import Rows, Step
-from sdrsic.text.vocabulary import START
 
 Reader = Callable[[Tensor], Tensor]  # from each token's projections to what it reads, (N, W)
 

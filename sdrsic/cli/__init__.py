@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from sdrsic.cli import add, audit, caption, compare, download, init, preset, repro, score, train
-from sdrsic.core.errors import exit_on_error
+from sdrsic.runtime.errors import exit_on_error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(train.train)

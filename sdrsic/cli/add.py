@@ -30,8 +30,8 @@ def add(
     The layout is detected. Options are kept in params.yaml, under datasets.NAME, and hold if NAME is added again.
     """
     add_dataset(**locals())
-    from sdrsic.core.params import param
-    from sdrsic.grid import DEMO_CORPUS
+    from sdrsic.formats.workspace import DEMO_CORPUS
+    from sdrsic.runtime.params import param
 
     sdrsic = own_command()
     for_corpus = f"{sdrsic} add --corpus NAME PATH/TO/HEADLINES, or {sdrsic} download headlines"
@@ -41,8 +41,8 @@ def add(
 def add_dataset(
     name: str, path: Path, corpus: bool, bands: str | None, scale: str | None, nodata: str | None, **reading: object
 ) -> None:
-    from sdrsic.datasets.settings import DatasetSettings
-    from sdrsic.imagery.settings import ImagerySettings
+    from sdrsic.data.dataset import DatasetSettings
+    from sdrsic.imagery.pixels import ImagerySettings
     from sdrsic.workspace.sources import add_source
 
     imagery = ImagerySettings.from_flags(bands, scale, nodata).model_dump(exclude_none=True) or None

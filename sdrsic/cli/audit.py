@@ -25,11 +25,10 @@ def audit(
 
     It finds repeated captions, test captions and images that training has too, likely typos and bad files.
     """
-    from sdrsic.datasets.audit import findings
-    from sdrsic.datasets.audit.text import describe
-    from sdrsic.datasets.embedded import unpacked
-    from sdrsic.datasets.folder import examine
-    from sdrsic.datasets.settings import DatasetSettings
+    from sdrsic.data import audit as findings
+    from sdrsic.data.annotations import unpacked
+    from sdrsic.data.audit import describe
+    from sdrsic.data.dataset import DatasetSettings, examine
 
     flags = options.given(
         DatasetSettings,

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sdrsic.core.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError
 
 if TYPE_CHECKING:
-    from sdrsic.scenes.jobs import Job
+    from sdrsic.inference.batch import Job
 
 SMALLEST_TILE, LARGEST_TILE = 16, 8192
 
@@ -46,7 +46,7 @@ def caption(
 
     An unreadable image is reported and the rest are still captioned; the exit status is then 1.
     """
-    from sdrsic.imagery.settings import ImagerySettings
+    from sdrsic.imagery.pixels import ImagerySettings
 
     style = style or {f".{known}": known for known in Format}.get(output.suffix.lower() if output else "", Format.TEXT)
     by_topic = topics or topic is not None
@@ -72,20 +72,18 @@ def caption(
         _require_plain_file(output)
 
     from sdrsic.api import load
-    from sdrsic.runtime import keep_freed_memory, say
-    from sdrsic.scenes.jobs import Files
-    from sdrsic.scenes.output import open_output
-    from sdrsic.scenes.pictures import Pictures
-    from sdrsic.scenes.run import describer, run
-    from sdrsic.scenes.writers import writer_for
+    from sdrsic.inference.batch import Files, Pictures, describer, run
+    from sdrsic.inference.output import open_output, writer_for
+    from sdrsic.runtime.devices import keep_freed_memory
+    from sdrsic.runtime.progress import say
 
     keep_freed_memory()
     loaded = load(model, weights=weights, **given.model_dump())
     describe, encoder = describer(loaded, by_topic, topic, bool(attention)), loaded._encoder
     job: Job = Files(images, encoder)
     if tiled:
-        from sdrsic.scenes.footprints import Box
-        from sdrsic.scenes.scene import Scenes
+        from sdrsic.imagery.ground import Box
+        from sdrsic.inference.scenes import Scenes
 
         box = None if bbox is None else Box.parse(bbox)
         job = Scenes(images, encoder, tile, overlap or 0, box, polygons=style == Format.GEOJSON)
@@ -125,7 +123,7 @@ def _require_plain_file(output: Path) -> None:
 
 def _identity(model: Path, job: "Job", *options: object) -> str:
     """A hash of all that the output depends on."""
-    from sdrsic.core.files import sha256
+    from sdrsic.runtime.files import sha256
 
     files = [sha256(file) for kind in ("model.json", "*.safetensors", "*.py") for file in sorted(model.glob(kind))]
     return hashlib.sha256(ascii((files, job.identity(), options)).encode()).hexdigest()

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sdrsic.cli import options
-from sdrsic.core.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError
 
 if TYPE_CHECKING:
-    from sdrsic.datasets.reading.entry import Entry
+    from sdrsic.data.source import Entry
 
 
 class Split(StrEnum):
@@ -38,14 +38,14 @@ def compare(
     Each metric's difference gets an interval, from a paired bootstrap over images and seeds. The options that say how
     to read a file are for --references.
     """
-    from sdrsic.core.params import param
-    from sdrsic.datasets.annotations import load_annotations
-    from sdrsic.datasets.reading.options import ReadOptions
-    from sdrsic.grid import Grid
+    from sdrsic.data.annotations import load_annotations
+    from sdrsic.data.source import ReadOptions
+    from sdrsic.formats.workspace import Grid
+    from sdrsic.metrics.base import NO_JAVA, STANDARD, parse_metrics
     from sdrsic.report.comparison import compare_files, compare_runs
-    from sdrsic.report.models import find_pair
-    from sdrsic.runtime import say
-    from sdrsic.scoring.names import NO_JAVA, STANDARD, parse_metrics
+    from sdrsic.report.results import find_pair
+    from sdrsic.runtime.params import param
+    from sdrsic.runtime.progress import say
 
     flags = options.given(
         ReadOptions,
@@ -82,11 +82,10 @@ def compare(
 
 def _workspace_references(results: Path) -> tuple[list["Entry"], Path]:
     """The captions of the grid's only dataset, or of the one whose run wrote these results."""
-    from sdrsic.core.params import PARAMS, param
-    from sdrsic.datasets.reading.entry import Entry
-    from sdrsic.datasets.tables import read_captions, read_splits
-    from sdrsic.grid import Grid
-    from sdrsic.paths import DATASETS
+    from sdrsic.data.source import Entry
+    from sdrsic.formats.dataset import read_captions, read_splits
+    from sdrsic.formats.workspace import DATASETS, Grid
+    from sdrsic.runtime.params import PARAMS, param
 
     datasets = []
     if PARAMS.exists():

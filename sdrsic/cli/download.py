@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from sdrsic.cli.add import add
-from sdrsic.core.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError
 
 DOWNLOADS = Path("data/downloads")
 
@@ -27,9 +27,7 @@ def download(
     if name == "weights":
         return _weights()
 
-    from sdrsic.download.catalogue import find_source
-    from sdrsic.download.gather import parse_mirror
-    from sdrsic.download.prepare import prepare
+    from sdrsic.data.downloads import find_source, parse_mirror, prepare
 
     source = find_source(name)
     alias, corpus = alias or source.corpus or name, source.corpus is not None
@@ -38,10 +36,10 @@ def download(
 
 
 def _weights() -> None:
-    from sdrsic.core.params import param
-    from sdrsic.grid import Grid
-    from sdrsic.scoring.names import parse_metrics
-    from sdrsic.scoring.semantic import find_encoder
+    from sdrsic.formats.workspace import Grid
+    from sdrsic.metrics.base import parse_metrics
+    from sdrsic.metrics.semantic import find_encoder
+    from sdrsic.runtime.params import param
     from sdrsic.workspace.inputs import fetch_weights
 
     for encoder, file in fetch_weights(Grid.of(param("grid"))).items():
@@ -52,7 +50,7 @@ def _weights() -> None:
 
 def _require_addable(name: str, folder: Path, corpus: bool) -> None:
     """Refuse now what would fail after the download, or would take the place of the user's own data."""
-    from sdrsic.paths import RAW
+    from sdrsic.formats.workspace import RAW
     from sdrsic.workspace.links import is_link, target_of
     from sdrsic.workspace.sources import require_free_name
 

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sdrsic.core.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError
 
 if TYPE_CHECKING:
-    from sdrsic.core.params import Settings
+    from sdrsic.runtime.params import Settings
 
 
 def _flag(name: str, metavar: str, help: str) -> Any:

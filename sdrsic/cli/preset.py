@@ -13,9 +13,8 @@ def preset(
     encoder: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Likewise.")] = None,
 ) -> None:
     """Set the grid to one of the papers' experiments, or to the recommended recipe."""
-    from sdrsic.download.catalogue import SOURCES
-    from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET
-    from sdrsic.paths import RAW
+    from sdrsic.data.downloads import SOURCES
+    from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET, RAW
     from sdrsic.workspace.presets import apply_preset
 
     grid, sdrsic = apply_preset(name, dataset or (), encoder or ()), own_command()

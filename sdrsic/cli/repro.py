@@ -18,13 +18,12 @@ def repro(context: typer.Context) -> None:
 
 def reproduce(arguments: list[str], command: str, seen_from: Path = Path()) -> None:
     """``seen_from`` is the way to this workspace from where the user stands."""
-    from sdrsic.core.locks import exclusive
-    from sdrsic.core.params import param
-    from sdrsic.core.work import WORK, clear_finished
-    from sdrsic.gate import require_valid_params
-    from sdrsic.grid import Grid
-    from sdrsic.report.closing import DEFERRED, closing
-    from sdrsic.workspace.dvc import run_dvc
+    from sdrsic.formats.workspace import Grid
+    from sdrsic.report.terminal import DEFERRED, closing
+    from sdrsic.runtime.checkpoints import WORK, clear_finished, require_valid_params
+    from sdrsic.runtime.dvc import run_dvc
+    from sdrsic.runtime.files import exclusive
+    from sdrsic.runtime.params import param
     from sdrsic.workspace.find import find_code, mark_data, not_here
     from sdrsic.workspace.inputs import require_weights
     from sdrsic.workspace.links import link_code

@@ -26,14 +26,14 @@ def score(
     The images that PREDICTIONS lists are scored, by BLEU, METEOR, ROUGE-L and CIDEr. The options that say how to read
     a file are for REFERENCES.
     """
-    from sdrsic.datasets.annotations import load_annotations
-    from sdrsic.datasets.reading.options import ReadOptions
-    from sdrsic.report.table import score_table
-    from sdrsic.runtime import say
-    from sdrsic.scoring.names import NO_JAVA, STANDARD, TITLES
-    from sdrsic.scoring.results import match_entries, read_results, unscored
-    from sdrsic.scoring.scorer import Scorer
-    from sdrsic.text.tokenizer import tokenize
+    from sdrsic.data.annotations import load_annotations
+    from sdrsic.data.predictions import match_entries, read_results, unscored
+    from sdrsic.data.source import ReadOptions
+    from sdrsic.data.tokenizer import tokenize
+    from sdrsic.metrics.base import NO_JAVA, STANDARD, TITLES
+    from sdrsic.metrics.scorer import Scorer
+    from sdrsic.report.terminal import score_table
+    from sdrsic.runtime.progress import say
 
     flags = options.given(
         ReadOptions,

@@ -8,7 +8,7 @@ from sdrsic.cli import options
 from sdrsic.cli.add import add_dataset
 from sdrsic.cli.repro import reproduce
 from sdrsic.cli.shell import own_command
-from sdrsic.core.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError
 
 
 def train(

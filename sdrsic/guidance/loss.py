@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from sdrsic.core.params import Settings
+from sdrsic.formats.vocabulary import UNKNOWN, Vocabulary
 from sdrsic.guidance.summaries import Summaries
+from sdrsic.runtime.params import Settings
 from sdrsic.sequence.fit import fit
 from sdrsic.sequence.lstm import run_lstm
-from sdrsic.text.vocabulary import UNKNOWN, Vocabulary
 from sdrsic.training.pairs import Pairs
 from sdrsic.training.task import Batch, CaptionTask
 

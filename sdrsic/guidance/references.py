@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from sdrsic.datasets.tables import Captions
+from sdrsic.formats.dataset import Captions
+from sdrsic.formats.vocabulary import END, PAD, Ragged, Vocabulary
 from sdrsic.guidance.summaries import Summaries
-from sdrsic.text.ragged import Ragged
-from sdrsic.text.vocabulary import END, PAD, Vocabulary
 from sdrsic.training.pairs import fold
 
 

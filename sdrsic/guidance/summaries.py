@@ -13,9 +13,9 @@ import torch
 from safetensors.numpy import load_file, save
 from torch import Tensor
 
-from sdrsic.core.files import read_versioned, write_bytes, write_json
-from sdrsic.datasets.tables import Captions
-from sdrsic.runtime import progress
+from sdrsic.formats.dataset import Captions
+from sdrsic.runtime.files import read_versioned, write_bytes, write_json
+from sdrsic.runtime.progress import progress
 from sdrsic.sequence.search import Rows, beam_search
 from sdrsic.summarizer.summarize import Summarizer
 from sdrsic.training.pairs import fold

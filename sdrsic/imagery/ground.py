@@ -1,8 +1,9 @@
 """Where a raster lies on the Earth. It imports rasterio."""
 
 import math
+from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 from xml.etree import ElementTree
 
 import numpy as np
@@ -10,8 +11,9 @@ from rasterio import Affine, Env, warp
 from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 
-from sdrsic.core.errors import SdrsicError
 from sdrsic.imagery.rasters import Raster
+from sdrsic.imagery.tiles import Tile, Tiling
+from sdrsic.runtime.errors import SdrsicError
 
 WGS84 = "OGC:CRS84"  # longitude, then latitude
 EARTH_RADIUS = 6_371_009  # metres
@@ -81,3 +83,97 @@ def _beside(path: Path, suffixes: list[str]) -> Path | None:
 def _ground(crs: CRS | None, transform: Affine) -> Ground | None:
     placed = crs and (crs.is_geographic or crs.is_projected) and not (transform.is_identity or transform.is_degenerate)
     return Ground(crs, transform) if placed else None
+
+
+# Tiles on the globe: their GeoJSON polygons (RFC 7946), and which of them a box touches.
+
+DECIMALS = 7  # of a degree: about a centimetre
+BLOCK = 4096  # tiles transformed at once
+
+Ring = list[list[float]]
+
+
+class Box(NamedTuple):
+    """In degrees. One whose west is above its east crosses the antimeridian."""
+
+    west: float
+    south: float
+    east: float
+    north: float
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            box = cls(*map(float, text.replace(",", " ").split()))
+            if abs(box.west) <= 180 and abs(box.east) <= 180 and -90 <= box.south < box.north <= 90:
+                return box
+        except (TypeError, ValueError):
+            pass
+        raise SdrsicError(
+            f"--bbox is {text!r}: it should be WEST,SOUTH,EAST,NORTH in degrees of longitude and latitude, "
+            "as in --bbox 13.37,52.50,13.41,52.52."
+        )
+
+    def __str__(self) -> str:
+        return ",".join(f"{edge:.5f}" for edge in self)
+
+
+def _rings(ground: Ground, tiles: list[Tile]) -> np.ndarray:
+    """(N, 5, 2): each tile's corners and its first again, in degrees whose longitudes do not jump at 180."""
+    corners = np.array([[*tile.corners(), tile.corners()[0]] for tile in tiles], np.float64)
+    thirds = np.linspace(corners[:, :-1], corners[:, 1:], 3, endpoint=False, axis=2)  # a side may span over 180°
+    outlines = np.concatenate([thirds.reshape(len(tiles), -1, 2), corners[:, :1]], 1)
+    degrees = ground.to_degrees(outlines.reshape(-1, 2)).reshape(outlines.shape)
+    degrees[..., 0] = np.unwrap(degrees[..., 0], period=360)
+    return degrees[:, ::3]
+
+
+def bounds(ground: Ground, tiles: list[Tile]) -> np.ndarray:
+    """(N, 4): each tile's west, south, east and north. East is never below west, so it may pass 180."""
+    rings = _rings(ground, tiles)
+    return np.c_[rings.min(1), rings.max(1)]
+
+
+def touching(box: Box, ground: Ground, tiling: Tiling) -> list[int]:
+    """The numbers of the tiles whose bounds meet the box."""
+    found, span = [], box.east - box.west + 360 * (box.west > box.east)
+    for start in range(0, len(tiling), BLOCK):
+        west, south, east, north = bounds(ground, [tiling[n] for n in range(len(tiling))[start : start + BLOCK]]).T
+        across = ((west - box.west) % 360 <= span) | ((box.west - west) % 360 <= east - west)
+        found += (start + np.flatnonzero(across & (south <= box.north) & (north >= box.south))).tolist()
+    return found
+
+
+def footprint(ground: Ground, tile: Tile) -> dict[str, Any] | None:
+    """A counterclockwise polygon, cut in two where it crosses the antimeridian; None if a corner is off the Earth."""
+    (degrees,) = _rings(ground, [tile])
+    if not np.isfinite(degrees).all():
+        return None
+    degrees[:, 0] -= 360 * math.floor((degrees[:, 0].min() + 180) / 360)
+    ring = degrees.tolist()
+    if abs(ring[0][0] - ring[-1][0]) > 180:  # it goes round a pole
+        pole = math.copysign(90, ring[0][1])
+        ring += [[ring[-1][0], pole], [ring[0][0], pole], ring[0]]
+    parts = [_finished(_side(ring, 1), 0), _finished(_side(ring, -1), -360)]
+    polygons = [[part] for part in parts if part]
+    if len(polygons) == 2:
+        return {"type": "MultiPolygon", "coordinates": polygons}
+    return {"type": "Polygon", "coordinates": polygons[0]} if polygons else None
+
+
+def _side(ring: Ring, sign: int) -> Ring:
+    """The corners of the part west of 180° if ``sign`` is 1, or east of it if -1."""
+    kept = []
+    for (x, y), (next_x, next_y) in pairwise(ring):
+        if sign * (180 - x) >= 0:
+            kept.append([x, y])
+        if (180 - x) * (180 - next_x) < 0:
+            kept.append([180.0, y + (next_y - y) * (180 - x) / (next_x - x)])
+    return kept
+
+
+def _finished(corners: Ring, shift: float) -> Ring:
+    """Rounded, closed and counterclockwise; empty if it has no area."""
+    ring = [[round(x + shift, DECIMALS), round(y, DECIMALS)] for x, y in corners + corners[:1]]
+    area = sum((x - next_x) * (y + next_y - 2 * ring[0][1]) for (x, y), (next_x, next_y) in pairwise(ring))
+    return ring if area > 0 else ring[::-1] if area < 0 else []

@@ -1,19 +1,142 @@
-"""Finding image files and opening them as 8-bit RGB."""
+"""How large an image may be when it is read whole. A scene is read in windows, and may be any size."""
 
+import logging
 import os
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+import re
+import struct
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.imagery.formats import loses_data, open_picture, plain_mode
-from sdrsic.imagery.limits import require_few_pixels
-from sdrsic.imagery.pixels import MUCH_CLIPPED, Pixels, choose_bands, clipped, describe_scale, stretch
-from sdrsic.imagery.settings import BYTES, PLAIN, Imagery
-from sdrsic.runtime import say
+from sdrsic.imagery.pixels import (
+    BYTES,
+    MUCH_CLIPPED,
+    PLAIN,
+    Imagery,
+    Pixels,
+    choose_bands,
+    clipped,
+    describe_scale,
+    stretch,
+)
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.progress import say
+
+MAX_SIDE = 8192  # of the largest square; other shapes may have as many pixels
+MAX_BYTES = 1 << 30  # of the file, and of all its bands once decoded
+AS_SCENE = "Cut it into tiles, or caption it as a scene with `sdrsic caption --tile SIZE`."
+
+
+def require_file(path: str | os.PathLike[str]) -> int:
+    """The size of a plain, local file."""
+    if not Path(path).is_file():
+        raise SdrsicError(f"{path} is not a file." if Path(path).exists() else f"{path} does not exist.")
+    return Path(path).stat().st_size
+
+
+def require_small_file(path: str | os.PathLike[str]) -> None:
+    if (size := require_file(path)) > MAX_BYTES:
+        raise SdrsicError(f"{path} is too large: {size:,} bytes, and one image may have {MAX_BYTES:,}. {AS_SCENE}")
+
+
+def require_few_pixels(name: str, width: int, height: int, pixel_bytes: int = 1) -> None:
+    if width * height > MAX_SIDE**2 or width * height * pixel_bytes > MAX_BYTES:
+        raise too_many_pixels(f"{name} ({width:,} × {height:,})")
+
+
+def too_many_pixels(name: str) -> SdrsicError:
+    return SdrsicError(
+        f"{name} is too large: one image may have {MAX_SIDE:,} × {MAX_SIDE:,} pixels, "
+        f"and {MAX_BYTES >> 30} GiB in all its bands. {AS_SCENE}"
+    )
+
+
+# Which reader a file needs: Pillow for 8-bit pictures, and rasterio for the rest.
+
+DRIVERS = {  # GDAL's, by a file's first bytes
+    "GTiff": rb"II[*+]\0|MM\0[*+]",
+    "PNG": rb"\x89PNG",
+    "JPEG": rb"\xff\xd8\xff",
+    "WEBP": rb"RIFF....WEBP",
+    "BMP": rb"BM",
+}
+PILLOW_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF")
+BITS, COMPRESSION, SAMPLES, STRIP_BYTES, TILE_BYTES, SAMPLE_FORMAT = 258, 259, 277, 279, 325, 339  # TIFF's tags
+GEO_KEYS, NODATA = 34735, 42113  # GeoTIFF's and GDAL's
+WEBP = 50001  # a compression that Pillow knows of but cannot decode
+QUIETLY = threading.Lock()  # held while warnings are filtered, which is not safe among threads
+
+logging.getLogger("PIL.TiffImagePlugin").addHandler(logging.NullHandler())  # it logs each file that has many bands
+
+
+def driver_of(path: str | os.PathLike[str]) -> str | None:
+    try:
+        with Path(path).open("rb") as file:
+            start = file.read(12)
+    except OSError as error:
+        raise unreadable(str(path), error) from None
+    return next((driver for driver, magic in DRIVERS.items() if re.match(magic, start, re.DOTALL)), None)
+
+
+@contextmanager
+def open_picture(path: str | os.PathLike[str]) -> Iterator[Image.Image | None]:
+    """The file in Pillow, not yet decoded; or None if it takes rasterio to read it in full."""
+    try:
+        require_small_file(path)
+        try:
+            with QUIETLY, warnings.catch_warnings(action="ignore"):  # of sizes and damage, which are errors here
+                image = Image.open(path, formats=PILLOW_FORMATS)
+        except UnidentifiedImageError:
+            if driver_of(path) != "GTiff":
+                raise damaged(str(path)) from None
+            yield None
+            return
+        with image:
+            require_few_pixels(str(path), *image.size)
+            yield None if loses_data(image) or _needs_gdal(tags_of(image)) else image
+    except Image.DecompressionBombError:
+        raise too_many_pixels(str(path)) from None
+    except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
+        raise unreadable(str(path), error) from None
+
+
+def tags_of(image: Image.Image) -> Mapping[int, Any]:
+    return getattr(image, "tag_v2", {})
+
+
+def _needs_gdal(tags: Mapping[int, Any]) -> bool:
+    sparse = 0 in (*tags.get(STRIP_BYTES, ()), *tags.get(TILE_BYTES, ()))  # GDAL can leave out empty blocks
+    return sparse or NODATA in tags or tags.get(COMPRESSION) == WEBP
+
+
+def loses_data(image: Image.Image) -> bool:
+    """Whether Pillow would drop bands, or bits: it would clip such pixels to white or shift them to black."""
+    tags = tags_of(image)
+    deep_tiff = max(tags.get(BITS, (8,))) > 8 or max(tags.get(SAMPLE_FORMAT, (1,))) > 1
+    deep_png = image.format == "PNG" and any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+    return image.mode[0] in "IF" or deep_tiff or deep_png or tags.get(SAMPLES, 1) > len(image.getbands())
+
+
+def plain_mode(image: Image.Image) -> str:
+    """The mode in which an 8-bit picture's bands are counted and chosen. A palette or CMYK counts as RGB."""
+    return image.mode if image.mode in ("L", "LA", "RGBA") else "L" if image.mode == "1" else "RGB"
+
+
+def damaged(name: str) -> SdrsicError:
+    return SdrsicError(f"{name} is damaged or not an image. Save it as TIFF, PNG, JPEG or WebP.")
+
+
+def unreadable(name: str, error: BaseException) -> SdrsicError:
+    return SdrsicError(f"{name} cannot be read ({str(error).rstrip('.')}). Replace it with a sound copy.")
+
+
+# Finding image files and opening them as 8-bit RGB.
 
 SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".bmp", ".webp")
 SAMPLE = 1 << 16  # pixels that set the stretch of a single image

@@ -20,11 +20,9 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.imagery.formats import QUIETLY, damaged, driver_of, unreadable
-from sdrsic.imagery.limits import MAX_BYTES, require_file
-from sdrsic.imagery.pixels import Pixels, choose_bands
-from sdrsic.imagery.settings import BYTES, Imagery
+from sdrsic.imagery.images import MAX_BYTES, QUIETLY, damaged, driver_of, require_file, unreadable
+from sdrsic.imagery.pixels import BYTES, Imagery, Pixels, choose_bands
+from sdrsic.runtime.errors import SdrsicError
 
 OPTIONS = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",

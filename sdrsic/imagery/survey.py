@@ -8,14 +8,20 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.files import write_json
-from sdrsic.imagery.formats import GEO_KEYS, open_picture, plain_mode, tags_of
-from sdrsic.imagery.images import read_pixels
-from sdrsic.imagery.limits import require_few_pixels
-from sdrsic.imagery.pixels import choose_bands, describe_scale, stretch
-from sdrsic.imagery.settings import BYTES, FORMAT, Imagery, ImagerySettings, read_imagery
-from sdrsic.runtime import say
+from sdrsic.imagery.images import GEO_KEYS, open_picture, plain_mode, read_pixels, require_few_pixels, tags_of
+from sdrsic.imagery.pixels import (
+    BYTES,
+    FORMAT,
+    Imagery,
+    ImagerySettings,
+    choose_bands,
+    describe_scale,
+    read_imagery,
+    stretch,
+)
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import write_json
+from sdrsic.runtime.progress import say
 
 __all__ = ["ImageInfo", "Imagery", "ImagerySettings", "inspect_image", "read_imagery", "survey", "write_imagery"]
 

@@ -6,9 +6,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from sdrsic.grid import OUTSIDE
-from sdrsic.report.inputs import read_rows
-from sdrsic.report.results import Result, against_baselines
+from sdrsic.formats.workspace import OUTSIDE
+from sdrsic.report.results import Result, against_baselines, read_rows
 from sdrsic.report.tables import MINUS, signed
 
 COLOURS = 10  # in assets/report.css

@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sdrsic.core.errors import SdrsicError, some
-from sdrsic.core.files import read_json
-from sdrsic.datasets.reading.entry import Entry
-from sdrsic.datasets.tables import read_captions
-from sdrsic.grid import OUTSIDE, Run
-from sdrsic.paths import PREDICTIONS, TOKENS
-from sdrsic.report.models import model_name
-from sdrsic.scoring.names import STANDARD, TITLES
-from sdrsic.scoring.results import match_entries, read_results
-from sdrsic.scoring.scorer import Scorer
-from sdrsic.scoring.significance import LEVEL, REPLICATES, Estimate, bootstrap
+from sdrsic.data.predictions import match_entries, read_results
+from sdrsic.data.source import Entry
+from sdrsic.formats.dataset import read_captions
+from sdrsic.formats.workspace import OUTSIDE, PREDICTIONS, TOKENS, Run
+from sdrsic.metrics.base import STANDARD, TITLES
+from sdrsic.metrics.scorer import Scorer
+from sdrsic.metrics.significance import LEVEL, REPLICATES, Estimate, bootstrap
+from sdrsic.report.results import model_name
+from sdrsic.runtime.errors import SdrsicError, some
+from sdrsic.runtime.files import read_json
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ def compare_runs(
 
 def compare_files(a: Path, b: Path, annotated: Sequence[Entry], source: Path) -> Comparison:
     """Compare two files of COCO results. ``source`` is where the annotations came from."""
-    from sdrsic.text.tokenizer import tokenize
+    from sdrsic.data.tokenizer import tokenize
 
     entries = {entry.name: entry for entry in annotated}
 

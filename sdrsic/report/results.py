@@ -1,14 +1,76 @@
-"""A dataset's models, each with its runs' captions and its scores' intervals."""
+"""The files that the report reads. Those under metrics/ are in git; DVC holds the rest, and they may not be here."""
 
+import csv
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
 
-from sdrsic.core.files import read_json
-from sdrsic.grid import OUTSIDE, Grid, Run
-from sdrsic.paths import METRICS, STATISTICS
-from sdrsic.report.models import models_of
-from sdrsic.scoring.significance import Estimate, bootstrap
-from sdrsic.scoring.statistics import Scored
+from sdrsic.formats.workspace import DATASETS, METRICS, OUTSIDE, STATISTICS, SUMMARIES, THUMBNAILS, Grid, Run
+from sdrsic.metrics.base import Scored
+from sdrsic.metrics.significance import Estimate, bootstrap
+from sdrsic.runtime.errors import SdrsicError, some
+from sdrsic.runtime.files import read_json
+from sdrsic.runtime.params import PARAMS
+
+
+def cached_inputs(grid: Grid) -> list[Path]:
+    """The outputs of other stages that the report needs, as dvc.yaml names them."""
+    runs = grid.runs()
+    return [
+        *(DATASETS / dataset / name for dataset in grid.datasets for name in ("captions.json", "audit.json")),
+        *(THUMBNAILS / f"{dataset}.json" for dataset in grid.datasets),
+        *dict.fromkeys(SUMMARIES / f"{run.dataset}-{run.corpus}" for run in runs if run.corpus),
+        *(STATISTICS / f"{run.name}.json" for run in runs),
+    ]
+
+
+def read_rows(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+# The grid's runs, gathered into models: a model is the runs that differ only in their seed.
+
+
+def model_name(run: Run) -> str:
+    """The run's name without its seed."""
+    return run.name.removesuffix(f"-{run.seed}")
+
+
+def models_of(grid: Grid) -> dict[str, list[Run]]:
+    models: dict[str, list[Run]] = {}
+    for run in grid.runs():
+        models.setdefault(model_name(run), []).append(run)
+    return models
+
+
+def find_pair(grid: Grid, a: str, b: str) -> tuple[list[Run], list[Run]]:
+    """The runs that two names stand for. A short name takes its dataset, and if need be its encoder, from the other."""
+    pairs = [(x, y) for x, y in product(_matches(grid, a), _matches(grid, b)) if x[0].dataset == y[0].dataset]
+    if not pairs:
+        raise SdrsicError(f"{a} and {b} are models of different datasets. Compare two that caption the same images.")
+    pairs = [(x, y) for x, y in pairs if x[0].encoder == y[0].encoder] or pairs
+    if len(pairs) > 1:
+        choices = "".join(f"\n  {model_name(x[0])} {model_name(y[0])}" for x, y in pairs)
+        raise SdrsicError(f"The grid has several pairs called {a} and {b}. Name one in full:{choices}")
+    return pairs[0]
+
+
+def _matches(grid: Grid, name: str) -> list[list[Run]]:
+    found, models = [], models_of(grid)
+    for full, runs in models.items():
+        run = runs[0]
+        starts = "", f"{run.encoder}-", f"{run.dataset}-", f"{run.dataset}-{run.encoder}-"
+        ends = grid.label(run), full.removeprefix(starts[-1])
+        if name in (start + end for start, end in product(starts, ends)):
+            found.append(runs)
+    if found := found or [[run] for run in grid.runs() if run.name == name]:
+        return found
+    raise SdrsicError(f"{name} is no file, and no model of the grid in {PARAMS}. That has {some(list(models), 12)}.")
+
+
+# A dataset's models, each with its runs' captions and its scores' intervals.
 
 BASELINE = "nic"
 

@@ -13,11 +13,12 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.files import write_bytes
-from sdrsic.core.params import Settings
-from sdrsic.runtime import clock, progress, rank, say, world
-from sdrsic.sequence.parallel import Learner, Loss, from_first, mean_over_ranks, shared_loss
+from sdrsic.runtime.devices import rank, world
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import write_bytes
+from sdrsic.runtime.params import Settings
+from sdrsic.runtime.progress import clock, progress, say
+from sdrsic.runtime.torchrun import Learner, Loss, from_first, mean_over_ranks, shared_loss
 
 STRETCH = 300  # steps between checkpoints within an epoch
 

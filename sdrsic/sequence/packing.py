@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from sdrsic.runtime import to_device
+from sdrsic.runtime.devices import to_device
 
 
 class Packing:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from sdrsic.formats.vocabulary import END, PAD, START
 from sdrsic.sequence.search import Rows, Step
-from sdrsic.text.vocabulary import END, PAD, START
 
 LIKELIEST = 32  # with a floor, only these many words are looked at in each step
 

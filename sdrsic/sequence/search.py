@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from sdrsic.text.vocabulary import END, START
+from sdrsic.formats.vocabulary import END, START
 
 Rows = tuple[Tensor, ...]  # a model's state: any tensors with one row per hypothesis
 Step = Callable[[Tensor, Rows], tuple[Tensor, Rows]]  # last words (N,), state -> log-probabilities (N, V), state

@@ -11,9 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.text.ragged import Ragged
-from sdrsic.text.vocabulary import END, SPECIALS, UNKNOWN, Vocabulary
+from sdrsic.formats.vocabulary import END, SPECIALS, UNKNOWN, Ragged, Vocabulary
+from sdrsic.runtime.errors import SdrsicError
 
 LAYOUTS = (
     {"train": ("train.article.txt", "train.title.txt"), "val": ("valid.article.txt", "valid.title.txt")},

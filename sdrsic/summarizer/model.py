@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sdrsic.runtime import to_device
+from sdrsic.formats.vocabulary import PAD, START, UNKNOWN
+from sdrsic.runtime.devices import to_device
 from sdrsic.sequence.lstm import State, project_inputs, run_lstm, step_lstm
 from sdrsic.sequence.packing import Packing
 from sdrsic.sequence.search import Rows, Step
 from sdrsic.summarizer.softmax import AdaptiveSoftmax
-from sdrsic.text.vocabulary import PAD, START, UNKNOWN
 
 
 class Memory(NamedTuple):

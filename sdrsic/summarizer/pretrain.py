@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sdrsic.runtime import say
-from sdrsic.scoring.rouge import rouge
+from sdrsic.metrics.rouge import rouge
+from sdrsic.runtime.progress import say
 from sdrsic.sequence.fit import fit
 from sdrsic.summarizer.corpus import PUNCTUATION, Corpus, find_corpus, load_corpus, read_pairs
 from sdrsic.summarizer.model import PointerGenerator

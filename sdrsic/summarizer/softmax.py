@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sdrsic.runtime import to_device
+from sdrsic.runtime.devices import to_device
 
 
 class AdaptiveSoftmax(nn.Module):

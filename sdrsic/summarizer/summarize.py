@@ -10,14 +10,13 @@ import torch
 from pydantic import Field, field_validator
 from safetensors.torch import load_file, save
 
-from sdrsic.core.files import read_versioned, write_bytes, write_json
-from sdrsic.core.params import Settings
-from sdrsic.runtime import progress
+from sdrsic.formats.vocabulary import SPECIALS, UNKNOWN, Ragged, Vocabulary
+from sdrsic.runtime.files import read_versioned, write_bytes, write_json
+from sdrsic.runtime.params import Settings
+from sdrsic.runtime.progress import progress
 from sdrsic.sequence.fit import Schedule
 from sdrsic.sequence.search import beam_search
 from sdrsic.summarizer.model import PointerGenerator
-from sdrsic.text.ragged import Ragged
-from sdrsic.text.vocabulary import SPECIALS, UNKNOWN, Vocabulary
 
 FORMAT = 1
 ABOUT, WEIGHTS = "summarizer.json", "weights.safetensors"

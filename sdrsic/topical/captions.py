@@ -12,9 +12,9 @@ from torch import Tensor
 from sdrsic.captioners.base import BATCH
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.captioners.topic import TopicDecoder, TopicSettings
-from sdrsic.core.errors import SdrsicError
-from sdrsic.runtime import to_device
-from sdrsic.topical.choice import found
+from sdrsic.runtime.devices import to_device
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.topics.evaluation import found
 from sdrsic.topics.model import TopicModel
 
 SUGGESTED = 3  # topics, for an unknown word

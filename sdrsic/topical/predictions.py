@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from sdrsic.captioners.base import BATCH
-from sdrsic.features.store import Features
-from sdrsic.runtime import progress
+from sdrsic.formats.features import Features
+from sdrsic.runtime.progress import progress
 from sdrsic.topical.captions import TopicCaptioner
 
 

@@ -9,14 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sdrsic.captioners.topic import TopicDecoder
-from sdrsic.datasets.tables import Captions
-from sdrsic.features.store import Features
-from sdrsic.runtime import to_device
-from sdrsic.text.vocabulary import Vocabulary
+from sdrsic.formats.dataset import Captions
+from sdrsic.formats.features import Features
+from sdrsic.formats.vocabulary import Vocabulary
+from sdrsic.runtime.devices import to_device
 from sdrsic.topical.captions import TopicCaptioner
-from sdrsic.topical.choice import best_threshold, f1, found, present
-from sdrsic.topics.assignments import Assignments
-from sdrsic.topics.model import TopicModel
+from sdrsic.topics.evaluation import best_threshold, f1, found, present
+from sdrsic.topics.model import Assignments, TopicModel
 from sdrsic.training.task import CaptionTask
 
 

@@ -1,18 +1,49 @@
-"""Fitting LDA to the training captions (section 3.3 of the topic paper)."""
+"""What LDA sees of a caption: the lemmas of its content words."""
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Iterable, Sequence
+from functools import cache
+from statistics import fmean
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.params import Settings
-from sdrsic.runtime import say
-from sdrsic.topics.model import TopicModel
-from sdrsic.topics.terms import lexicon, term, terms
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.params import Settings
+from sdrsic.runtime.progress import say
+from sdrsic.topics.model import Assignments, TopicModel
+
+
+@cache
+def _english() -> tuple[set[str], dict[str, str]]:
+    from spacy.lang.en.stop_words import STOP_WORDS
+    from spacy.util import load_language_data, registry
+
+    return STOP_WORDS, dict(load_language_data(registry.lookups.get("en")["lemma_lookup"]))
+
+
+def term(word: str) -> str | None:
+    """A tokenized word's lemma, or None for a stop word or a symbol."""
+    stop_words, lemmas = _english()
+    lemma = lemmas.get(word, word).lower()
+    is_word = word[0].isalnum() and any(map(str.isalpha, word))
+    return lemma if is_word and word not in stop_words else None
+
+
+def terms(caption: str) -> list[str]:
+    return [lemma for word in caption.split() if (lemma := term(word))]
+
+
+def lexicon(words: Iterable[str]) -> dict[str, str]:
+    """These words' terms, each under every word that stands for it. With this, inference does without spaCy."""
+    own = {word: lemma for word in words if (lemma := term(word))}
+    known = set(own.values())
+    return own | {word: lemma for word in (*_english()[1], *known) if (lemma := term(word)) and lemma in known}
+
+
+# Fitting LDA to the training captions (section 3.3 of the topic paper).
 
 SHOWN = 10  # words that describe a topic
 
@@ -77,3 +108,41 @@ def _likeliest(counts: np.ndarray, beta: float) -> list[int]:
     """The best term, and those after it that the topic has used at least once."""
     best, *rest = np.argsort(-counts, kind="stable")[:SHOWN].tolist()
     return [best, *(index for index in rest if counts[index] >= 1 + beta)]
+
+
+# The topics, described for a reader.
+
+
+def coherence(model: TopicModel, captions: Sequence[str]) -> list[float | None]:
+    """The mean NPMI of each topic's pairs of words: -1 if they never share a caption, 0 by chance, 1 if always."""
+    from gensim.corpora import Dictionary
+    from gensim.models import CoherenceModel
+
+    texts = [[model.terms[term] for term in model.bag(caption)] for caption in captions]
+    topics = [[model.terms[model.lexicon[word]] for word in words] for words in model.words if len(words) > 1]
+    if not topics:
+        return [None] * len(model)
+    measure = CoherenceModel(
+        topics=topics,
+        texts=texts,
+        dictionary=Dictionary(texts),
+        coherence="c_npmi",
+        window_size=max(map(len, texts)) + 1,
+        processes=1,
+    )
+    values = iter(measure.get_coherence_per_topic())
+    return [round(float(next(values)), 3) if len(words) > 1 else None for words in model.words]
+
+
+def describe(
+    model: TopicModel, known: Assignments, captions: Sequence[str]
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """One row per topic, and figures for the whole model."""
+    sizes, scores = Counter(topic for topics in known.captions.values() for topic in topics), coherence(model, captions)
+    rows = [
+        {"topic": topic, "captions": sizes[topic], "coherence": score, "words": " ".join(words)}
+        for topic, (score, words) in enumerate(zip(scores, model.words, strict=True))
+    ]
+    measured = [score for topic, score in enumerate(scores) if sizes[topic] and score is not None]
+    mean = round(fmean(measured), 3) if measured else None
+    return rows, {"topics": len(model), "used": len(sizes), "coherence": mean, "tied_captions": known.tied}

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.captioners.interface import CaptionerSettings, Decoder
-from sdrsic.datasets.tables import read_vocabulary
-from sdrsic.grid import Run
-from sdrsic.paths import TOKENS
+from sdrsic.formats.dataset import read_vocabulary
+from sdrsic.formats.workspace import TOKENS, Run
 from sdrsic.sequence.fit import History
 from sdrsic.training.task import CaptionTask
 from sdrsic.training.train import checkpoints, load_task

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdrsic.datasets.tables import Captions
-from sdrsic.text.ragged import Ragged
-from sdrsic.text.vocabulary import END, Vocabulary
+from sdrsic.formats.dataset import Captions
+from sdrsic.formats.vocabulary import END, Ragged, Vocabulary
 
 
 @dataclass

@@ -12,9 +12,9 @@ from sdrsic.captioners.interface import ModelSettings
 from sdrsic.captioners.retrieval.captioner import RetrievalCaptioner
 from sdrsic.captioners.retrieval.interface import Mapped
 from sdrsic.captioners.retrieval.nearest import Nearest, NearestSettings
-from sdrsic.datasets.tables import read_captions
-from sdrsic.features.store import Features
-from sdrsic.scoring.cider import Cider
+from sdrsic.formats.dataset import read_captions
+from sdrsic.formats.features import Features
+from sdrsic.metrics.cider import Cider
 from sdrsic.sequence.fit import History, fit
 from sdrsic.training.task import selecting_images
 

@@ -12,13 +12,12 @@ from torch import Tensor, nn
 
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.captioners.interface import CaptionerSettings
-from sdrsic.datasets.tables import Captions, read_captions
-from sdrsic.features.store import Features
-from sdrsic.runtime import say
-from sdrsic.scoring.cider import Cider
-from sdrsic.scoring.grams import Texts
+from sdrsic.formats.dataset import Captions, read_captions
+from sdrsic.formats.features import Features
+from sdrsic.formats.vocabulary import Vocabulary
+from sdrsic.metrics.cider import Cider, Texts
+from sdrsic.runtime.progress import say
 from sdrsic.sequence.packing import Packing
-from sdrsic.text.vocabulary import Vocabulary
 from sdrsic.training.pairs import Pairs, fold
 
 

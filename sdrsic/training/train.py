@@ -7,16 +7,15 @@ from pathlib import Path
 from sdrsic.captioners.base import BaseCaptioner
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.captioners.interface import CaptionerSettings
-from sdrsic.core.files import write_csv
-from sdrsic.core.params import param
-from sdrsic.core.work import work_folder
-from sdrsic.features.settings import EncoderSettings, require_origin
-from sdrsic.features.store import Features
-from sdrsic.grid import Run
-from sdrsic.paths import DATASETS, METRICS, MODEL_CODE, MODELS, TOKENS, feature_file
-from sdrsic.runtime import go_on_alone, pick_device
+from sdrsic.encoders.weights import EncoderSettings, require_origin
+from sdrsic.formats.features import Features
+from sdrsic.formats.vocabulary import Vocabulary
+from sdrsic.formats.workspace import DATASETS, METRICS, MODEL_CODE, MODELS, TOKENS, Run, feature_file
+from sdrsic.runtime.checkpoints import work_folder
+from sdrsic.runtime.devices import go_on_alone, pick_device
+from sdrsic.runtime.files import write_csv
+from sdrsic.runtime.params import param
 from sdrsic.sequence.fit import History, Task, fit
-from sdrsic.text.vocabulary import Vocabulary
 from sdrsic.training.task import CaptionTask
 
 Guidance = dict[str, object] | None  # the settings of the task's objective, if it has any

@@ -6,15 +6,14 @@ from typing import Any, Literal
 
 from sdrsic.captioners.code import workspace_code
 from sdrsic.captioners.interface import ARCHITECTURES, BUILT_IN, RETRIEVERS, WITH_TOPICS, model_class, parse_model
-from sdrsic.core.errors import SdrsicError, exit_on_error
-from sdrsic.core.params import PARAMS, Settings, read_yaml
-from sdrsic.datasets.settings import DatasetSettings
-from sdrsic.datasets.tokens import VocabularySettings
-from sdrsic.features.settings import EncoderSettings
-from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET, Grid
+from sdrsic.data.dataset import DatasetSettings
+from sdrsic.data.tokenizer import VocabularySettings
+from sdrsic.encoders.weights import EncoderSettings
+from sdrsic.formats.workspace import DECODERS, DEMO_CORPUS, DEMO_DATASET, Grid
 from sdrsic.guidance.loss import GuidanceSettings
-from sdrsic.paths import DECODERS
-from sdrsic.scoring.names import parse_metrics
+from sdrsic.metrics.base import parse_metrics
+from sdrsic.runtime.errors import SdrsicError, exit_on_error
+from sdrsic.runtime.params import PARAMS, Settings, read_yaml
 from sdrsic.summarizer.summarize import SummarizerSettings
 from sdrsic.topics.lda import LdaSettings
 from sdrsic.training.critical import TuningSettings

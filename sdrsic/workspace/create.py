@@ -4,10 +4,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.files import write_text
-from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET
-from sdrsic.workspace.dvc import run_dvc
+from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET
+from sdrsic.runtime.dvc import run_dvc
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import write_text
 from sdrsic.workspace.edit import edit_yaml, refill
 from sdrsic.workspace.links import PIPELINE, link_code
 from sdrsic.workspace.upgrade import GIVEN, dataset_block

@@ -9,7 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 
-from sdrsic.core.files import write_text
+from sdrsic.runtime.files import write_text
 
 
 @contextmanager

@@ -8,13 +8,11 @@ import os
 import sys
 from pathlib import Path
 
-from sdrsic.core.errors import SdrsicError, exit_on_error
-from sdrsic.core.files import write_text
-from sdrsic.core.params import param
-from sdrsic.core.work import WORK
-from sdrsic.gate import require_valid_params
-from sdrsic.grid import Grid
-from sdrsic.paths import DECODERS, RAW
+from sdrsic.formats.workspace import DECODERS, RAW, Grid
+from sdrsic.runtime.checkpoints import WORK, require_valid_params
+from sdrsic.runtime.errors import SdrsicError, exit_on_error
+from sdrsic.runtime.files import write_text
+from sdrsic.runtime.params import param
 from sdrsic.workspace.links import link, link_code, refresh_copies
 
 CODE_MARK, DATA_MARKS = WORK / "found-code", WORK / "found"

@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.params import PARAMS, param
-from sdrsic.features.weights import find_weights, is_downloaded, is_hub_name
-from sdrsic.grid import Grid
-from sdrsic.paths import feature_file
-from sdrsic.runtime import say
+from sdrsic.encoders.weights import find_weights, is_downloaded, is_hub_name
+from sdrsic.formats.workspace import Grid, feature_file
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.params import PARAMS, param
+from sdrsic.runtime.progress import say
 
 
 def require_weights(grid: Grid) -> None:
@@ -22,7 +21,7 @@ def require_weights(grid: Grid) -> None:
 
 def fetch_weights(grid: Grid) -> dict[str, Path]:
     """Each encoder's file, downloaded into a cache if need be, so that later runs need no network."""
-    from sdrsic.features.settings import EncoderSettings
+    from sdrsic.encoders.weights import EncoderSettings
 
     files = {}
     for name in grid.encoders:

@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.params import PARAMS, read_yaml
-from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET, Grid
+from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET, Grid
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.params import PARAMS, read_yaml
 from sdrsic.workspace.edit import edit_yaml, refill
 from sdrsic.workspace.links import PIPELINE
 from sdrsic.workspace.upgrade import dataset_block

@@ -4,10 +4,10 @@ import contextlib
 import re
 from pathlib import Path
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.files import write_text
-from sdrsic.core.params import PARAMS, read_yaml
-from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET
+from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import write_text
+from sdrsic.runtime.params import PARAMS, read_yaml
 from sdrsic.workspace.create import create_workspace
 from sdrsic.workspace.edit import edit_yaml, refill
 from sdrsic.workspace.links import PIPELINE

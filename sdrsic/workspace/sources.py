@@ -5,18 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.params import PARAMS, param, read_yaml
-from sdrsic.datasets.audit.text import announce
-from sdrsic.datasets.embedded import unpacked
-from sdrsic.datasets.reading.entry import is_image
-from sdrsic.datasets.settings import DatasetSettings
-from sdrsic.datasets.tables import SPLITS
-from sdrsic.datasets.usable import read_dataset
-from sdrsic.grid import DEMO_CORPUS, DEMO_DATASET, Grid, check_name
+from sdrsic.data.annotations import unpacked
+from sdrsic.data.audit import announce
+from sdrsic.data.dataset import DatasetSettings, read_dataset
+from sdrsic.data.source import is_image
+from sdrsic.formats.dataset import SPLITS
+from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET, RAW, Grid, check_name
 from sdrsic.imagery.survey import survey
-from sdrsic.paths import RAW
-from sdrsic.runtime import say
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.params import PARAMS, param, read_yaml
+from sdrsic.runtime.progress import say
 from sdrsic.summarizer.corpus import find_corpus, read_pairs
 from sdrsic.workspace.edit import edit_yaml, refill
 from sdrsic.workspace.links import link

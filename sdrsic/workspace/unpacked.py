@@ -4,14 +4,14 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.files import read_versioned, write_json
-from sdrsic.core.params import param
-from sdrsic.datasets.embedded import unpacked
-from sdrsic.datasets.layouts.parquet import SUFFIXES
-from sdrsic.datasets.settings import DatasetSettings
+from sdrsic.data.annotations import unpacked
+from sdrsic.data.dataset import DatasetSettings
+from sdrsic.data.parquet import SUFFIXES
+from sdrsic.formats.workspace import RAW
 from sdrsic.imagery.images import walk
-from sdrsic.paths import RAW
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import read_versioned, write_json
+from sdrsic.runtime.params import param
 from sdrsic.workspace.links import target_of
 
 FORMAT = 1

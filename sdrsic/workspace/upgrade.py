@@ -9,10 +9,10 @@ from typing import Any
 
 from ruamel.yaml.comments import CommentedMap
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.files import require_format, write_text
-from sdrsic.core.params import PARAMS, read_yaml
-from sdrsic.runtime import say
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import require_format, write_text
+from sdrsic.runtime.params import PARAMS, read_yaml
+from sdrsic.runtime.progress import say
 from sdrsic.workspace.edit import edit_yaml
 from sdrsic.workspace.links import PIPELINE, is_link
 

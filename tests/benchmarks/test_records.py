@@ -8,9 +8,9 @@ import pytest
 from benchmarks.record import COLUMNS, merge, verified_commit
 from benchmarks.tables import pages, with_tables
 from sdrsic.captioners.interface import BUILT_IN, model_class
-from sdrsic.core.errors import SdrsicError
-from sdrsic.features.settings import EncoderSettings
+from sdrsic.encoders.weights import EncoderSettings
 from sdrsic.guidance.loss import GuidanceSettings
+from sdrsic.runtime.errors import SdrsicError
 from sdrsic.summarizer.summarize import SummarizerSettings
 from sdrsic.topics.lda import LdaSettings
 from sdrsic.training.critical import TuningSettings

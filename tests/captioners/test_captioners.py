@@ -7,10 +7,9 @@ import torch
 from benchmarks.baselines import search_one, stepped_loss
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.captioners.interface import ARCHITECTURES
-from sdrsic.core.errors import SdrsicError
+from sdrsic.formats.vocabulary import END, START, UNKNOWN, Ragged
+from sdrsic.runtime.errors import SdrsicError
 from sdrsic.sequence.fit import fit
-from sdrsic.text.ragged import Ragged
-from sdrsic.text.vocabulary import END, START, UNKNOWN
 from sdrsic.training.task import selecting_images
 from tests.helpers import CPU, TRAIN, VOCABULARY, assert_same_loss_and_gradients, caption_task
 

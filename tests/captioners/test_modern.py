@@ -3,10 +3,9 @@ import pytest
 import torch
 
 from sdrsic.captioners.captioner import Captioner
+from sdrsic.formats.vocabulary import END, Ragged
 from sdrsic.sequence.fit import take_steps
 from sdrsic.sequence.sampling import sample
-from sdrsic.text.ragged import Ragged
-from sdrsic.text.vocabulary import END
 from sdrsic.training.critical import CriticalTask, TuningSettings, tune
 from tests.helpers import CPU, VOCABULARY, caption_task
 

@@ -6,9 +6,9 @@ import torch
 
 from sdrsic.captioners.interface import parse_settings
 from sdrsic.captioners.loading import load_captioner
-from sdrsic.core.errors import SdrsicError
+from sdrsic.formats.vocabulary import START
+from sdrsic.runtime.errors import SdrsicError
 from sdrsic.sequence.fit import fit
-from sdrsic.text.vocabulary import START
 from sdrsic.training.task import CaptionTask
 from tests.helpers import CPU, TRAIN, VOCABULARY, caption_task, tutorial
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from sdrsic.formats.vocabulary import END, START, UNKNOWN, Vocabulary
 from sdrsic.guidance.loss import GuidanceSettings, common_vocabulary, guide, measure_guidance, warm_up
 from sdrsic.guidance.summaries import TOP, Summaries, describe, stack, summarize_captions
 from sdrsic.sequence.fit import fit
-from sdrsic.text.vocabulary import END, START, UNKNOWN, Vocabulary
 from tests.helpers import TRAIN, VOCABULARY, assert_same_loss_and_gradients, caption_task, summarizer
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sdrsic.core.errors import SdrsicError
 from sdrsic.imagery.images import open_rgb
-from sdrsic.imagery.settings import Imagery, ImagerySettings
+from sdrsic.imagery.pixels import Imagery, ImagerySettings
+from sdrsic.runtime.errors import SdrsicError
 from tests.imagery.rasters import flat, noise, write_raster
 
 

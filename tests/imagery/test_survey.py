@@ -8,10 +8,10 @@ import rasterio
 from PIL import Image
 from rasterio import Affine
 
-from sdrsic.core.errors import SdrsicError
 from sdrsic.imagery.images import open_rgb
-from sdrsic.imagery.settings import Imagery, ImagerySettings, read_imagery
+from sdrsic.imagery.pixels import Imagery, ImagerySettings, read_imagery
 from sdrsic.imagery.survey import ImageInfo, inspect_image, write_imagery
+from sdrsic.runtime.errors import SdrsicError
 from tests.imagery.rasters import UTM, flat, noise, write_raster
 
 

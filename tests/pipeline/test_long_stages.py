@@ -13,7 +13,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from sdrsic.datasets.demo.generate import write_dataset
+from sdrsic.data.demo import write_dataset
 from sdrsic.workspace.edit import edit_yaml
 from tests.pipeline.workspace import ran, recipe
 

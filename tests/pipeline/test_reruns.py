@@ -3,7 +3,7 @@ import shutil
 
 from PIL import Image
 
-from sdrsic.workspace.dvc import run_dvc
+from sdrsic.runtime.dvc import run_dvc
 from sdrsic.workspace.edit import edit_yaml
 from tests.pipeline.workspace import STAGES, stages_of
 

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import sdrsic as api
-from sdrsic.scoring.names import HABIT_TITLES
-from sdrsic.workspace.dvc import run_dvc
+from sdrsic.metrics.base import HABIT_TITLES
+from sdrsic.runtime.dvc import run_dvc
 
 NAME = "tiny-resnet18-sdrsic-news-0"
 

@@ -66,13 +66,13 @@ def write_resnet(path):
 
 def interface():
     import typer
+    from sdrsic.datasets.settings import DatasetSettings
+    from sdrsic.datasets.tokens import VocabularySettings
+    from sdrsic.features.settings import EncoderSettings
 
     import sdrsic
     from sdrsic.captioners.interface import BUILT_IN, model_class
     from sdrsic.cli import app
-    from sdrsic.datasets.settings import DatasetSettings
-    from sdrsic.datasets.tokens import VocabularySettings
-    from sdrsic.features.settings import EncoderSettings
     from sdrsic.guidance.loss import GuidanceSettings
     from sdrsic.summarizer.summarize import SummarizerSettings
     from sdrsic.topics.lda import LdaSettings
@@ -104,7 +104,6 @@ def interface():
 
 def write_inputs(root):
     import transformers
-
     from sdrsic.datasets.demo.generate import write_corpus, write_dataset
 
     write_dataset(root / "dataset", images=40)

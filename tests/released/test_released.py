@@ -14,11 +14,11 @@ import typer
 
 import sdrsic as api
 from sdrsic.cli import app
-from sdrsic.core.params import read_yaml
-from sdrsic.features.encoder import Encoder
-from sdrsic.features.extract import encode_images
-from sdrsic.features.settings import EncoderSettings
-from sdrsic.features.store import Features
+from sdrsic.encoders.encoder import Encoder
+from sdrsic.encoders.extract import encode_images
+from sdrsic.encoders.weights import EncoderSettings
+from sdrsic.formats.features import Features
+from sdrsic.runtime.params import read_yaml
 from sdrsic.workspace.check import check_params
 from tests.pipeline.workspace import Workspace
 from tests.released.make import ENCODERS, write_resnet

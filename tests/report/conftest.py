@@ -8,11 +8,10 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from sdrsic.core.files import write_csv, write_json
-from sdrsic.datasets.tables import HELD_OUT, write_captions
-from sdrsic.grid import Grid
-from sdrsic.paths import METRICS, PREDICTIONS, RAW, SUMMARIES, TOKENS
-from sdrsic.text.tokenizer import tokenize
+from sdrsic.data.tokenizer import tokenize
+from sdrsic.formats.dataset import HELD_OUT, write_captions
+from sdrsic.formats.workspace import METRICS, PREDICTIONS, RAW, SUMMARIES, TOKENS, Grid
+from sdrsic.runtime.files import write_csv, write_json
 from tests.report.study import GRID, HOSTILE, ODD_NAME, stage
 
 SIZES = {"train": 20, "val": 6, "test": 70}

@@ -5,10 +5,10 @@ import pytest
 from typer.testing import CliRunner
 
 from sdrsic.cli import app
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.files import read_json, write_json
-from sdrsic.grid import Grid
-from sdrsic.report.models import find_pair
+from sdrsic.formats.workspace import Grid
+from sdrsic.report.results import find_pair
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import read_json, write_json
 
 NIC, SDRSIC = (f"data/predictions/ucm-resnet50-{name}-0/test.json" for name in ("nic", "sdrsic-news"))
 

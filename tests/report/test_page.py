@@ -6,8 +6,8 @@ import shutil
 import pytest
 from pycocoevalcap.cider.cider import Cider
 
-from sdrsic.core.files import read_json
-from sdrsic.datasets.tables import read_captions
+from sdrsic.formats.dataset import read_captions
+from sdrsic.runtime.files import read_json
 from tests.report.study import HOSTILE, ODD_NAME
 
 OFFLINE = "gpu", "quic", "background-networking", "component-update", "sync"

@@ -12,19 +12,18 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.files import read_json, write_csv, write_json
-from sdrsic.core.params import param
-from sdrsic.datasets.tables import read_captions
-from sdrsic.grid import Grid
+from sdrsic.data.thumbnails import read_thumbnails
+from sdrsic.formats.dataset import read_captions
+from sdrsic.formats.workspace import Grid
 from sdrsic.report.charts import axis
-from sdrsic.report.closing import closing
 from sdrsic.report.comparison import compare_runs
 from sdrsic.report.exports import latex, markdown
-from sdrsic.report.inputs import cached_inputs
-from sdrsic.report.models import find_pair
+from sdrsic.report.results import cached_inputs, find_pair
 from sdrsic.report.tables import MINUS, Cell, Row, Table
-from sdrsic.report.thumbnails import read_thumbnails
+from sdrsic.report.terminal import closing
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import read_json, write_csv, write_json
+from sdrsic.runtime.params import param
 from tests.report.study import GRID, stage
 
 

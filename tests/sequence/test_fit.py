@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.work import work_folder
+from sdrsic.runtime.checkpoints import work_folder
+from sdrsic.runtime.errors import SdrsicError
 from sdrsic.sequence.fit import fit
 from tests.helpers import caption_task, room_for
 

@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from sdrsic.launch import process_group
-from sdrsic.sequence.parallel import shared_loss
+from sdrsic.runtime.torchrun import process_group, shared_loss
 from sdrsic.summarizer.pretrain import headline_task
 from sdrsic.summarizer.summarize import SummarizerSettings
 from tests.helpers import CPU, caption_task, topic_task
@@ -36,7 +35,9 @@ def check(folder, corpus):
 def test_one_steps_gradient_on_two_ranks_is_the_single_processs(corpus):
     options = "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", __file__, corpus
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    done = subprocess.run([sys.executable, "-m", "sdrsic.launch", *options], env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "sdrsic.runtime.torchrun", *options], env=env, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("equal") == 2 * 3 * 2
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from sdrsic.captioners.consensus import Consensus
-from sdrsic.scoring.grams import Texts
+from sdrsic.formats.vocabulary import END, PAD, START
+from sdrsic.metrics.cider import Texts
 from sdrsic.sequence.sampling import sample
-from sdrsic.text.vocabulary import END, PAD, START
 
 
 def model_of(*tables):

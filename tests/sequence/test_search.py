@@ -2,8 +2,8 @@ from itertools import product
 
 import torch
 
+from sdrsic.formats.vocabulary import END, START
 from sdrsic.sequence.search import beam_search, scored_search
-from sdrsic.text.vocabulary import END, START
 
 WORDS, STEPS, INPUTS = 5, 4, 40
 

@@ -3,9 +3,9 @@ import gzip
 import numpy as np
 import pytest
 
-from sdrsic.core.errors import SdrsicError
+from sdrsic.formats.vocabulary import END, UNKNOWN
+from sdrsic.runtime.errors import SdrsicError
 from sdrsic.summarizer.corpus import find_corpus, load_corpus, read_pairs
-from sdrsic.text.vocabulary import END, UNKNOWN
 
 
 def files(folder, source, target):

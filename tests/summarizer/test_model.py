@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from benchmarks.baselines import dense_summarizer_loss
+from sdrsic.formats.vocabulary import END, START
 from sdrsic.summarizer.pretrain import headline_task, pretrain
 from sdrsic.summarizer.softmax import AdaptiveSoftmax
 from sdrsic.summarizer.summarize import CoveragePhase, Summarizer, SummarizerSettings
-from sdrsic.text.vocabulary import END, START
 from tests.helpers import CPU, assert_same_loss_and_gradients, summarizer
 
 WORDS = list("abcdefgh")  # ids 4 to 11; from 12 on, words can only be copied

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from sdrsic.scoring.scorer import Scorer
-from sdrsic.topical.choice import best_threshold, f1, found, one_recall, present
-from sdrsic.topical.protocol import Protocol, diversity
+from sdrsic.metrics.scorer import Scorer
+from sdrsic.topics.evaluation import Protocol, best_threshold, diversity, f1, found, one_recall, present
 from tests.helpers import topic_model
 
 RIVER, FOREST, ROOF = "there is a river", "a forest of green trees", "this house is old"

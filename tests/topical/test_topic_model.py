@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from sdrsic.captioners.captioner import Captioner
-from sdrsic.core.errors import SdrsicError
+from sdrsic.formats.vocabulary import END, START, Vocabulary
+from sdrsic.runtime.errors import SdrsicError
 from sdrsic.sequence.fit import fit
-from sdrsic.text.vocabulary import END, START, Vocabulary
 from sdrsic.topical.captions import TopicCaptioner, without_repeats
 from sdrsic.topical.task import over_vocabulary
 from tests.helpers import (

@@ -4,12 +4,9 @@ import numpy as np
 import pytest
 from gensim.models import LdaModel
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.topics.assignments import Assignments
-from sdrsic.topics.lda import LdaSettings, fit_lda
-from sdrsic.topics.model import TopicModel
-from sdrsic.topics.table import describe
-from sdrsic.topics.terms import terms
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.topics.lda import LdaSettings, describe, fit_lda, terms
+from sdrsic.topics.model import Assignments, TopicModel
 
 THEMES = ["boats harbor docked water", "planes airport runway terminal", "buildings roofs street cars"]
 RNG = Random(0)

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.params import read_yaml
-from sdrsic.grid import Grid
-from sdrsic.runtime import pick_device, workers
+from sdrsic.formats.workspace import Grid
+from sdrsic.runtime.devices import pick_device, workers
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.params import read_yaml
 from sdrsic.workspace.check import check_params
 from sdrsic.workspace.create import create_workspace
 

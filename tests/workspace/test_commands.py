@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from scripts.preflight import problem
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.params import read_yaml
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.params import read_yaml
 from sdrsic.workspace.edit import edit_yaml
 from sdrsic.workspace.upgrade import GIVEN, upgrade_pipeline
 

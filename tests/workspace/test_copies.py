@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from sdrsic.core.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError
 from sdrsic.workspace.links import link, refresh_copies
 
 

@@ -4,8 +4,8 @@ import pytest
 from typer.testing import CliRunner
 
 from sdrsic.cli import app
-from sdrsic.core.errors import SdrsicError
-from sdrsic.core.params import PARAMS, param, read_yaml
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.params import PARAMS, param, read_yaml
 from sdrsic.workspace.check import check_params
 from sdrsic.workspace.edit import edit_yaml
 from sdrsic.workspace.links import PIPELINE

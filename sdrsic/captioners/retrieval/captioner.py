@@ -10,7 +10,7 @@ from torch import Tensor
 from sdrsic.captioners.base import ABOUT, BaseCaptioner
 from sdrsic.captioners.interface import ModelSettings, model_class, parse_model
 from sdrsic.captioners.retrieval.interface import Pool, Retriever
-from sdrsic.features.store import About
+from sdrsic.formats.features import About
 
 
 class RetrievalCaptioner(BaseCaptioner):

@@ -12,9 +12,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from sdrsic.captioners.interface import ModelSettings, Standardizing
+from sdrsic.formats.vocabulary import PAD, Ragged, Vocabulary
 from sdrsic.sequence.dropout import Dropout
-from sdrsic.text.ragged import Ragged
-from sdrsic.text.vocabulary import PAD, Vocabulary
 
 
 class Pool:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sdrsic.captioners.interface import ModelSettings
 from sdrsic.captioners.retrieval.interface import Pool, Retriever
-from sdrsic.text.vocabulary import Vocabulary
+from sdrsic.formats.vocabulary import Vocabulary
 
 ORDERS = 4
 

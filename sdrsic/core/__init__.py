@@ -1,1 +1,0 @@
-"""Errors, settings and file handling that every other package uses."""

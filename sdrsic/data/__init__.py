@@ -1,0 +1,1 @@
+"""Caption files, their audit, splits and tokens; downloads; the demo."""

@@ -1,0 +1,265 @@
+"""Oddities of a dataset. The audit lists them, and some stop it from being added."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from sdrsic.imagery.images import SUFFIXES
+from sdrsic.runtime.errors import SdrsicError, some
+from sdrsic.runtime.params import Settings
+
+EXAMPLES = 10
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: str
+    count: int
+    message: str
+    examples: list[str]
+
+    def __str__(self) -> str:
+        if not self.examples:
+            return printable(self.message)
+        more = f" and {self.count - 3:,} more" if self.count > 3 and len(self.examples) > 3 else ""
+        return printable(f"{self.message.removesuffix('.')}: {some(self.examples[:3])}{more}")
+
+
+def noted(kind: str, cases: Sequence[str], message: str, limit: int | None = EXAMPLES) -> list[Problem]:
+    """One problem for all the cases, or none. ``message`` gets their number at ``{}``, and agrees with it at
+    ``[one|several]``."""
+    if not cases:
+        return []
+    head, *choices = message.format(f"{len(cases):,}").split("[")
+    for choice in choices:
+        forms, rest = choice.split("]")
+        head += forms.split("|")[len(cases) > 1] + rest
+    return [Problem(kind, len(cases), head, list(dict.fromkeys(cases))[:limit])]
+
+
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+# The choices that settle what is ambiguous in a folder's annotations.
+
+
+class ReadOptions(Settings):
+    annotations: list[str] = []  # files or patterns, relative to the folder
+    image_column: str | None = None
+    caption_columns: list[str] = []
+    caption_separator: str | None = Field(default=None, min_length=1)  # or `newline`, or `none`
+    sheet: str | None = None
+    encoding: str | None = None
+    split: Literal["auto", "fill", "new"] = "auto"
+    group_by: str | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _known(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except (LookupError, ValueError):
+            raise ValueError("it should be a text encoding, such as cp1251 or gbk") from None
+        return name
+
+
+# One image of an annotation file, and the ways in which people write its name, id and split.
+
+MAX_NAME = 1000  # characters
+SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training", "restval"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    name: str  # its file name, with any folder that the annotations give; its id throughout the pipeline
+    number: int | str | None  # its id in the annotations
+    split: str | None
+    captions: list[str]
+    group: str | None = None  # its value under `group_by`; None if the annotations have no such field
+    home: str = ""  # the folder of its annotation file, within the dataset's
+
+
+def as_id(value: object) -> int | str | None:
+    """An image's id, if the value can be one. Data frames export 78 as 78.0."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, int | str) else None
+
+
+def as_text(value: object) -> str:
+    """A cell, without the spaces around it. Data frames export a blank as NaN."""
+    if isinstance(value, float):
+        value = None if value != value else int(value) if value.is_integer() else value
+    return "" if value is None else str(value).strip()
+
+
+def as_name(text: str, where: str) -> str:
+    name = unicodedata.normalize("NFC", text.strip()).replace("\\", "/").removeprefix("./")
+    if not name or len(name) > MAX_NAME or CONTROL.search(name):
+        raise SdrsicError(f"{where} has the image name {name[:80]!r}, which is no file's. Correct it.")
+    return name
+
+
+def as_split(value: object, where: str) -> str | None:
+    text = as_text(value)
+    if text and text.lower() not in SPLIT_WORDS:
+        raise SdrsicError(
+            f"{where} has the split {text[:80]!r}. Use train, val or test, or make another split with --split new."
+        )
+    return SPLIT_WORDS.get(text.lower())
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def stem(name: str) -> str:
+    """A file's name less its folders, its letter case and any image suffix."""
+    file = unicodedata.normalize("NFC", name.replace("\\", "/").rpartition("/")[2]).casefold()
+    return file.rpartition(".")[0] if is_image(file) else file
+
+
+# Captions within the limits, on one line, and without the empty ones.
+
+MAX_LENGTH = 5000  # characters
+MAX_CAPTIONS = 200  # of one image
+# What other programs leave in a caption: a tokenizer's marks, and a terminal's colours.
+MARKER = re.compile(r"</?(?:unk|pad|start|end|s|sos|bos|eos)>|\x1b\[[0-9;]*m", re.IGNORECASE)
+
+
+def require_limits(entries: list[Entry], where: str) -> None:
+    for entry in entries:
+        if len(entry.captions) > MAX_CAPTIONS:
+            raise SdrsicError(
+                f"{where}: {entry.name} has {len(entry.captions):,} captions, and the limit is {MAX_CAPTIONS}. "
+                "Remove some; or, if that is not an image's name, give --image-column."
+            )
+        if (length := max(map(len, entry.captions), default=0)) > MAX_LENGTH:
+            raise SdrsicError(
+                f"{where}: a caption of {entry.name} has {length:,} characters, and the limit is {MAX_LENGTH:,}. "
+                "Shorten it."
+            )
+
+
+def clean(entries: list[Entry]) -> tuple[list[Entry], list[Problem]]:
+    """A caption of punctuation alone stays: published scores on RSICD count one as a reference."""
+    kept, marked, empty, mute, wordless = [], [], [], [], []
+    for entry in entries:
+        marked += [entry.name for text in entry.captions if MARKER.search(text)]
+        texts = [text for text in map(_one_line, entry.captions) if text]
+        empty += [entry.name] * (len(entry.captions) - len(texts))
+        bare = [entry.name for text in texts if not any(map(str.isalnum, text))]
+        if len(bare) == len(texts):
+            mute.append(entry.name)
+        else:
+            wordless += bare
+            kept.append(entry if texts == entry.captions else replace(entry, captions=texts))
+    return kept, [
+        *noted("empty_captions", empty, "{} empty [caption is|captions are] dropped."),
+        *noted("uncaptioned_images", mute, "{} [image has|images have] no caption, and [is|are] left out."),
+        *noted("wordless_captions", wordless, "{} [caption has|captions have] no word, and [is|are] not trained on."),
+        *noted("marked_captions", marked, "{} [caption has|captions have] a mark such as <unk>, which is removed."),
+    ]
+
+
+def _one_line(text: str) -> str:
+    lines = [line for line in MARKER.sub("\n", text).splitlines() if line.strip()]
+    return text if lines == [text] else " ".join(map(str.strip, lines))
+
+
+# A file that may hold annotations. Each layout is offered it in turn, and it is decoded and parsed once.
+
+MAX_BYTES = 500_000_000  # Karpathy's dataset_coco.json has under a third of this
+HEAD = 1 << 16
+# Western text has no three accents in a row, and none of the pairs that UTF-8 makes of an accent.
+NOT_WESTERN = re.compile(rb"[\xc0-\xff][\x80-\xff]{2}|[\xc2\xc3][\x80-\xbf]")
+
+
+class Source:
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path, self.options = path, options
+        self.problems: list[Problem] = []
+        self.columns: list[str] = []  # those that were read, if it is a table
+        self.hint: str | None = None  # why it is not annotations, if it comes close
+
+    def __str__(self) -> str:
+        return printable(str(self.path))
+
+    @cached_property
+    def head(self) -> str:
+        """The start, decoded leniently: enough to tell annotations from a read-me or a log of any size."""
+        with self.path.open("rb") as file:
+            start = file.read(HEAD)
+        return _plain(start.decode(self.options.encoding or json.detect_encoding(start), errors="replace"))
+
+    @cached_property
+    def text(self) -> str:
+        self.require_size(self.path.stat().st_size)
+        content = self.path.read_bytes()
+        encoding = self.options.encoding or json.detect_encoding(content)
+        try:
+            return _plain(content.decode(encoding))
+        except UnicodeDecodeError as error:
+            line = content.count(b"\n", 0, error.start) + 1
+        western = encoding == "utf-8" and not self.options.encoding and not NOT_WESTERN.search(content)
+        if not western or "\ufffd" in (text := content.decode("cp1252", errors="replace")):
+            raise SdrsicError(
+                f"{self}: line {line} is not {encoding.upper()} text. Save the file as UTF-8, or name its encoding "
+                "with --encoding, such as cp1251 or gbk."
+            )
+        self.problems += noted("windows_1252", [self.path.name], "{} file is not UTF-8, and was read as Windows-1252.")
+        return _plain(text)
+
+    @cached_property
+    def json(self) -> Any:
+        """The content. That of JSON Lines, whatever the file's suffix, is a list."""
+        if self.path.suffix.lower() in (".jsonl", ".ndjson") and self.text.lstrip()[:1] != "[":
+            return self._json_lines()
+        try:
+            return json.loads(self.text, strict=False)
+        except (ValueError, RecursionError) as error:
+            if isinstance(error, json.JSONDecodeError) and error.msg == "Extra data" and error.colno == 1:
+                return self._json_lines()
+            raise SdrsicError(f"{self} is not valid JSON: {error}. Mend it, or move it out of the folder.") from None
+
+    def _json_lines(self) -> list[Any]:
+        records = []
+        for number, line in enumerate(self.text.split("\n"), 1):
+            try:
+                records += [json.loads(line, strict=False)] if line.strip() else []
+            except (ValueError, RecursionError) as error:
+                why = getattr(error, "msg", error)
+                raise SdrsicError(f"{self}: line {number} is not valid JSON ({why}). Mend that line.") from None
+        return records
+
+    def require_size(self, size: int) -> None:
+        if size > MAX_BYTES:
+            raise SdrsicError(
+                f"{self} holds {size // 10**6:,} MB, and the limit for annotations is {MAX_BYTES // 10**6} MB. "
+                "Divide it into a file per split; or, if it is not the captions, name those with --annotations."
+            )
+
+    def split(self, value: object, where: str) -> str | None:
+        return None if self.options.split == "new" else as_split(value, where)
+
+    def group(self, record: Mapping[str, object]) -> str | None:
+        key = self.options.group_by
+        return as_text(record[key]) if key is not None and key in record else None
+
+
+def _plain(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

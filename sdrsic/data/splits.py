@@ -1,0 +1,112 @@
+"""Splits that are given outside the annotations: by lists of images, or by the names of files and folders."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sdrsic.data.source import SPLIT_WORDS, Entry, Problem, ReadOptions, Source, noted, stem
+from sdrsic.formats.dataset import HELD_OUT
+from sdrsic.runtime.errors import SdrsicError
+
+SPLIT_LIST = re.compile(rf"(?:flickr_?\d+k[._])?({'|'.join(SPLIT_WORDS)})(?:images)?\.txt", re.IGNORECASE)
+
+
+def split_of_file(path: str) -> str | None:
+    """As in `captions_val2017.json` or `train/metadata.csv`. The file's own name outranks its folders'."""
+    named = {SPLIT_WORDS[word] for word in re.findall("[a-z]+", path.lower().rpartition("/")[2]) if word in SPLIT_WORDS}
+    return named.pop() if len(named) == 1 else split_of_folder(path)
+
+
+def split_of_folder(path: str) -> str | None:
+    """Stricter than for files: the scene class `train_station` is no split."""
+    folders = (re.sub(r"[\W_]*(\d*|images|imgs|set|data)$", "", name) for name in path.lower().split("/")[-2::-1])
+    return next((SPLIT_WORDS[name] for name in folders if name in SPLIT_WORDS), None)
+
+
+def with_listed_splits(
+    entries: list[Entry], lists: list[Path], options: ReadOptions
+) -> tuple[list[Entry], list[Problem]]:
+    """The entries that the lists name. Flickr30k's lists leave out the images' suffix."""
+    known = {stem(entry.name): entry.name for entry in entries} | {entry.name: entry.name for entry in entries}
+    splits: dict[str, str] = {}
+    for file in lists:
+        source, split = Source(file, options), SPLIT_WORDS[SPLIT_LIST.findall(file.name)[0].lower()]
+        for listed in filter(None, map(str.strip, source.text.split("\n"))):
+            if not (name := known.get(listed.replace("\\", "/")) or known.get(stem(listed))):
+                raise SdrsicError(
+                    f"{source} lists {listed[:80]!r}, which has no caption. Give the lists of these captions, "
+                    "or make another split with --split new."
+                )
+            if splits.setdefault(name, split) != split:
+                raise SdrsicError(f"{source} lists {name}, which is in the {splits[name]} split too. Keep it in one.")
+    unlisted = [] if options.split == "fill" else [entry.name for entry in entries if entry.name not in splits]
+    kept = [replace(e, split=splits.get(e.name)) for e in entries if e.name in splits or options.split == "fill"]
+    return kept, noted("images_in_no_split", unlisted, "{} [image is|images are] in no split's list, and left out.")
+
+
+# A seeded 80/10/10 split.
+#
+# An image's split follows from the seed and its own content, or its group's name, so adding images moves no other.
+# Chance would leave a small dataset far from 80/10/10, so the seed is chosen once, as the first that comes close.
+
+CLOSE = 0.04  # to a tenth of the images, for val and for test
+SEEDS = 1000
+
+
+def draw_split(entries: Sequence[Entry], contents: Mapping[str, str], seed: int | None) -> tuple[list[Entry], int]:
+    """Place the entries that have no split, and fill an empty val or test from train. Also returns the seed.
+
+    ``contents`` has each image's hash.
+    """
+    keys = _keys(entries, contents)
+    empty = {split for split in HELD_OUT if all(entry.split != split for entry in entries)}
+    given = {keys[entry.name]: entry.split for entry in entries if entry.split == "train"}
+    given |= {keys[entry.name]: entry.split for entry in entries if entry.split in HELD_OUT}
+
+    def place(key: str, seed: int) -> str:
+        tenth = int.from_bytes(hashlib.sha256(f"{seed}:{key}".encode(errors="replace")).digest()[:8]) % 10
+        drawn, before = {8: "val", 9: "test"}.get(tenth, "train"), given.get(key)
+        return drawn if before is None or (before == "train" and drawn in empty) else before
+
+    sizes = Counter(keys[entry.name] for entry in entries if entry.split not in HELD_OUT)
+
+    def distance(seed: int) -> tuple[bool, float]:
+        counts: Counter[str] = Counter()
+        for key, size in sizes.items():
+            counts[place(key, seed)] += size
+        usable = counts["train"] > 0 and all(counts[split] >= 1 + (split == "val") for split in empty)
+        return not usable, max((abs(counts[split] / sizes.total() - 0.1) for split in empty), default=0)
+
+    if seed is None:
+        tried = {}
+        for candidate in range(min(SEEDS, 1 + 500_000 // max(len(sizes), 1)) if sizes else 0):
+            tried[candidate] = distance(candidate)
+            if tried[candidate] <= (False, CLOSE):
+                break
+        seed = min(tried, key=tried.__getitem__, default=0)
+
+    def placed(entry: Entry) -> Entry:
+        split = place(keys[entry.name], seed)
+        return replace(entry, split=split) if not entry.split or (entry.split == "train" and split in empty) else entry
+
+    return list(map(placed, entries)), seed
+
+
+def _keys(entries: Sequence[Entry], contents: Mapping[str, str]) -> dict[str, str]:
+    """One key for images that must stay together. Groups that share an image are one, under the first's name."""
+    parents: dict[str, str] = {}
+
+    def root(key: str) -> str:
+        while key in parents:
+            parents[key] = parents.get(parents[key], parents[key])
+            key = parents[key]
+        return key
+
+    images = {entry.name: f"image {contents.get(entry.name, entry.name)}" for entry in entries}
+    for entry in entries:
+        if entry.group and len(roots := sorted({root(f"group {entry.group}"), root(images[entry.name])})) == 2:
+            parents[roots[1]] = roots[0]
+    return {name: root(key) for name, key in images.items()}

@@ -1,1 +1,0 @@
-"""Annotation layouts, the files that ingestion writes, and the demo."""

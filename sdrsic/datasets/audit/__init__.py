@@ -1,1 +1,0 @@
-"""What a dataset holds, and what is odd about it."""

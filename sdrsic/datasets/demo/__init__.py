@@ -1,1 +1,0 @@
-"""Generated stand-ins for a dataset and a corpus. They exercise the pipeline; their scores mean nothing."""

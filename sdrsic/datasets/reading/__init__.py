@@ -1,1 +1,0 @@
-"""What every layout is read with: options, files as people save them, and tables."""

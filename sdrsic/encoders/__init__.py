@@ -1,0 +1,1 @@
+"""Frozen networks, their weights and preprocessing, and the extraction of features."""

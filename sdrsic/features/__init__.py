@@ -1,1 +1,0 @@
-"""Frozen image encoders and the HDF5 files that cache their output."""

@@ -1,0 +1,79 @@
+"""The files that ingestion and tokenizing write. They are kept apart so that an edit reruns only what it affects."""
+
+import csv
+import hashlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from sdrsic.formats.vocabulary import Vocabulary
+from sdrsic.runtime.files import atomic, read_versioned, sha256, write_json
+from sdrsic.runtime.progress import progress
+
+FORMAT = 1
+SPLITS = ("train", "val", "test")
+HELD_OUT = ("val", "test")
+
+Captions = dict[str, list[str]]  # image name -> its captions
+Splits = dict[str, dict[str, int | str]]  # split -> image name -> its `image_id` in COCO results
+
+
+def splits_in(predictions: Path) -> list[str]:
+    """The splits that a folder of predictions has. Outside ones may lack the validation split."""
+    return [split for split in HELD_OUT if split == "test" or (predictions / f"{split}.json").exists()]
+
+
+def write_captions(path: Path, captions: Captions) -> None:
+    write_json(path, {"format": FORMAT, "captions": captions}, indent=0)
+
+
+def read_captions(path: Path) -> Captions:
+    return dict(read_versioned(path, FORMAT)["captions"])
+
+
+def write_splits(path: Path, splits: Splits) -> None:
+    write_json(path, {"format": FORMAT, "splits": splits}, indent=0)
+
+
+def read_splits(path: Path) -> Splits:
+    return dict(read_versioned(path, FORMAT)["splits"])
+
+
+def write_vocabulary(path: Path, vocabulary: Vocabulary) -> None:
+    write_json(path, {"format": FORMAT, "words": vocabulary.words}, indent=0)
+
+
+def read_vocabulary(path: Path) -> Vocabulary:
+    return Vocabulary(read_versioned(path, FORMAT)["words"])
+
+
+# The image list: id, path and content hash. It has no captions or splits, so editing those never re-extracts.
+
+
+def write_image_list(path: Path, folder: Path, images: Mapping[str, str]) -> None:
+    """``images`` maps each id to its path within ``folder``."""
+    with (
+        atomic(path) as scratch,
+        scratch.open("w", encoding="utf-8", newline="") as file,
+        progress("Hashing images", len(images)) as advance,
+    ):
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["id", "path", "sha256"])
+        for name in sorted(images):
+            writer.writerow([name, images[name], sha256(folder / images[name])])
+            advance(1)
+
+
+def read_image_list(path: Path) -> Iterator[tuple[str, str]]:
+    """Each id and path, one at a time."""
+    with path.open(encoding="utf-8", newline="") as file:
+        for row in csv.DictReader(file):
+            yield row["id"], row["path"]
+
+
+def fingerprint(path: Path) -> str:
+    """One hash of every image's id and content, wherever its file lies."""
+    digest = hashlib.sha256()
+    with path.open(encoding="utf-8", newline="") as file:
+        for row in csv.DictReader(file):
+            digest.update(f"{row['id']}\0{row['sha256']}\0".encode())
+    return digest.hexdigest()

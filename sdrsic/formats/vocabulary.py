@@ -1,0 +1,66 @@
+"""Words to ids and back."""
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Self
+
+import numpy as np
+
+PAD, START, END, UNKNOWN = range(4)
+SPECIALS = ("<pad>", "<start>", "<end>", "<unk>")
+
+
+class Vocabulary:
+    """The special tokens, then the given words in order."""
+
+    def __init__(self, words: Iterable[str]) -> None:
+        self.words = list(dict.fromkeys([*SPECIALS, *words]))
+        self.ids = {word: index for index, word in enumerate(self.words)}
+
+    @classmethod
+    def from_counts(cls, counts: Mapping[str, int], min_count: int = 1) -> Self:
+        """Commonest first and ties alphabetically, so the order of the text does not matter."""
+        kept = (word for word, count in counts.items() if count >= min_count)
+        return cls(sorted(kept, key=lambda word: (-counts[word], word)))
+
+    def extended(self, words: Iterable[str]) -> Self:
+        """A copy with any new words added at the end, so that every id keeps its meaning."""
+        other = copy.copy(self)
+        new = [word for word in dict.fromkeys(words) if word not in self.ids]
+        other.words = self.words + new
+        other.ids = self.ids | {word: index for index, word in enumerate(new, len(self))}
+        return other
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def encode(self, words: Iterable[str]) -> list[int]:
+        return [self.ids.get(word, UNKNOWN) for word in words]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return " ".join(self.words[index] for index in ids)
+
+
+# Many sequences of word ids in one flat array: four bytes a word, however many there are.
+
+
+class Ragged:
+    def __init__(self, values: np.ndarray, lengths: np.ndarray) -> None:
+        self.values = values
+        self.lengths = lengths.astype(np.int64)
+        self.starts = np.cumsum(self.lengths) - self.lengths
+
+    @classmethod
+    def of(cls, sequences: Sequence[Sequence[int]]) -> Self:
+        return cls(np.fromiter(chain.from_iterable(sequences), np.int32), np.array([len(s) for s in sequences]))
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def padded(self, rows: np.ndarray) -> np.ndarray:
+        """The chosen sequences as one (B, longest) array."""
+        lengths = self.lengths[rows, None]
+        steps = np.arange(lengths.max())
+        values = self.values[self.starts[rows, None] + np.minimum(steps, lengths - 1)]
+        return np.where(steps < lengths, values, PAD).astype(np.int64)

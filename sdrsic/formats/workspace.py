@@ -1,0 +1,136 @@
+"""Where a workspace keeps things. dvc.yaml names the same places."""
+
+import re
+from itertools import product
+from pathlib import Path
+from typing import Annotated, NamedTuple, Self, TypeVar
+
+from pydantic import AfterValidator, Field
+
+from sdrsic.runtime.files import sha256, write_json
+from sdrsic.runtime.params import Settings
+
+DECODERS = Path("decoders")
+RAW = Path("data/raw")
+DATASETS = Path("data/datasets")
+TOKENS = Path("data/tokens")
+FEATURES = Path("data/features")
+SUMMARIZERS = Path("data/summarizers")
+SUMMARIES = Path("data/summaries")
+TOPICS = Path("data/topics")
+MODEL_CODE = Path("data/decoders")
+MODELS = Path("data/models")
+UNTUNED = Path("data/untuned")
+PREDICTIONS = Path("data/predictions")
+TOPIC_PREDICTIONS = Path("data/topic_predictions")
+STATISTICS = Path("data/statistics")
+THUMBNAILS = Path("data/thumbnails")
+METRICS = Path("metrics")
+REPORT = Path("report")
+
+
+def feature_file(dataset: str, encoder: str) -> Path:
+    return FEATURES / f"{dataset}-{encoder}.h5"
+
+
+# The grid of params.yaml: which models are trained, on what, and the name of each run.
+
+DEMO_DATASET, DEMO_CORPUS = "demo", "demo_news"
+OUTSIDE = "outside"  # the family of outside predictions, and what stands for their encoder
+
+T = TypeVar("T")
+
+
+def check_name(name: str) -> str:
+    """Names become folders and parts of shell commands."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,39}", name):
+        raise ValueError("a name is a letter followed by up to 39 letters, digits, _ or -")
+    return name
+
+
+def _distinct(items: list[T]) -> list[T]:
+    if len(set(items)) < len(items):
+        raise ValueError("it should list nothing twice")
+    return items
+
+
+Names = Annotated[list[Annotated[str, AfterValidator(check_name)]], AfterValidator(_distinct)]
+
+
+def _check_file(path: str) -> str:
+    """It becomes part of a shell command, and must be there in every clone."""
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", path):
+        raise ValueError("it should be a path within the workspace, of letters, digits, _, - and .")
+    return path
+
+
+class Outside(Settings):
+    """Another system's predictions."""
+
+    dataset: str
+    file: Annotated[str, AfterValidator(_check_file)]
+
+
+class Families(Settings):
+    """Models by what they need, since DVC cannot vary a stage's dependencies with a setting."""
+
+    plain: Names
+    guided: Names
+    tuned: Names = []
+    topic: Names = []
+    retrieval: Names = []
+    outside: dict[Annotated[str, AfterValidator(check_name)], Outside] = {}
+
+    def trained(self) -> dict[str, list[str]]:
+        return {family: names for family, names in self if family != OUTSIDE}
+
+
+class Run(NamedTuple):
+    dataset: str
+    encoder: str
+    model: str
+    corpus: str | None
+    seed: int
+
+    @property
+    def name(self) -> str:
+        """The ``${key}`` of its stages in dvc.yaml, and so the name of its folders and files."""
+        return "-".join(str(part) for part in self if part is not None)
+
+
+class Grid(Settings):
+    datasets: Annotated[Names, Field(min_length=1)]
+    corpora: Names
+    encoders: Annotated[Names, Field(min_length=1)]
+    models: Families
+    seeds: Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1), AfterValidator(_distinct)]
+
+    @classmethod
+    def of(cls, values: object) -> Self:
+        return cls.parse(values, "grid")
+
+    def runs(self) -> list[Run]:
+        models = [
+            pair
+            for family, names in self.models.trained().items()
+            for pair in product(names, self.corpora if family == "guided" else [None])
+        ]
+        trained = [
+            Run(dataset, encoder, model, corpus, seed)
+            for dataset, encoder, (model, corpus), seed in product(self.datasets, self.encoders, models, self.seeds)
+        ]
+        return trained + [Run(row.dataset, OUTSIDE, name, None, 0) for name, row in self.models.outside.items()]
+
+    def label(self, run: Run) -> str:
+        """The model's name in summaries, with its corpus unless that is the first: adding one renames nothing."""
+        return f"{run.model}-{run.corpus}" if run.corpus in self.corpora[1:] else run.model
+
+
+# Hashes, kept in git, of the report's cached inputs.
+#
+# DVC cannot list a matrix's outputs as dependencies, and a folder of them is incomplete after a partial pull. So the
+# report depends on metrics/, where a stamp changes whenever one of those inputs does.
+
+
+def write_stamp(name: str, *files: Path) -> None:
+    write_json(METRICS / "stamps" / f"{name}.json", {file.as_posix(): sha256(file) for file in files})

@@ -1,0 +1,1 @@
+"""A model folder and its encoder, applied to images and scenes."""

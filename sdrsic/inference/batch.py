@@ -1,0 +1,147 @@
+"""What there is to caption, as numbered steps, so that a run can start at any of them."""
+
+import io
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from PIL import Image
+
+from sdrsic.api import Model
+from sdrsic.encoders.encoder import Encoder
+from sdrsic.encoders.extract import batch_size, encode_batches, prefetch
+from sdrsic.inference.attention import draw_attention
+from sdrsic.inference.output import Printed, Row, Saved, Tally, Writer
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import write_bytes
+from sdrsic.runtime.progress import progress, say
+
+
+class Step(NamedTuple):
+    place: Row  # the columns that say what was captioned: `image`, and more for a tile
+    pixels: np.ndarray | SdrsicError | None  # None for an empty tile
+
+
+class Job(Protocol):
+    def __len__(self) -> int: ...
+
+    def steps(self, start: int) -> Iterator[Step]: ...
+
+    def identity(self) -> object:
+        """Equal for two jobs only if their steps are."""
+
+
+class Files:
+    """Each file is one image."""
+
+    def __init__(self, paths: Sequence[str], encoder: Encoder) -> None:
+        self._paths, self._encoder = paths, encoder
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def steps(self, start: int) -> Iterator[Step]:
+        return prefetch(self._read, self._paths[start:], 2 * batch_size(self._encoder))
+
+    def identity(self) -> object:
+        return [stamp(path) for path in self._paths]
+
+    def _read(self, path: str) -> Step:
+        try:
+            return Step({"image": path}, self._encoder.pixels(path))
+        except SdrsicError as error:
+            return Step({"image": path}, error)
+
+
+def stamp(path: str) -> tuple[object, ...]:
+    """It changes when the file does, and needs no reading."""
+    try:
+        status = Path(path).stat()
+    except OSError:  # a broken link, which its step reports
+        return (path,)
+    return path, status.st_size, status.st_mtime_ns
+
+
+# Saving a picture of each caption's attention.
+
+SUFFIX = ".attention.png"
+
+
+class Pictures:
+    """They keep the images' names and subfolders, so no two share a file."""
+
+    def __init__(self, folder: Path, images: Sequence[str], encoder: Encoder) -> None:
+        self._folder, self._encoder = folder, encoder
+        self._root = os.path.commonpath([_whole(image).parent for image in images])
+
+    def save(self, row: Row) -> None:
+        image, content = Image.fromarray(self._encoder.pixels(row["image"])), io.BytesIO()
+        draw_attention(image, row["caption"], row["attention"]).save(content, "PNG")
+        write_bytes(self._folder / f"{_whole(row['image']).relative_to(self._root)}{SUFFIX}", content.getvalue())
+
+
+def _whole(path: str) -> Path:
+    return Path(os.path.normpath(Path(path).absolute()))
+
+
+# A job through a model and into its output, a batch at a time.
+
+Describe = Callable[[np.ndarray], list[list[Row]]]  # from a batch of features to each image's captions
+
+
+def describer(model: Model, by_topic: bool, topic: str | None, attention: bool = False) -> Describe:
+    if attention:
+        look = model._looking()
+        return lambda batch: [[{"caption": text, "attention": maps}] for text, maps in look(batch)]
+    if not by_topic:
+        return lambda batch: [[{"caption": text, "confidence": round(p, 4)}] for text, p in model._scored(batch)]
+    under = model._topical(topic)
+    return lambda batch: [
+        [vars(caption) | {"probability": round(caption.probability, 4)} for caption in found] for found in under(batch)
+    ]
+
+
+def run(
+    job: Job,
+    encoder: Encoder,
+    describe: Describe,
+    writer: Writer,
+    output: Printed | Saved,
+    pictures: Pictures | None = None,
+) -> Tally:
+    """Go on from where the output is. That is the end of a batch, so the batches are those of an unbroken run."""
+    read, rows = output.tally, output.tally.rows
+    for message in read.errors:
+        say(f"Error: {message}")
+    if output.finished:
+        return read
+
+    def readable(advance: Callable[[int], None]) -> Iterator[tuple[tuple[Row, Tally], np.ndarray]]:
+        nonlocal read
+        for place, pixels in job.steps(read.steps):
+            advance(1)
+            read = read._replace(steps=read.steps + 1, empty=read.empty + (pixels is None))
+            if isinstance(pixels, SdrsicError):
+                is_new = not ("x" in place and read.errors and read.errors[-1].startswith(f"{place['image']} "))
+                if is_new:
+                    say(f"Error: {pixels}")
+                read = read._replace(failed=read.failed + 1, errors=read.errors + (str(pixels),) * is_new)
+            elif pixels is not None:
+                yield (place, read), pixels
+
+    on_screen = isinstance(output, Printed) and sys.stdout.isatty()  # the captions show the progress themselves
+    with nullcontext(lambda _: None) if on_screen else progress("Captioning", len(job) - read.steps) as advance:
+        for labels, features in encode_batches(encoder, readable(advance)):
+            captions = zip(labels, describe(features), strict=True)
+            batch = [place | row for (place, _), found in captions for row in found]
+            if pictures:
+                for row in batch:
+                    pictures.save(row)
+            text, rows = writer.rows(batch, rows), rows + len(batch)
+            output.add(text, labels[-1][1]._replace(rows=rows))
+    output.add("", read := read._replace(rows=rows), last=True)
+    return read

@@ -1,0 +1,169 @@
+"""Captions as text that can be written a row at a time."""
+
+import csv
+import hashlib
+import io
+import json
+import os
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import exclusive, read_versioned, write_json
+
+Row = dict[str, Any]
+TILE_COLUMNS = ("x", "y", "width", "height")
+TOPIC_COLUMNS = ("topic", "words", "probability")
+
+
+class Writer(NamedTuple):
+    """A document is ``head``, the rows with ``between`` among them, and ``tail``."""
+
+    row: Callable[[Row], str]
+    head: str = ""
+    between: str = ""
+    tail: str = ""
+
+    def rows(self, rows: Iterable[Row], before: int) -> str:
+        return "".join(self.between * bool(number) + self.row(row) for number, row in enumerate(rows, before))
+
+
+def writer_for(style: str, tiled: bool, by_topic: bool, alone: bool) -> Writer:
+    """``alone`` is for a single file, whose name need not be shown as text."""
+    score = TOPIC_COLUMNS if by_topic else ["confidence"] * tiled
+    columns = ["image", *TILE_COLUMNS * tiled, "caption", *score]
+    return {
+        "text": Writer(partial(_line, alone=alone)),
+        "csv": Writer(lambda row: _csv([row[name] for name in columns]), _csv(columns)),
+        "json": Writer(lambda row: _item({name: row[name] for name in columns}), "[", ",", "\n]\n"),
+        "coco": Writer(lambda row: _item({"image_id": row["image"], "caption": row["caption"]}), "[", ",", "\n]\n"),
+        "geojson": Writer(partial(_feature, columns), '{"type": "FeatureCollection", "features": [', ",", "\n]}\n"),
+    }[style]
+
+
+def _line(row: Row, alone: bool) -> str:
+    cells = [] if alone else [row["image"] if row["image"].isprintable() else ascii(row["image"])]
+    if "x" in row:
+        cells.append(f"{row['x']},{row['y']}")
+    if "topic" in row:
+        cells.append(f"topic {row['topic']} ({', '.join(row['words'][:3])}) {row['probability']:.2f}")
+    return "\t".join([*cells, row["caption"]]) + "\n"
+
+
+def _csv(values: Sequence[object]) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow(_as_text(str(_flat(value))) for value in values)
+    return line.getvalue()
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def _flat(value: object) -> object:
+    return " ".join(value) if isinstance(value, tuple) else value
+
+
+def _item(row: Row) -> str:
+    return "\n" + textwrap.indent(json.dumps(row, indent=2), "  ")
+
+
+def _feature(columns: Sequence[str], row: Row) -> str:
+    properties = {name: _flat(row[name]) for name in columns}
+    return "\n" + json.dumps({"type": "Feature", "properties": properties, "geometry": row["geometry"]})
+
+
+# Where captions go: to standard output, or to a file that a later run can go on with.
+
+FORMAT = 1
+
+
+class Tally(NamedTuple):
+    steps: int = 0  # that are done
+    rows: int = 0
+    empty: int = 0
+    failed: int = 0
+    errors: tuple[str, ...] = ()  # the first of each file
+
+
+class Printed:
+    tally, finished = Tally(), False
+
+    def __init__(self, head: str, tail: str) -> None:
+        self._head, self._tail = head, tail
+
+    def add(self, text: str, tally: Tally, last: bool = False) -> None:
+        sys.stdout.write(self._head + text + self._tail * last)
+        sys.stdout.flush()
+        self._head = ""
+
+
+class Saved:
+    """The file is a whole document after each batch. A hidden one beside it says whose it is and how far it got.
+
+    That one is written second, and names the bytes that it vouches for. So a run may be killed at any moment.
+    """
+
+    def __init__(self, path: Path, job: str, head: str, tail: str, overwrite: bool) -> None:
+        self._path, self._job, self._tail = path, job, tail.encode()
+        self._record = path.with_name(f".{path.name}.progress")
+        self.tally, self.finished, self._size, self._digest = Tally(), False, 0, hashlib.sha256()
+        if path.stat().st_size and not overwrite:
+            self._resume()
+        else:
+            self._note()
+        self._head = "" if self._size else head
+
+    def add(self, text: str, tally: Tally, last: bool = False) -> None:
+        content = (self._head + text).encode(errors="backslashreplace")
+        try:
+            with self._path.open("r+b") as file:
+                file.seek(self._size)
+                file.write(content + self._tail)
+                file.truncate()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise SdrsicError(
+                f"{self._path} cannot be written ({error.strerror}). Mend that and run this again: it will resume."
+            ) from None
+        self._digest.update(content)
+        self.tally, self.finished, self._size, self._head = tally, last, self._size + len(content), ""
+        self._note()
+
+    def _note(self) -> None:
+        record = {"job": self._job, "size": self._size, "sha256": self._digest.hexdigest(), "finished": self.finished}
+        write_json(self._record, {"format": FORMAT, **record, **self.tally._asdict()})
+
+    def _resume(self) -> None:
+        fix = "Give another --output, or replace it with --overwrite."
+        if not self._record.exists():
+            raise SdrsicError(f"{self._path} already exists. {fix}")
+        try:
+            record = read_versioned(self._record, FORMAT)
+            job, digest, self._size, self.finished = (record[key] for key in ("job", "sha256", "size", "finished"))
+            self.tally = Tally(*(record[name] for name in Tally._fields))._replace(errors=tuple(record["errors"]))
+        except (SdrsicError, KeyError):
+            raise SdrsicError(f"{self._path} cannot be resumed, as {self._record} is damaged. {fix}") from None
+        if job != self._job:
+            raise SdrsicError(f"{self._path} was made with other images, another model or other options. {fix}")
+        with self._path.open("rb") as file:
+            for start in range(0, self._size, 1 << 20):
+                self._digest.update(file.read(min(1 << 20, self._size - start)))
+            if self._digest.hexdigest() != digest or (self.finished and file.read() != self._tail):
+                raise SdrsicError(f"{self._path} was changed after it was written, so it cannot be resumed. {fix}")
+
+
+@contextmanager
+def open_output(path: Path | None, job: str, head: str, tail: str, overwrite: bool) -> Iterator[Printed | Saved]:
+    """``job`` is a hash of all that the content depends on."""
+    if path is None:
+        yield Printed(head, tail)
+        return
+    with exclusive(path, f"Another process is writing {path}. Wait for it, or end it and run this again to resume."):
+        yield Saved(path, job, head, tail, overwrite)

@@ -1,0 +1,1 @@
+"""Scores of captions, all scaled by 100, and their significance."""

@@ -1,0 +1,86 @@
+"""What depends on the machine: device, workers, memory, progress.
+
+These come from environment variables and not from params.yaml, so they never enter dvc.lock
+and a laptop accepts the features that a GPU made.
+"""
+
+import ctypes
+import os
+import platform
+from typing import TYPE_CHECKING
+
+from sdrsic.runtime.errors import SdrsicError
+
+if TYPE_CHECKING:
+    import numpy as np
+    import torch
+
+LAUNCHED = "_SDRSIC_LAUNCHED"  # our own torchrun's process id, in its ranks; a cluster may set RANK for any job
+
+
+def setting(name: str, default: int, minimum: int = 1) -> int:
+    """A whole number from the environment."""
+    text = os.environ.get(name) or str(default)
+    if not text.isdecimal() or int(text) < minimum:
+        raise SdrsicError(f"{name} is {text!r}: it should be a whole number, at least {minimum}.")
+    return int(text)
+
+
+def rank() -> int:
+    return int(os.environ["RANK"]) if LAUNCHED in os.environ else 0
+
+
+def world() -> int:
+    """How many ranks share this stage."""
+    return int(os.environ["WORLD_SIZE"]) if LAUNCHED in os.environ else 1
+
+
+def go_on_alone() -> None:
+    """Wait for all the ranks, and end all but the first, which writes the outputs."""
+    if world() > 1:
+        import torch.distributed
+
+        torch.distributed.barrier()
+        if rank():
+            raise SystemExit(0)
+
+
+def workers() -> int:
+    """How many threads read and decode files."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return setting("SDRSIC_WORKERS", min(cores, 16))
+
+
+def memory_budget() -> int:
+    """The most bytes of features to hold in main memory; larger files are streamed."""
+    return setting("SDRSIC_MEMORY_MB", 2048, minimum=0) << 20
+
+
+def pick_device(name: str | None = None) -> "torch.device":
+    """The named device, else SDRSIC_DEVICE, else CUDA, MPS or the CPU, whichever comes first."""
+    import torch
+
+    present = ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    name = name or os.environ.get("SDRSIC_DEVICE") or present[0]
+    if name == "cuda" and LAUNCHED in os.environ:
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
+    if name not in present + [f"cuda:{index}" for index in range(torch.cuda.device_count())]:
+        raise SdrsicError(f"This machine has no device {name!r}. Set SDRSIC_DEVICE to one of: {', '.join(present)}.")
+    return torch.device(name)
+
+
+def to_device(array: "np.ndarray", device: "torch.device") -> "torch.Tensor":
+    """Send an array to the device. CUDA copies from pinned memory, so the host does not wait."""
+    import torch
+
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed blocks. Otherwise each large tensor is mapped, and its pages faulted, anew."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 256 << 20)
+        libc.mallopt(trim_threshold, 512 << 20)

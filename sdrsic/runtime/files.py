@@ -1,0 +1,112 @@
+"""Reading with clear errors, and writing that is atomic and byte-reproducible."""
+
+import csv
+import errno
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sdrsic.runtime.errors import SdrsicError
+
+PARTIAL = ".partial"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces ``path`` only if the block succeeds."""
+    scratch = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())  # or a power cut could leave the name without the content
+        scratch.replace(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise SdrsicError(
+            f"There is no room to write {path} ({os.strerror(error.errno)}). "
+            "Free some space and run this again: finished work is kept."
+        ) from None
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        # Half a surrogate pair, which JSON can hold and UTF-8 cannot, is written as JSON's escape for it.
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
+
+
+def write_json(path: Path, value: object, indent: int | None = 2) -> None:
+    write_text(path, json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def read_json(path: Path) -> Any:
+    """Parse JSON in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise SdrsicError(f"{path} does not exist.") from None
+    except UnicodeDecodeError as error:
+        raise SdrsicError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+    except json.JSONDecodeError as error:
+        raise SdrsicError(f"{path} is not valid JSON: {error}.") from None
+
+
+def require_format(path: Path, found: object, supported: int) -> None:
+    """Refuse a stored file whose format version this release cannot read."""
+    if found == supported:
+        return
+    if isinstance(found, int) and found > supported:
+        raise SdrsicError(f"{path} has format {found}, but this sdrsic reads up to {supported}. Upgrade sdrsic.")
+    raise SdrsicError(f"{path} has no valid format version, so it is damaged or was not written by sdrsic.")
+
+
+def read_versioned(path: Path, supported: int) -> dict[str, Any]:
+    """Read a JSON object that sdrsic wrote, and check its ``format``."""
+    content = read_json(path)
+    require_format(path, content.get("format") if isinstance(content, dict) else None, supported)
+    return dict(content)
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+# Keeping two processes from one piece of work.
+
+
+@contextmanager
+def exclusive(path: Path, refusal: str) -> Iterator[None]:
+    """Hold a lock that ends with the process, however that ends. Where files cannot be locked, go on without."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        if sys.platform != "win32":
+            import fcntl
+
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise SdrsicError(refusal) from None
+            except OSError:
+                pass
+        yield

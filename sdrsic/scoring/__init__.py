@@ -1,1 +1,0 @@
-"""Caption and summary metrics, all scaled by 100."""

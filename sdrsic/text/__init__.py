@@ -1,1 +1,0 @@
-"""The tokenizer, vocabularies and ragged arrays of word ids."""

@@ -1,0 +1,127 @@
+"""Which topics an image is found to have, and how well that matches its captions' (section 4.2 of the topic paper)."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+from pycocoevalcap.bleu.bleu import Bleu
+
+from sdrsic.formats.dataset import Captions
+from sdrsic.metrics.scorer import Scorer
+from sdrsic.topics.model import TopicModel
+
+THRESHOLDS = np.geomspace(0.001, 1, 301)  # spaced by ratio, since many topics make every probability small
+
+
+def found(probabilities: np.ndarray, threshold: float) -> np.ndarray:
+    """(B, K) booleans: the topics that reach the threshold, and always the likeliest."""
+    chosen = probabilities >= threshold
+    chosen[np.arange(len(chosen)), probabilities.argmax(1)] = True
+    return chosen
+
+
+def present(labels: list[list[int]], count: int) -> np.ndarray:
+    """(B, K) booleans from the topics of each image's captions."""
+    truth = np.zeros((len(labels), count), bool)
+    for row, topics in zip(truth, labels, strict=True):
+        row[topics] = True
+    return truth
+
+
+def f1(chosen: np.ndarray, truth: np.ndarray) -> float:
+    """Eq. 16, ×100, over all pairs of an image and a topic."""
+    return float(200 * (chosen & truth).sum() / (chosen.sum() + truth.sum()))
+
+
+def one_recall(chosen: np.ndarray, truth: np.ndarray) -> float:
+    """The percentage of images for which at least one topic is right."""
+    return float(100 * (chosen & truth).any(1).mean())
+
+
+def best_threshold(probabilities: np.ndarray, truth: np.ndarray) -> float:
+    """The one with the best F1."""
+    return float(max(THRESHOLDS, key=lambda threshold: f1(found(probabilities, threshold), truth)))
+
+
+# The by-topic protocol of the topic paper's Table 1, with its measures of topics (sections 4.2 and 4.4).
+
+
+class Group(NamedTuple):
+    """The references of one image that share a topic."""
+
+    image: str
+    topic: int
+    references: list[str]
+
+
+@dataclass
+class Protocol:
+    model: TopicModel
+    references: Captions
+    scorer: Scorer
+
+    def __post_init__(self) -> None:
+        self.labels = self.model.label_images(self.references)
+        grouped = defaultdict(list)
+        for (image, texts), topics in zip(self.references.items(), self.labels, strict=True):
+            for text, topic in zip(texts, topics, strict=True):
+                grouped[image, topic].append(text)
+        self.groups = [Group(*key, texts) for key, texts in grouped.items()]
+        self.grouping = {"groups_per_image": len(self.groups) / len(self.references)}
+
+    def single(self, captions: dict[str, str]) -> dict[str, float]:
+        """A model with one caption per image repeats it for every group."""
+        return _rounded(self._scores([captions[group.image] for group in self.groups]) | self.grouping)
+
+    def several(self, rows: list[dict[str, Any]]) -> dict[str, float]:
+        """A topic model is given each group's topic. ``rows`` are its predictions, by image and topic.
+
+        For the ``predicted_`` scores it is not: a group whose topic it missed gets its likeliest topic's caption.
+        The ``plain_`` scores are of its search without aids.
+        """
+        under = {(row["file_name"], row["topic"]): row for row in rows}
+        given = [under[image, topic] for image, topic, _ in self.groups]
+        predicted: dict[str, dict[int, str]] = {image: {} for image in self.references}
+        for row in rows:
+            if row["predicted"]:
+                predicted[row["file_name"]][row["topic"]] = row["caption"]
+        own = [predicted[image].get(topic, next(iter(predicted[image].values()))) for image, topic, _ in self.groups]
+        chosen = present([list(topics) for topics in predicted.values()], len(self.model))
+        truth = present(self.labels, len(self.model))
+        return _rounded(
+            self._scores([row["caption"] for row in given])
+            | self.grouping
+            | {"topic_f1": f1(chosen, truth), "one_recall": one_recall(chosen, truth)}
+            | diversity([list(topics.values()) for topics in predicted.values()])
+            | {f"predicted_{name}": value for name, value in self._scores(own).items()}
+            | {f"plain_{name}": value for name, value in self._scores([row["plain_caption"] for row in given]).items()}
+        )
+
+    def _scores(self, captions: list[str]) -> dict[str, float]:
+        """Of one caption per group."""
+        kept = (label == group.topic for label, group in zip(self.model.label(captions), self.groups, strict=True))
+        scores = self.scorer.score(captions, [group.references for group in self.groups])
+        return scores | {"topic_consistency": 100 * fmean(kept)}
+
+
+def diversity(images: Sequence[Sequence[str]]) -> dict[str, float]:
+    """From each image's captions, one per topic found.
+
+    Self-BLEU scores each against the image's others, so lower is more varied. It needs an image with two topics.
+    """
+    figures = {
+        "topics_per_image": fmean(map(len, images)),
+        "captions_per_image": fmean(len(set(row)) for row in images),
+    }
+    pairs = [([row[n]], [*row[:n], *row[n + 1 :]]) for row in images if len(row) > 1 for n in range(len(row))]
+    if pairs:
+        guess, truth = (dict(enumerate(side)) for side in zip(*pairs, strict=True))
+        figures["self_bleu4"] = 100 * Bleu().compute_score(truth, guess, verbose=0)[0][3]
+    return figures
+
+
+def _rounded(scores: dict[str, float]) -> dict[str, float]:
+    return {name: round(value, 2) for name, value in scores.items()}

@@ -1,0 +1,129 @@
+import json
+
+import h5py
+import numpy as np
+import pytest
+import timm
+import torch
+import torchvision
+import transformers
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+from sdrsic.encoders.encoder import Encoder
+from sdrsic.encoders.weights import EncoderSettings, require_origin
+from sdrsic.formats.features import Features, write_features
+from sdrsic.imagery.pixels import ImagerySettings
+from sdrsic.runtime.errors import SdrsicError
+from tests.helpers import CPU, VIT, save_backbone
+
+PIXELS = np.random.default_rng(0).integers(256, size=(3, 32, 32, 3), dtype=np.uint8)
+IMAGES = (torch.tensor(PIXELS).permute(0, 3, 1, 2) / 255 - 0.5) / 0.25
+
+
+@pytest.fixture(autouse=True)
+def exact(monkeypatch):
+    monkeypatch.setenv("SDRSIC_FLOAT32", "1")
+
+
+def encoder_of(folder, architecture="transformers", **settings):
+    return Encoder(EncoderSettings(architecture=architecture, weights=str(folder), image_size=32, **settings), CPU)
+
+
+def assert_rows(encoder, pooled, cells):
+    rows = torch.tensor(encoder.encode(PIXELS))
+    torch.testing.assert_close(rows[:, : encoder.width], pooled, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(rows[:, encoder.width :], cells.flatten(1), atol=1e-3, rtol=1e-3)
+
+
+@torch.no_grad()
+def test_a_vision_transformer_gives_its_class_token_the_mean_of_its_patches_and_a_grid_without_registers(tmp_path):
+    model = transformers.Dinov2WithRegistersModel(transformers.Dinov2WithRegistersConfig(**VIT, num_register_tokens=9))
+    tokens = model.eval()(IMAGES).last_hidden_state
+    encoder = encoder_of(save_backbone(tmp_path, model), grid=4)
+    assert_rows(encoder, torch.cat([tokens[:, 0], tokens[:, 10:].mean(1)], 1), tokens[:, 10:])
+
+
+@torch.no_grad()
+def test_a_classifier_is_not_given_a_random_pooler_and_may_have_been_trained_at_another_size(tmp_path):
+    model = transformers.ViTForImageClassification(transformers.ViTConfig(**VIT | {"image_size": 48})).eval()
+    tokens = model.vit(IMAGES, interpolate_pos_encoding=True).last_hidden_state
+    encoder = encoder_of(save_backbone(tmp_path, model), grid=4)
+    assert_rows(encoder, torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1), tokens[:, 1:])
+
+
+@torch.no_grad()
+def test_an_image_and_text_model_gives_its_vision_tower(tmp_path):
+    text = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = transformers.SiglipModel(transformers.SiglipConfig(text_config=text, vision_config=VIT)).eval()
+    seen = model.vision_model(IMAGES)
+    pooled = torch.cat([seen.pooler_output, seen.last_hidden_state.mean(1)], 1)
+    assert_rows(encoder_of(save_backbone(tmp_path, model), grid=1), pooled, seen.last_hidden_state.mean(1))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
+def test_timm_networks(tmp_path, name):
+    model = timm.create_model(name).eval()
+    model.pretrained_cfg |= {"mean": (0.5,) * 3, "std": (0.25,) * 3}
+    timm.models._hub.save_for_hf(model, tmp_path, safe_serialization=True)
+    if name == "test_vit":
+        model.set_input_size(img_size=(32, 32))
+    found = model.forward_features(IMAGES)
+    mean = found[:, 1:].mean(1) if name == "test_vit" else found.mean((2, 3))
+    pooled = torch.cat([found[:, 0], mean], 1) if name == "test_vit" else mean
+    assert_rows(encoder_of(tmp_path, "timm", grid=1), pooled, mean)
+
+
+@pytest.mark.parametrize("architecture", ["resnet18", "densenet121"])
+def test_a_torchvision_grid_averages_to_the_pooled_features(tmp_path, architecture):
+    save_file(torchvision.models.get_model(architecture).state_dict(), tmp_path / "weights.safetensors")
+    pooled = torch.tensor(encoder_of(tmp_path / "weights.safetensors", architecture).encode(PIXELS))
+    assert_rows(encoder_of(tmp_path / "weights.safetensors", architecture, grid=1), pooled, pooled)
+
+
+@pytest.mark.parametrize("memory", ["0", "100"])
+def test_joined_turned_features_come_back_from_their_file(tmp_path, weights, monkeypatch, memory):
+    monkeypatch.setenv("SDRSIC_MEMORY_MB", memory)
+    folder = save_backbone(tmp_path / "vit")
+    encoder = encoder_of(folder, grid=2, views=8, join=[{"architecture": "resnet18", "weights": str(weights)}])
+    path = tmp_path / "features.h5"
+    write_features(path, encoder.about, (3, encoder.width), "abc", [encoder.encode(PIXELS)])
+    with h5py.File(path) as file:
+        assert (file["grid"].shape, file["grid"].dtype) == ((3, 4, 16 + 512), np.float16)
+
+    stored = [Features(path, ["c", "a"], CPU, grid=True, view=view)[np.arange(2)] for view in range(8)]
+    again = Encoder.from_about(json.loads(json.dumps(Features(path, [], CPU).about)), path, CPU, ImagerySettings())
+    turns = [lambda image: image, *(lambda image, way=way: image.transpose(way) for way in Image.Transpose)]
+    for turn in turns:  # each is cached, once
+        rows = again.encode(np.stack([turn(Image.fromarray(image)) for image in PIXELS]))[[2, 0]]
+        assert sum(np.allclose(rows, view, atol=2e-3, rtol=2e-3) for view in stored) == 1
+    alone = [encoder_of(folder).encode(PIXELS), encoder_of(weights, "resnet18").encode(PIXELS)]
+    np.testing.assert_allclose(Features(path, "abc", CPU)[np.arange(3)], np.hstack(alone), atol=1e-4)
+
+    with pytest.raises(SdrsicError, match="number of joined networks is 1, not 0"):
+        settings = EncoderSettings(architecture="transformers", weights=str(folder), image_size=32, grid=2, views=8)
+        require_origin(Features(path, [], CPU), tmp_path, settings.expects())
+
+
+def test_the_default_precision_stays_close_to_float32(tmp_path, monkeypatch):
+    exact = torch.tensor(encoder_of(save_backbone(tmp_path)).encode(PIXELS))
+    monkeypatch.setattr("sdrsic.encoders.encoder._has_bfloat16", lambda: True)
+    monkeypatch.delenv("SDRSIC_FLOAT32")
+    encoder = encoder_of(tmp_path)
+    assert encoder.about["precision"] == "bfloat16"
+    assert torch.cosine_similarity(torch.tensor(encoder.encode(PIXELS)), exact).min() > 0.999
+
+
+def test_folders_that_are_no_whole_backbone_are_refused(tmp_path):
+    file = save_backbone(tmp_path / "part") / "model.safetensors"
+    save_file({name: value for name, value in load_file(file).items() if "mlp" not in name}, file)
+    with pytest.raises(SdrsicError, match=r"has no weights for .*mlp"):
+        encoder_of(file.parent)
+    text = transformers.BertConfig(hidden_size=8, num_hidden_layers=1, num_attention_heads=1, vocab_size=9)
+    with pytest.raises(SdrsicError, match=r"cannot run .* as a vision backbone"):
+        encoder_of(save_backbone(tmp_path / "text", transformers.BertModel(text)))
+    with pytest.raises(SdrsicError, match="other features each time"):
+        encoder_of(save_backbone(tmp_path / "mae", transformers.ViTMAEModel(transformers.ViTMAEConfig(**VIT))))
+    with pytest.raises(SdrsicError, match=r"have no config\.json"):
+        encoder_of(tmp_path)

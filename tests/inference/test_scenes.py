@@ -1,0 +1,183 @@
+import csv
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+from PIL import Image
+
+from sdrsic import api
+from sdrsic.imagery.pixels import PLAIN, Imagery
+from sdrsic.imagery.rasters import Raster, open_raster
+from sdrsic.imagery.tiles import sample
+from sdrsic.inference.scenes import compare_ground
+from sdrsic.runtime.errors import SdrsicError
+from tests.helpers import topic_model, topic_task
+from tests.imagery.rasters import UTM, noise, write_raster
+
+pytestmark = pytest.mark.usefixtures("stub")
+
+
+def blocks(rows, dtype="uint8", bands=3):
+    """Grey squares of 16 pixels."""
+    return np.kron(np.array(rows, dtype)[..., None], np.ones((16, 16, bands), dtype))
+
+
+def features(done):
+    return json.loads(done.stdout)["features"]
+
+
+def greys(done):
+    return [int(feature["properties"]["caption"].split()[0]) for feature in features(done)]
+
+
+def test_each_tile_with_data_gets_its_own_caption_and_place(invoke):
+    write_raster("scene.tif", blocks([[10, 0, 30], [255, 50, 60]]), nodata=255, **UTM)
+    done = invoke("scene.tif", "--tile=16", "--format=geojson")
+    assert greys(done) == [10, 30, 50, 60]
+    assert "4 captioned, 2 empty" in done.stderr
+    last = features(done)[-1]
+    place = {"image": "scene.tif", "x": 32, "y": 16, "width": 16, "height": 16}
+    assert last["properties"] == place | {"caption": "60 60 60", "confidence": 0.5}
+    metres = np.array([[16, -8], [16, -16], [24, -16], [24, -8], [16, -8]]) / 0.9996  # UTM's scale on its meridian
+    expected = [15, 0] + metres / [111_319.5, 110_574.3]  # a degree at the equator
+    np.testing.assert_allclose(last["geometry"]["coordinates"], [expected], rtol=0, atol=1e-7)
+
+
+def test_tiles_default_to_the_training_size_and_may_overlap(invoke, stub):
+    write_raster("scene.tif", blocks([[20, 40, 60]] * 2), **UTM)
+    assert "does not record its images' size" in invoke("scene.tif", "--format=geojson").stderr
+    stub.trained = Imagery(tile=32, resolution=0.1)
+    done = invoke("scene.tif", "--format=geojson", "--overlap=24")
+    assert greys(done) == [30, 40, 50]
+    assert "Warning: A pixel is 0.501 m" in done.stderr
+
+
+def test_the_warning_on_resolution_allows_for_the_tiles_size():
+    trained = Imagery(tile=256, resolution=0.3)
+    assert compare_ground(0.5, 256, trained) is compare_ground(0.1, 768, trained) is None
+    assert "--tile 768" in compare_ground(0.1, 256, trained)
+    assert "too small to see" in compare_ground(3, 26, trained)
+
+
+def test_one_stretch_serves_the_scene_and_any_box_in_it(invoke, stub):
+    write_raster("scene.tif", blocks([[1000, 1200, 2000, 9999]], "uint16", 4), nodata=9999, **UTM)
+    command = ("scene.tif", "--format=geojson", "--bands=3,2,1")
+    whole = invoke(*command)
+    assert greys(whole) == [0, 51, 255] and "from 1000 to 2000" in whole.stderr
+    trial = invoke(*command, "--bbox", "15.0001,-1,15.00011,1")
+    assert greys(trial) == [51] and features(trial)[0]["geometry"] == features(whole)[1]["geometry"]
+    stub.trained = Imagery(scale=[0, 2550], dtype="uint16")
+    assert greys(invoke(*command)) == [100, 120, 200]
+    assert greys(invoke(*command, "--scale=auto")) == [0, 51, 255]
+
+
+def test_the_stretch_finds_a_speck_of_data_and_reads_only_windows(tmp_path, monkeypatch):
+    shape = {"width": 6000, "height": 6000, "count": 1, "dtype": "uint16", "tiled": True, "sparse_ok": True}
+    with rasterio.open(tmp_path / "a.tif", "w", **shape, **UTM) as file:
+        file.write(np.full((1, 9, 9), 700, np.uint16), window=((3000, 3009), (5000, 5009)))
+    windows, read = [], Raster.read
+    monkeypatch.setattr(Raster, "read", lambda *arguments: windows.append(arguments[2]) or read(*arguments))
+    with open_raster(tmp_path / "a.tif") as raster:
+        assert set(sample(raster, PLAIN)) == {700}
+    assert len(set(windows)) == len(windows) == 24 * 24
+
+
+@pytest.mark.parametrize("kind", ["alpha", "mask", "flag"])
+def test_a_tile_that_is_mostly_hidden_is_skipped(invoke, kind):
+    values, shown = blocks([[10, 20, 30]]), np.full((16, 48), 255, np.uint8)
+    shown[:7, :16] = shown[:9, 16:32] = 0
+    if kind == "flag":
+        values[shown == 0] = 99
+    values = np.dstack([values, shown]) if kind == "alpha" else values
+    write_raster("scene.tif", values, mask=shown if kind == "mask" else None, **UTM)
+    found = features(invoke("scene.tif", "--format=geojson", "--nodata=99"))
+    assert [feature["properties"]["x"] for feature in found] == [0, 32]
+
+
+def test_without_a_crs_there_is_no_map_but_a_table(invoke):
+    Image.fromarray(blocks([[10, 20]])).save("scene.png")
+    with pytest.raises(SdrsicError, match=r"scene\.png has no coordinate reference system.*--format csv"):
+        invoke("scene.png", "--output=out.geojson")
+    assert not Path("out.geojson").exists()
+    assert list(csv.reader(io.StringIO(invoke("scene.png", "--tile=16", "--format=csv").stdout))) == [
+        ["image", "x", "y", "width", "height", "caption", "confidence"],
+        ["scene.png", "0", "0", "16", "16", "10 10 10", "0.5"],
+        ["scene.png", "16", "0", "16", "16", "20 20 20", "0.5"],
+    ]
+
+
+def test_files_beside_a_picture_place_it_as_a_geotiffs_tags_do(invoke):
+    values = blocks([[10, 20]])
+    write_raster("tags.tif", values, **UTM)
+    write_raster("aux.png", values, driver="PNG", **UTM)
+    Image.fromarray(values).save("world.png")
+    Path("world.pgw").write_text("0.5\n0\n0\n-0.5\n500000.25\n-0.25\n")
+    Path("world.prj").write_text(rasterio.CRS.from_epsg(32633).to_wkt(version="WKT1_ESRI"))
+    places = [feature["geometry"] for feature in features(invoke(".", "--format=geojson"))]
+    assert places[:2] == places[2:4] == places[4:]
+    Path("world.pgw").write_text("0.5")
+    with pytest.raises(SdrsicError, match=r"world\.pgw should say where"):
+        invoke("world.png", "--format=geojson")
+
+
+def test_gdal_follows_no_reference_to_another_file(invoke):
+    write_raster("scene.tif", blocks([[10, 20]]), **UTM)
+    write_raster("other.tif", blocks([[0, 255]], bands=1))
+    source = "<SimpleSource><SourceFilename>other.tif</SourceFilename></SimpleSource>"
+    flags = "".join(f'<MDI key="INTERNAL_MASK_FLAGS_{band}">2</MDI>' for band in (1, 2, 3))
+    vrt = (
+        f'<VRTDataset rasterXSize="32" rasterYSize="16"><Metadata>{flags}</Metadata>'
+        f'<VRTRasterBand dataType="Byte" band="1">{source}</VRTRasterBand></VRTDataset>'
+    )
+    Path("scene.tif.msk").write_text(vrt)
+    with rasterio.open("scene.tif") as unguarded:
+        assert not unguarded.read_masks(1)[0, 0]
+    assert greys(invoke("scene.tif", "--format=geojson")) == [10, 20]
+    Path("virtual.tif").write_text(vrt)
+    with pytest.raises(SdrsicError, match="not an image"):
+        invoke("virtual.tif", "--tile=16")
+
+
+def test_damage_loses_only_the_tiles_and_files_that_it_touches(invoke):
+    path = write_raster(Path("a.tif"), noise(32, 32, 3), tiled=True, blockxsize=16, blockysize=16, **UTM)
+    path.write_bytes(path.read_bytes()[:-1000])
+    Path("b.tif").write_text("not an image")
+    write_raster("c.tif", blocks([[7]]), **UTM)
+    done = invoke(".", "--format=geojson", status=1)
+    assert [feature["properties"]["image"] for feature in features(done)] == ["a.tif", "a.tif", "c.tif"]
+    assert done.stderr.count("Error: a.tif") == done.stderr.count("Error: b.tif") == 1
+    assert "3 captioned, 3 failed" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--tile=0", "from 16 to 8192"),
+        ("--overlap=16", "less than a tile's 16 pixels"),
+        ("--bbox=500000,-16,500016,0", "in degrees"),
+        ("--bbox=1,2,3", "WEST,SOUTH,EAST,NORTH"),
+        ("--bbox=1,2,3,4", r"outside scene\.tif, which spans 15\.00000,-0\.00007,15\.00007,"),
+        ("--format=coco", "With tiles"),
+        ("--bands=4", "no band 4"),
+        ("--output=scene.tif", "a file for the captions"),
+    ],
+)
+def test_mistakes_are_named(invoke, option, message):
+    write_raster("scene.tif", blocks([[10]]), **UTM)
+    with pytest.raises(SdrsicError, match=message):
+        invoke("scene.tif", "--tile=16", option)
+
+
+def test_a_topic_model_captions_tiles_under_a_topic(invoke, stub, tmp_path, monkeypatch):
+    captioner = topic_task(tmp_path).base.captioner
+    stub.imagery, stub.encode = PLAIN, lambda pixels: np.ones((len(pixels), captioner.width), np.float32)
+    monkeypatch.setattr(api, "load", lambda *_, **__: api.Model(stub, captioner, topic_model()))
+    write_raster("scene.tif", blocks([[10, 20]]), **UTM)
+    found = [tile["properties"] for tile in features(invoke("scene.tif", "--format=geojson", "--topic=planes"))]
+    assert [(tile["x"], tile["topic"], tile["words"]) for tile in found] == [(x, 2, "planes airport") for x in (0, 16)]
+    with pytest.raises(SdrsicError, match="There is no topic 9"):
+        invoke("scene.tif", "--topic=9", "--output=out.geojson")
+    assert not Path("out.geojson").exists()
