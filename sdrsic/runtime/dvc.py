@@ -1,32 +1,117 @@
-"""Running DVC so that its stages use this interpreter."""
+"""Running DVC, and reading its record of earlier runs."""
 
+import json
 import os
+import runpy
+import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+import psutil
+
+from sdrsic.runtime.files import md5
+from sdrsic.runtime.params import read_yaml
+from sdrsic.runtime.torchrun import end_with
+
+LOCK = Path("dvc.lock")
+CLAIMS = Path(".dvc/tmp/rwlock")  # the files that each DVC process is reading and writing
+AFRESH = "_SDRSIC_AFRESH"  # set by `sdrsic repro --force`
 
 
-def run_dvc(arguments: Sequence[str], folder: Path = Path(), environment: Mapping[str, str] | None = None) -> int:
-    """Stage commands look ``python`` up on PATH, so this interpreter's folder goes first."""
+def run_dvc(
+    arguments: Sequence[str],
+    folder: Path = Path(),
+    environment: Mapping[str, str] | None = None,
+    listen: Callable[[str], None] | None = None,
+) -> int:
+    """Return its exit status. With ``listen``, DVC's commentary is dropped, and that gets each line of standard error.
+
+    Stage commands look ``python`` up on PATH, so this interpreter's folder goes first.
+    """
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     env = {**os.environ, "PATH": path, "PYTHONUTF8": "1", **(environment or {})}
-    with subprocess.Popen([sys.executable, "-m", "dvc", *arguments], cwd=folder, env=env) as dvc:
+    pipes: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE} if listen else {}
+    command = [sys.executable, "-m", __name__, str(os.getpid()), *arguments]
+    with subprocess.Popen(command, cwd=folder, env=env, encoding="utf-8", errors="replace", **pipes) as dvc:
         try:
             while True:
                 with suppress(KeyboardInterrupt):  # DVC gets it too, and needs a moment to release its locks
+                    while listen and dvc.stderr and (line := dvc.stderr.readline()):
+                        listen(line.rstrip("\n"))
                     return dvc.wait()
         except SystemExit:  # SIGTERM, which may have reached this process alone
-            _terminate_descendants()
+            _terminate(psutil.Process(dvc.pid))
             raise
 
 
-def _terminate_descendants() -> None:
-    import psutil
-
-    descendants = psutil.Process().children(recursive=True)
-    for process in descendants:
+def _terminate(first: psutil.Process) -> None:
+    processes = [first, *first.children(recursive=True)]
+    for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.terminate()
-    psutil.wait_procs(descendants, timeout=10)
+    psutil.wait_procs(processes, timeout=10)
+
+
+def release_dead_claims() -> None:
+    """DVC takes a killed process for a running one until it is reaped, which in a container may be never."""
+    if not CLAIMS.exists():
+        return
+    with suppress(json.JSONDecodeError):  # it was killed while writing this file
+        claims = json.loads(CLAIMS.read_bytes())
+        readers = [reader for path in claims.get("read", {}).values() for reader in path]
+        if any(_is_running_dvc(claim["pid"]) for claim in [*readers, *claims.get("write", {}).values()]):
+            return
+    CLAIMS.unlink()
+
+
+def _is_running_dvc(pid: int) -> bool:
+    """Another program may have been given the number. One that was just killed gets a moment to end."""
+    try:
+        process = psutil.Process(pid)
+        if "dvc" in " ".join(process.cmdline()):
+            psutil.wait_procs([process], timeout=1)
+        return process.status() != psutil.STATUS_ZOMBIE and "dvc" in " ".join(process.cmdline())
+    except psutil.NoSuchProcess:
+        return False
+    except psutil.AccessDenied:
+        return True
+
+
+def forget_hashes() -> None:
+    """Have DVC read every file again. It remembers a file's hash for as long as its size and time stay the same."""
+    from dvc.repo import Repo
+
+    with Repo() as repo:
+        remembered = repo.site_cache_dir
+    shutil.rmtree(remembered)
+
+
+def locked_stages() -> dict[str, dict[str, Any]]:
+    return read_yaml(LOCK).get("stages", {}) if LOCK.exists() else {}
+
+
+def earlier_runs(stage: str, same: Iterable[Path]) -> Iterator[dict[str, Path]]:
+    """The files of each recorded run of a stage whose dependencies ``same`` were as they are now.
+
+    Each path leads to that run's version in DVC's cache, or else to whatever the workspace has there.
+    """
+    runs = [run for name, run in locked_stages().items() if name.partition("@")[0] == stage]
+    if not runs or AFRESH in os.environ:
+        return
+    wanted = {path.as_posix(): md5(path) for path in same}
+    asked = subprocess.run([sys.executable, "-m", "dvc", "cache", "dir"], stdout=subprocess.PIPE, check=True)
+    cache = Path(os.fsdecode(asked.stdout).rstrip("\r\n"), "files", "md5")
+    for run in runs:
+        hashes = {file["path"]: file.get("md5", "") for file in (*run["deps"], *run["outs"])}
+        if wanted.items() <= hashes.items():
+            places = {path: (cache / digest[:2] / digest[2:], Path(path)) for path, digest in hashes.items()}
+            yield {path: file for path, files in places.items() if (file := next(filter(Path.is_file, files), None))}
+
+
+if __name__ == "__main__":  # DVC itself, which ends if the process that started it is killed
+    end_with(int(sys.argv.pop(1)))
+    runpy.run_module("dvc", run_name="__main__", alter_sys=True)

@@ -1,19 +1,19 @@
-"""Reading with clear errors, and writing that is atomic and byte-reproducible."""
+"""Reading with clear errors, writing that is atomic and byte-reproducible, and locks."""
 
 import csv
 import errno
 import hashlib
 import json
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from sdrsic.runtime.errors import SdrsicError
 
 PARTIAL = ".partial"
+PATIENCE = 1.0  # seconds to wait for a lock, whose holder may just have been killed
 
 
 @contextmanager
@@ -73,7 +73,7 @@ def read_json(path: Path) -> Any:
 
 def require_format(path: Path, found: object, supported: int) -> None:
     """Refuse a stored file whose format version this release cannot read."""
-    if found == supported:
+    if type(found) is int and 1 <= found <= supported:
         return
     if isinstance(found, int) and found > supported:
         raise SdrsicError(f"{path} has format {found}, but this sdrsic reads up to {supported}. Upgrade sdrsic.")
@@ -92,21 +92,23 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-# Keeping two processes from one piece of work.
+def md5(path: Path) -> str:
+    """The hash by which DVC knows a file."""
+    return hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest()
 
 
 @contextmanager
 def exclusive(path: Path, refusal: str) -> Iterator[None]:
     """Hold a lock that ends with the process, however that ends. Where files cannot be locked, go on without."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab") as file:
-        if sys.platform != "win32":
-            import fcntl
+    from filelock import FileLock, Timeout
 
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise SdrsicError(refusal) from None
-            except OSError:
-                pass
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as held:
+        try:
+            held.enter_context(FileLock(path, timeout=PATIENCE, fallback_to_soft=False))
+        except Timeout:
+            raise SdrsicError(refusal) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
         yield

@@ -1,20 +1,36 @@
 """Messages and progress, on standard error so that results can be piped."""
 
+import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 
 from sdrsic.runtime.devices import rank
 
 LOG_INTERVAL = 20.0  # seconds between progress lines when there is no terminal
+FOLLOWED = "_SDRSIC_FOLLOWED"  # set when `follow` shows one progress for all the stages, in place of their own
+MARK = "\x1e"  # starts a line that is meant for `follow`
+LINES = 5  # that `follow` writes for a whole run when there is no terminal, beside one for each step
 
 
 def say(message: str) -> None:
-    """Tell the user something, on standard error so that results can be piped. The first rank speaks for all."""
+    """Tell the user something. The first rank speaks for all."""
     if rank() == 0:
         print(message, file=sys.stderr, flush=True)
+
+
+def log(message: str) -> None:
+    """Say how the work is going, unless the whole run is being followed."""
+    if FOLLOWED not in os.environ:
+        say(message)
+
+
+def reach(step: str, share: float) -> None:
+    """Tell ``follow`` how much of a step is done."""
+    if FOLLOWED in os.environ:
+        say(f"{MARK}{share} {step}")
 
 
 def clock(seconds: float) -> str:
@@ -22,8 +38,11 @@ def clock(seconds: float) -> str:
 
 
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield ``advance(n)``. Shows the time left: a bar on a terminal, a line now and then in a log."""
+def progress(label: str, total: int, step: str = "") -> Iterator[Callable[[int], None]]:
+    """Yield ``advance(n)``. Shows the time left: a bar on a terminal, a line now and then in a log.
+
+    ``step`` names the step of a followed run that this work is.
+    """
     if sys.stderr.isatty() and rank() == 0:
         from rich.console import Console
         from rich.markup import escape
@@ -41,8 +60,57 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
         nonlocal done, last
         done += count
         now = time.monotonic()
+        if step and total:
+            reach(step, done / total)
         if now - last >= LOG_INTERVAL and 0 < done < total:
             last = now
-            say(f"{label}: {done / total:.0%}, {clock((now - start) * (total - done) / done)} left")
+            log(f"{label}: {done / total:.0%}, {clock((now - start) * (total - done) / done)} left")
 
+    if step and total:
+        reach(step, 0)
     yield advance
+
+
+class Forecast:
+    """The time left in a run of several steps, whose ``costs`` are in any one unit.
+
+    The step under way is timed, and those after it are taken to go at its pace.
+    """
+
+    def __init__(self, costs: Mapping[str, float]) -> None:
+        self._costs, self.step, self._first = costs, "", (0.0, 0.0)
+
+    def update(self, step: str, share: float, now: float) -> tuple[float, float | None]:
+        """The share of the whole run that is done, and the seconds left once there is a pace."""
+        if step != self.step or share < self._first[0]:
+            self.step, self._first = step, (share, now)
+        steps = list(self._costs)
+        left = (1 - share) * self._costs[step] + sum(self._costs[later] for later in steps[steps.index(step) + 1 :])
+        timed = (share - self._first[0]) * self._costs[step]
+        return 1 - left / sum(self._costs.values()), (now - self._first[1]) * left / timed if timed else None
+
+
+@contextmanager
+def follow(costs: Mapping[str, float]) -> Iterator[Callable[[str], None]]:
+    """Show one progress for a whole run. Yields a listener for the lines that its stages write."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn
+
+    console, forecast, said = Console(stderr=True), Forecast(costs), ("", 0)
+    columns = "{task.description}", BarColumn(), TaskProgressColumn(), "{task.fields[left]}"
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Preparing", total=1, left="")
+
+        def listen(line: str) -> None:
+            nonlocal said
+            if not line.startswith(MARK):
+                return say(line)
+            share, step = line[1:].split(" ", 1)
+            done, seconds = forecast.update(step, float(share), time.monotonic())
+            left = "" if seconds is None else f"about {clock(seconds)} left in all"
+            bar.update(task, description=step, completed=done, left=left)
+            if left and done < 1 and not console.is_terminal and (step != said[0] or int(done * LINES) > said[1]):
+                said = step, int(done * LINES)
+                say(f"{step}: {done:.0%} of the run done, {left}")
+
+        yield listen

@@ -18,7 +18,7 @@ from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import write_bytes
 from sdrsic.runtime.params import Settings
 from sdrsic.runtime.progress import clock, progress, say
-from sdrsic.runtime.torchrun import Learner, Loss, from_first, mean_over_ranks, shared_loss
+from sdrsic.sequence.parallel import Learner, Loss, from_first, mean_over_ranks, shared_loss
 
 STRETCH = 300  # steps between checkpoints within an epoch
 

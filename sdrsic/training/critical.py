@@ -18,9 +18,9 @@ from sdrsic.formats.vocabulary import END, PAD
 from sdrsic.metrics.cider import Rarity, Texts, mean_cider
 from sdrsic.metrics.scorer import Endings
 from sdrsic.runtime.progress import say
-from sdrsic.runtime.torchrun import from_first
 from sdrsic.sequence.fit import History, Schedule, fit
 from sdrsic.sequence.packing import Packing
+from sdrsic.sequence.parallel import from_first
 from sdrsic.sequence.sampling import sample
 from sdrsic.training.task import CaptionTask, as_texts
 
