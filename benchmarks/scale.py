@@ -21,7 +21,7 @@ from benchmarks import generated
 from benchmarks.machine import describe_machine, rounded
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.captioners.nic import NicSettings
-from sdrsic.data.audit import ingest
+from sdrsic.data.ingest import ingest
 from sdrsic.data.tokenizer import VocabularySettings, tokenize, tokenize_dataset
 from sdrsic.encoders.extract import extract
 from sdrsic.formats.dataset import read_captions, read_vocabulary

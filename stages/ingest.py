@@ -1,7 +1,7 @@
 """Read a dataset's folder into an image list, splits, raw captions, its imagery and an audit."""
 
-from sdrsic.data.audit import ingest
 from sdrsic.data.dataset import DatasetSettings
+from sdrsic.data.ingest import ingest
 from sdrsic.formats.workspace import DATASETS, RAW
 from sdrsic.runtime.params import param
 from sdrsic.runtime.progress import say

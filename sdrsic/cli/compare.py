@@ -10,7 +10,7 @@ from sdrsic.cli import options
 from sdrsic.runtime.errors import SdrsicError
 
 if TYPE_CHECKING:
-    from sdrsic.data.source import Entry
+    from sdrsic.data.reading import Entry
 
 
 class Split(StrEnum):
@@ -39,7 +39,7 @@ def compare(
     to read a file are for --references.
     """
     from sdrsic.data.annotations import load_annotations
-    from sdrsic.data.source import ReadOptions
+    from sdrsic.data.reading import ReadOptions
     from sdrsic.formats.workspace import Grid
     from sdrsic.metrics.base import NO_JAVA, STANDARD, parse_metrics
     from sdrsic.report.comparison import compare_files, compare_runs
@@ -82,7 +82,7 @@ def compare(
 
 def _workspace_references(results: Path) -> tuple[list["Entry"], Path]:
     """The captions of the grid's only dataset, or of the one whose run wrote these results."""
-    from sdrsic.data.source import Entry
+    from sdrsic.data.reading import Entry
     from sdrsic.formats.dataset import read_captions, read_splits
     from sdrsic.formats.workspace import DATASETS, Grid
     from sdrsic.runtime.params import PARAMS, param

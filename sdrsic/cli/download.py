@@ -27,9 +27,9 @@ def download(
     if name == "weights":
         return _weights()
 
-    from sdrsic.data.downloads import find_source, parse_mirror, prepare
+    from sdrsic.data.downloads import find_download, parse_mirror, prepare
 
-    source = find_source(name)
+    source = find_download(name)
     alias, corpus = alias or source.corpus or name, source.corpus is not None
     _require_addable(alias, to / name, corpus)
     add(name=alias, path=prepare(source, to, parse_mirror(mirror)), corpus=corpus)

@@ -28,7 +28,7 @@ def score(
     """
     from sdrsic.data.annotations import load_annotations
     from sdrsic.data.predictions import match_entries, read_results, unscored
-    from sdrsic.data.source import ReadOptions
+    from sdrsic.data.reading import ReadOptions
     from sdrsic.data.tokenizer import tokenize
     from sdrsic.metrics.base import NO_JAVA, STANDARD, TITLES
     from sdrsic.metrics.scorer import Scorer

@@ -1,6 +1,5 @@
 """Finding a folder's annotations among its files, and reading them as one."""
 
-import io
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -9,11 +8,19 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from PIL import Image
-
 from sdrsic.data import parquet
 from sdrsic.data.layouts import LAYOUTS, orphan_sidecars, pair_sidecars, read_sidecars
-from sdrsic.data.source import Entry, Problem, ReadOptions, Source, clean, is_image, printable, require_limits, stem
+from sdrsic.data.reading import (
+    AnnotationFile,
+    Entry,
+    Problem,
+    ReadOptions,
+    clean,
+    is_image,
+    printable,
+    require_limits,
+    stem,
+)
 from sdrsic.data.splits import SPLIT_LIST, split_of_file, with_listed_splits
 from sdrsic.imagery.images import walk
 from sdrsic.runtime.errors import SdrsicError, some
@@ -30,7 +37,7 @@ SHARD = re.compile(r"-\d+-of-\d+.*(?=\.)|[-_]\d{4,}(?=\.parquet)|\d+(?=\.parquet
 
 
 @dataclass
-class Found:
+class Contents:
     """What one file holds."""
 
     layout: str
@@ -41,6 +48,8 @@ class Found:
 
 @dataclass
 class Annotations:
+    """What all of a dataset's files hold."""
+
     folder: Path
     files: list[str]
     columns: list[str]
@@ -56,7 +65,7 @@ def load_annotations(path: Path, options: ReadOptions, but: Collection[Path] = (
     """The annotations in a file, or under a folder. ``but`` are files known to be something else."""
     folder, found = find_annotations(path, options, but)
     entries = _merge(folder, found, options)
-    problems = [problem for file in found.values() for problem in file.problems]
+    problems = [problem for content in found.values() for problem in content.problems]
     if options.split != "new" and not any(entry.split for entry in entries):
         beside = (folder / next(iter(found))).parent.iterdir()
         lists = sorted(file for file in beside if SPLIT_LIST.fullmatch(file.name) and file.name not in found)
@@ -69,7 +78,7 @@ def load_annotations(path: Path, options: ReadOptions, but: Collection[Path] = (
     return Annotations(folder, list(found), next(iter(found.values())).columns, entries, problems + dropped)
 
 
-def find_annotations(path: Path, options: ReadOptions, but: Collection[Path] = ()) -> tuple[Path, dict[str, Found]]:
+def find_annotations(path: Path, options: ReadOptions, but: Collection[Path] = ()) -> tuple[Path, dict[str, Contents]]:
     """The dataset's folder, and the files within it that make up its annotations."""
     if not path.exists():
         raise SdrsicError(f"{path} does not exist.")
@@ -81,12 +90,12 @@ def find_annotations(path: Path, options: ReadOptions, but: Collection[Path] = (
 
     found, skipped = {}, {file.resolve() for file in but}
     for name in (name for name in names if name not in paired):
-        source, asked = Source(folder / name, options), path.is_file() or name in options.annotations
-        if asked or not (NOT_CAPTIONS.fullmatch(source.path.name) or (but and source.path.resolve() in skipped)):
-            if file := _read(source, asked):
-                found[name] = file
-            elif source.hint or (asked and path.is_dir()):
-                hints.append(source.hint or f"{source} is not annotations.")
+        file, asked = AnnotationFile(folder / name, options), path.is_file() or name in options.annotations
+        if asked or not (NOT_CAPTIONS.fullmatch(file.path.name) or (but and file.path.resolve() in skipped)):
+            if content := _read(file, asked):
+                found[name] = content
+            elif file.hint or (asked and path.is_dir()):
+                hints.append(file.hint or f"{file} is not annotations.")
                 if asked and path.is_dir():
                     raise SdrsicError(f"{hints[-1]} {EXPECTED}")
     if paired and (not found or 2 * len(paired) > len(images)):
@@ -94,7 +103,7 @@ def find_annotations(path: Path, options: ReadOptions, but: Collection[Path] = (
         entries, problems = read_sidecars(folder, orphan_sidecars(rest, paired) | paired, options)
         if any(any(map(str.isalpha, text)) for entry in entries for text in entry.captions):  # not YOLO's boxes
             require_limits(entries, str(folder))
-            found[SIDECARS] = Found("sidecars", entries, problems, [])
+            found[SIDECARS] = Contents("sidecars", entries, problems, [])
 
     if not found:
         raise SdrsicError(f"{path} holds no annotations. {' '.join(hints[:3]) or EXPECTED}")
@@ -117,61 +126,61 @@ def _chosen(folder: Path, names: list[str], options: ReadOptions) -> list[str]:
     return [name for name in names if name in chosen or not options.annotations]
 
 
-def _read(source: Source, asked: bool) -> Found | None:
+def _read(file: AnnotationFile, asked: bool) -> Contents | None:
     """A file that the user ``asked`` for is read whatever its suffix."""
-    suffix = source.path.suffix.lower()
+    suffix = file.path.suffix.lower()
     if asked and not any(suffix in suffixes for suffixes, _ in LAYOUTS.values()):
-        suffix = ".json" if source.head.lstrip().startswith(("{", "[")) else ".csv"
+        suffix = ".json" if file.head.lstrip().startswith(("{", "[")) else ".csv"
     for name, (suffixes, read) in LAYOUTS.items():
-        if suffix in suffixes and (entries := read(source)) is not None:
+        if suffix in suffixes and (entries := read(file)) is not None:
             if not entries:
-                source.hint = f"{source} has a header and no rows."
+                file.hint = f"{file} has a header and no rows."
                 return None
-            require_limits(entries, str(source))
-            return Found(name, entries, source.problems, source.columns)
+            require_limits(entries, str(file))
+            return Contents(name, entries, file.problems, file.columns)
     return None
 
 
-def _likely(found: dict[str, Found], images: list[str]) -> dict[str, Found]:
+def _likely(found: dict[str, Contents], images: list[str]) -> dict[str, Contents]:
     """Less the files that Karpathy's adds a split to, and tables of other things, such as the classes."""
-    if any(file.layout == "karpathy" for file in found.values()):
-        found = {name: file for name, file in found.items() if file.layout not in ("flickr", "coco")}
+    if any(content.layout == "karpathy" for content in found.values()):
+        found = {name: content for name, content in found.items() if content.layout not in ("flickr", "coco")}
     stems = set(map(stem, images))
 
-    def about_images(file: Found) -> bool:
-        return not file.columns or any(
-            is_image(e.name) or e.name.isdecimal() or stem(e.name) in stems for e in file.entries
+    def about_images(content: Contents) -> bool:
+        return not content.columns or any(
+            is_image(e.name) or e.name.isdecimal() or stem(e.name) in stems for e in content.entries
         )
 
-    return {name: file for name, file in found.items() if about_images(file)} or found
+    return {name: content for name, content in found.items() if about_images(content)} or found
 
 
-def _are_parts(found: dict[str, Found]) -> bool:
+def _are_parts(found: dict[str, Contents]) -> bool:
     """Whether the files make one dataset: one per split, one per folder under one name, or a table's shards."""
     wholes = {SHARD.sub("", name) for name in found}
     splits = {split_of_file(name) for name in wholes}
     per_split = None not in splits and len(splits) == len(wholes)
     per_folder = len({name.rpartition("/")[2] for name in wholes}) == 1
-    if len({file.layout for file in found.values()}) > 1:
+    if len({content.layout for content in found.values()}) > 1:
         return False
     if per_split or not per_folder:
         return per_split
     # A backup in another folder has the same name too, and mostly the same content.
-    rows = [(entry.name, *entry.captions) for file in found.values() for entry in file.entries]
+    rows = [(entry.name, *entry.captions) for content in found.values() for entry in content.entries]
     return len(wholes) == 1 or len(set(rows)) > 0.9 * len(rows)
 
 
-def _merge(folder: Path, found: dict[str, Found], options: ReadOptions) -> list[Entry]:
+def _merge(folder: Path, found: dict[str, Contents], options: ReadOptions) -> list[Entry]:
     """One name for each image. A lone train.csv names no split: it is all the data that there is."""
     splits = {name: split_of_file(name) for name in found}
     named = options.split != "new" and len(set(splits.values()) - {None}) > 1
-    homes = {(entry.name, name.rpartition("/")[0]) for name, file in found.items() for entry in file.entries}
+    homes = {(entry.name, name.rpartition("/")[0]) for name, content in found.items() for entry in content.entries}
     clash = len({name for name, _ in homes}) < len(homes)  # as of train/0.jpg and test/0.jpg
 
     merged: dict[str, tuple[str, Entry]] = {}
-    for name, file in found.items():
+    for name, content in found.items():
         home = name.rpartition("/")[0]
-        for entry in file.entries:
+        for entry in content.entries:
             image = f"{home}/{entry.name}" if clash and home else entry.name
             entry = replace(entry, name=image, split=entry.split or (splits[name] if named else None), home=home)
             if image in merged:
@@ -185,19 +194,15 @@ def _merge(folder: Path, found: dict[str, Found], options: ReadOptions) -> list[
     return [entry for _, entry in merged.values()]
 
 
-# Images that are embedded in Parquet, written out as files beside copies of the tables that name them.
-
-IMAGES = "images"
-SUFFIX = {"JPEG": ".jpg", "MPO": ".jpg", "PNG": ".png", "WEBP": ".webp", "BMP": ".bmp"}
-
-
 @contextmanager
 def unpacked(path: Path, options: ReadOptions, scratch: Path | None = None) -> Iterator[Path]:
     """Yield ``path``; or, if its annotations embed their images, a temporary folder under ``scratch`` with both."""
     tables = list(walk(path, parquet.SUFFIXES)) if path.is_dir() else path.suffix.lower() in parquet.SUFFIXES
     folder, found = find_annotations(path, options) if tables else (path, {})
-    sources = {name: Source(folder / name, options) for name, file in found.items() if file.layout == "parquet"}
-    if not any(map(parquet.has_images, sources.values())):
+    files = {
+        name: AnnotationFile(folder / name, options) for name, content in found.items() if content.layout == "parquet"
+    }
+    if not any(map(parquet.has_images, files.values())):
         yield path
         return
 
@@ -206,40 +211,9 @@ def unpacked(path: Path, options: ReadOptions, scratch: Path | None = None) -> I
         scratch.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=scratch, prefix=".unpacking-") as temporary:
         out, written = Path(temporary, "dataset"), dict[str, str]()
-        for name, source in sources.items():
-            _unpack(source, out / name, out / IMAGES, written)
+        for name, file in files.items():
+            parquet.unpack(file, out / name, out / parquet.IMAGES, written)
         try:
             yield out
         except SdrsicError as error:
             raise SdrsicError(str(error).replace(str(out), str(folder))) from None
-
-
-def _unpack(source: Source, table: Path, images: Path, written: dict[str, str]) -> None:
-    """``written`` has the content under each name so far. Uploads often reuse a name, as 0.jpg in every split."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    records, column = [], parquet.name_column(source)
-    for record, content in parquet.rows(source):
-        if content:
-            parts = str(record[column]).strip().replace("\\", "/").replace(":", "").split("/")
-            name = "/".join(filter(None, (part.lstrip(".") for part in parts)))  # neither outside nor hidden
-            file, digest = Path(name if is_image(name) else name + _suffix(content)), parquet.content_name(content)
-            if written.setdefault(file.as_posix().casefold(), digest) != digest:
-                file = file.with_stem(f"{file.stem}-{digest}")
-                name = file.as_posix()
-            (images / file).parent.mkdir(parents=True, exist_ok=True)
-            (images / file).write_bytes(content)
-            record[column] = name
-        records.append(record)
-    table.parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(pa.Table.from_pylist(records), table)
-
-
-def _suffix(content: bytes) -> str:
-    """What Pillow cannot open may be a TIFF of many bands. If it is not, it is reported as unreadable."""
-    try:
-        with Image.open(io.BytesIO(content)) as image:
-            return SUFFIX.get(image.format or "", ".tif")
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-        return ".tif"

@@ -1,7 +1,4 @@
-"""Captions that nearly repeat, and words that look like typos.
-
-Words are split by a plain pattern, since loading the tokenizer would take longer than most audits.
-"""
+"""What a dataset holds and what is odd about it: repeated captions, copies across splits, likely typos."""
 
 import gzip
 import json
@@ -11,16 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cache
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
-from sdrsic.data.dataset import UNUSABLE, Dataset, DatasetSettings, read_dataset, split_problems
-from sdrsic.data.source import EXAMPLES, Entry, Problem, noted, printable
-from sdrsic.formats.dataset import HELD_OUT, SPLITS, Splits, write_captions, write_image_list, write_splits
-from sdrsic.imagery.survey import write_imagery
+from sdrsic.data.dataset import Dataset, split_problems
+from sdrsic.data.reading import EXAMPLES, Entry, Problem, noted, printable
+from sdrsic.formats.dataset import HELD_OUT, SPLITS
 from sdrsic.runtime.errors import some
-from sdrsic.runtime.files import write_json
-from sdrsic.runtime.progress import say
 
 WORD = re.compile(r"[^\s!-/:-@\[-`{-~\u2010-\u2027\u3001\u3002]+")  # \w would cut Hindi's words at each vowel
 RARE, COMMONER = 2, 10  # a typo occurs at most so often, and its word at least so many times more
@@ -31,70 +24,14 @@ FUNCTION_WORDS = """against albeit although amid amidst among amongst anybody an
     shall should since something than that their theirs them themselves these they this those toward towards unless
     until unto upon versus what when where whereas whether which whilst whom whose with without would your yours"""
 
-
-def words(caption: str) -> list[str]:
-    return WORD.findall(caption.casefold())
-
-
-def near_repeats(captions: Sequence[str]) -> list[tuple[str, str]]:
-    """Each distinct caption that is at most a word away from an earlier one, with that one."""
-    split = [(caption, words(caption)) for caption in dict.fromkeys(captions)]
-    found = []
-    for place, (caption, own) in enumerate(split):
-        if earlier := next((other for other, theirs in split[:place] if one_edit_apart(own, theirs)), None):
-            found.append((caption, earlier))
-    return found
-
-
-def one_edit_apart(a: Sequence[str], b: Sequence[str]) -> bool:
-    """Whether at most one item is added, dropped or changed, or two neighbours are swapped."""
-    if abs(len(a) - len(b)) > 1:
-        return False
-    at = next((index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-    a, b = a[at:], b[at:]
-    return a[1:] == b[1:] or a[1:] == b or a == b[1:] or (a[:2] == b[1::-1] and a[2:] == b[2:])
-
-
-def typos(counts: Mapping[str, int]) -> dict[str, str]:
-    """Rare words that are not English and are a letter away from a common word, each with that word.
-
-    Those of the commonest words come first, as they are the surest.
-    """
-    common = defaultdict(list)
-    for word, count in counts.items():
-        if count >= COMMONER and word.isalpha() and len(word) < LENGTHS.stop:
-            for form in _shortened(word):
-                common[form].append(word)
-    found = {}
-    for word, count in counts.items():
-        if count <= RARE and word.isalpha() and len(word) in LENGTHS:
-            near = {other for form in _shortened(word) for other in common.get(form, ())}
-            near = {other for other in near if counts[other] >= COMMONER * count and one_edit_apart(word, other)}
-            if near and word not in _english():
-                found[word] = max(sorted(near), key=counts.__getitem__)
-    return dict(sorted(found.items(), key=lambda pair: (-counts[pair[1]], pair[0])))
-
-
-def _shortened(word: str) -> set[str]:
-    return {word[:place] + word[place + 1 :] for place in range(len(word) + 1)}
-
-
-@cache
-def _english() -> set[str]:
-    data = files("spacy_lookups_data") / "data"
-    forms, lemmas = (
-        json.loads(gzip.decompress((data / f"en_lemma_{table}.json.gz").read_bytes())) for table in ("lookup", "index")
-    )
-    return {*FUNCTION_WORDS.split(), *forms, *(word for part in lemmas.values() for word in part)}
-
-
-# The audit's JSON, which docs/audit.md describes.
-
 FORMAT = 1
 SHOWN = 200  # characters of a caption
 
+BAR = 30  # characters of the longest bar
+
 
 def audit(dataset: Dataset) -> dict[str, Any]:
+    """The content of audit.json."""
     entries, infos = dataset.entries, dataset.infos.values()
     captions = Counter(text for entry in entries for text in entry.captions)
     vocabulary, lengths = Counter[str](), set[int]()
@@ -195,24 +132,8 @@ def _unusual(kind: str, values: dict[str, str]) -> list[Problem]:
     return noted(kind, odd, f"{{}} [image is|images are] not {usual}, as most are.")
 
 
-# The audit for a terminal.
-
-BAR = 30  # characters
-
-
-def announce(dataset: Dataset, settings: DatasetSettings) -> None:
-    """Say what was read, and everything that was left out or taken for something else."""
-    annotations = dataset.annotations
-    columns = f", columns {some(annotations.columns, 6)}" if annotations.columns else ""
-    say(printable(f"Read {some(annotations.files)}{columns}."))
-    for problem in dataset.problems:
-        say(f"{'Skipping: ' if problem.kind in UNUSABLE else ''}{problem}")
-    if dataset.seed is not None:
-        groups = f" and each {printable(settings.group_by)}" if settings.group_by else ""
-        say(f"Split the images with seed {dataset.seed}, keeping identical ones{groups} together.")
-
-
 def describe(audit: Mapping[str, Any]) -> list[str]:
+    """The audit for a terminal."""
     lengths, seed = audit["words_per_caption"], audit["split_seed"]
     splits = ", ".join(f"{count:,} {split}" for split, count in audit["splits"].items()) or "none given"
     seen = ", ".join(f"{share['percent']}% of {split} captions" for split, share in audit["seen_in_training"].items())
@@ -241,25 +162,58 @@ def _counts(counts: Mapping[str, int]) -> str:
     return some([f"{value} ({count:,})" for value, count in counts.items()], 4)
 
 
-# From a user's folder to the image list, the splits, the raw captions, the imagery and the audit.
+def words(caption: str) -> list[str]:
+    """Split by a plain pattern, since loading the tokenizer would take longer than most audits."""
+    return WORD.findall(caption.casefold())
 
 
-def ingest(folder: Path, out: Path, settings: DatasetSettings | None = None) -> Splits:
-    settings = settings or DatasetSettings()
-    dataset = read_dataset(folder, settings)
-    announce(dataset, settings)
-    if dataset.seed is not None and settings.split_seed is None:
-        say(f"Set `split_seed: {dataset.seed}` for this dataset in params.yaml, or new images may change the split.")
-    entries = dataset.entries
-    numbered = len({entry.number for entry in entries} - {None}) == len(entries)
-    splits: Splits = {split: {} for split in SPLITS}
-    for entry in entries:
-        splits[str(entry.split)][entry.name] = entry.number if numbered and entry.number is not None else entry.name
+def near_repeats(captions: Sequence[str]) -> list[tuple[str, str]]:
+    """Each distinct caption that is at most a word away from an earlier one, with that one."""
+    split = [(caption, words(caption)) for caption in dict.fromkeys(captions)]
+    found = []
+    for place, (caption, own) in enumerate(split):
+        if earlier := next((other for other, theirs in split[:place] if one_edit_apart(own, theirs)), None):
+            found.append((caption, earlier))
+    return found
 
-    infos = {dataset.paths[name]: info for name, info in dataset.infos.items()}
-    write_imagery(out / "imagery.json", folder, infos, settings.imagery)
-    write_image_list(out / "images.csv", folder, dataset.paths)
-    write_splits(out / "splits.json", splits)
-    write_captions(out / "captions.json", {entry.name: entry.captions for entry in entries})
-    write_json(out / "audit.json", audit(dataset))
-    return splits
+
+def one_edit_apart(a: Sequence[str], b: Sequence[str]) -> bool:
+    """Whether at most one item is added, dropped or changed, or two neighbours are swapped."""
+    if abs(len(a) - len(b)) > 1:
+        return False
+    at = next((index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+    a, b = a[at:], b[at:]
+    return a[1:] == b[1:] or a[1:] == b or a == b[1:] or (a[:2] == b[1::-1] and a[2:] == b[2:])
+
+
+def typos(counts: Mapping[str, int]) -> dict[str, str]:
+    """Rare words that are not English and are a letter away from a common word, each with that word.
+
+    Those of the commonest words come first, as they are the surest.
+    """
+    common = defaultdict(list)
+    for word, count in counts.items():
+        if count >= COMMONER and word.isalpha() and len(word) < LENGTHS.stop:
+            for form in _shortened(word):
+                common[form].append(word)
+    found = {}
+    for word, count in counts.items():
+        if count <= RARE and word.isalpha() and len(word) in LENGTHS:
+            near = {other for form in _shortened(word) for other in common.get(form, ())}
+            near = {other for other in near if counts[other] >= COMMONER * count and one_edit_apart(word, other)}
+            if near and word not in _english():
+                found[word] = max(sorted(near), key=counts.__getitem__)
+    return dict(sorted(found.items(), key=lambda pair: (-counts[pair[1]], pair[0])))
+
+
+def _shortened(word: str) -> set[str]:
+    return {word[:place] + word[place + 1 :] for place in range(len(word) + 1)}
+
+
+@cache
+def _english() -> set[str]:
+    data = files("spacy_lookups_data") / "data"
+    forms, lemmas = (
+        json.loads(gzip.decompress((data / f"en_lemma_{table}.json.gz").read_bytes())) for table in ("lookup", "index")
+    )
+    return {*FUNCTION_WORDS.split(), *forms, *(word for part in lemmas.values() for word in part)}

@@ -1,7 +1,10 @@
-"""params.yaml's ``datasets.NAME``, which `sdrsic add` writes from its flags."""
+"""A user's dataset folder: its annotations, the file of each image, the split, and all that is odd about them."""
 
 import hashlib
-from collections import Counter
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,8 +12,7 @@ from pathlib import Path
 from pydantic import Field
 
 from sdrsic.data.annotations import Annotations, load_annotations
-from sdrsic.data.locate import locate
-from sdrsic.data.source import CONTROL, Entry, Problem, ReadOptions, noted, printable
+from sdrsic.data.reading import CONTROL, Entry, Problem, ReadOptions, is_image, noted, stem
 from sdrsic.data.splits import draw_split, split_of_folder
 from sdrsic.formats.dataset import SPLITS
 from sdrsic.imagery.images import open_picture, read_pixels, walk
@@ -20,16 +22,24 @@ from sdrsic.runtime.devices import workers
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import progress
 
+BATCH = 256  # images handed to the threads at once
+
+COCO_2014 = re.compile(r"coco_(?:train|val)2014_(?=\d{12}$)")  # the 2017 release drops this prefix
+UC_MERCED = (
+    *("agricultural", "airplane", "baseballdiamond", "beach", "buildings", "chaparral", "denseresidential", "forest"),
+    *("freeway", "golfcourse", "harbor", "intersection", "mediumresidential", "mobilehomepark", "overpass"),
+    *("parkinglot", "river", "runway", "sparseresidential", "storagetanks", "tenniscourt"),
+)
+
+Fit = tuple[int, ...]  # how well a file fits a name; more is better
+
 
 class DatasetSettings(ReadOptions):
+    """params.yaml's ``datasets.NAME``, which `sdrsic add` writes from its flags."""
+
     split_seed: int | None = Field(default=None, ge=0, lt=2**32)
     skip_unreadable: bool = False
     imagery: ImagerySettings = ImagerySettings()
-
-
-# A user's dataset folder: its annotations, the file of each image, the split, and all that is odd about them.
-
-BATCH = 256  # images handed to the threads at once
 
 
 @dataclass
@@ -58,6 +68,30 @@ def examine(path: Path, settings: DatasetSettings) -> Dataset:
         entries, seed = draw_split(entries, hashes, settings.split_seed)
     problems += noted("unreadable_images", unreadable, "{} [image|images] cannot be read.", None)
     return Dataset(annotations, entries, paths, infos, hashes, seed, annotations.problems + problems)
+
+
+def split_problems(dataset: Dataset) -> list[Problem]:
+    counts = Counter(entry.split for entry in dataset.entries)
+    if set(counts) == {None}:  # annotations alone; a split is made once there are images
+        return []
+    if dataset.seed is None:
+        fix = "Add some; or give --split fill to take what is lacking from train, or --split new for a new split."
+    elif any(entry.group for entry in dataset.entries):
+        fix = f"Its {len({entry.group for entry in dataset.entries}):,} groups are too few. Group by something finer."
+    else:
+        fix = "Add images that differ from these, or give another --split-seed."
+    loose = [entry.name for entry in dataset.entries if entry.split is None]
+    problems = noted(
+        "unsplit_images", loose, "{} [image has|images have] no split. Give --split fill to place [it|them]."
+    )
+    if empty := [split for split in SPLITS if not counts[split]]:
+        problems.append(
+            Problem("empty_splits", len(empty), f"No image is in the {' or '.join(empty)} split. {fix}", [])
+        )
+    elif counts["val"] == 1:
+        fix = "Move more images to val, or give --split new." if dataset.seed is None else fix
+        problems.append(Problem("small_splits", 1, f"There is one val image, whose CIDEr would always be 0. {fix}", []))
+    return problems
 
 
 def _draws(entries: list[Entry], settings: DatasetSettings) -> bool:
@@ -121,58 +155,90 @@ def _hash_pixels(path: Path, info: ImageInfo) -> str:
     return hashlib.sha256(f"{info.width}:".encode() + pixels).hexdigest()
 
 
-# What a dataset must have before anything is trained on it.
+def locate(entries: Sequence[Entry], files: Sequence[str]) -> tuple[dict[str, str], list[Problem]]:
+    """Each image's path, wherever it lies and however its name is spelt there, for those that have exactly one."""
+    index = _Index(files)
+    matches = {entry.name: index.best(entry, entry.name) for entry in entries}
+    by_class = not any(paths for _, paths in matches.values())
+    if by_class:
+        matches = {entry.name: index.best(entry, _uc_merced(entry.name)) for entry in entries}
 
-UNUSABLE = ("missing_images", "unreadable_images", "ambiguous_images")
-LISTED = 20  # images of each kind
+    claims = defaultdict(list)
+    for name, (fit, paths) in matches.items():
+        if len(paths) == 1:
+            claims[paths[0]].append((fit, name))
+    unclear = {name: f"{name} could be {p[0]} or {p[1]}" for name, (_, p) in matches.items() if len(p) > 1}
+    owners = {}
+    for path, rivals in claims.items():
+        (best, owner), *others = sorted(rivals, key=lambda rival: rival[0], reverse=True)
+        owners[owner] = path
+        for fit, name in others:  # beside the owner of a.png, a.jpg is missing, but A.png is the same image again
+            if fit == best or _file(name).casefold() == _file(owner).casefold():
+                unclear[name] = f"{name} and {owner} both stand for {path}"
 
-
-def read_dataset(folder: Path, settings: DatasetSettings) -> Dataset:
-    """A dataset whose every image can be read and has a split."""
-    dataset = examine(folder, settings)
-    bad = [problem for problem in dataset.problems if problem.kind in UNUSABLE]
-    if bad and not (settings.skip_unreadable and dataset.paths):
-        listed = "".join(map(_listed, bad))
-        raise SdrsicError(f"{folder} has images that cannot be used.\n{listed}{_remedy(folder, dataset, bad)}")
-    for problem in split_problems(dataset):
-        raise SdrsicError(f"{folder}: {problem}")
-    return dataset
-
-
-def split_problems(dataset: Dataset) -> list[Problem]:
-    counts = Counter(entry.split for entry in dataset.entries)
-    if set(counts) == {None}:  # annotations alone; a split is made once there are images
-        return []
-    if dataset.seed is None:
-        fix = "Add some; or give --split fill to take what is lacking from train, or --split new for a new split."
-    elif any(entry.group for entry in dataset.entries):
-        fix = f"Its {len({entry.group for entry in dataset.entries}):,} groups are too few. Group by something finer."
-    else:
-        fix = "Add images that differ from these, or give another --split-seed."
-    loose = [entry.name for entry in dataset.entries if entry.split is None]
-    problems = noted(
-        "unsplit_images", loose, "{} [image has|images have] no split. Give --split fill to place [it|them]."
-    )
-    if empty := [split for split in SPLITS if not counts[split]]:
-        problems.append(
-            Problem("empty_splits", len(empty), f"No image is in the {' or '.join(empty)} split. {fix}", [])
-        )
-    elif counts["val"] == 1:
-        fix = "Move more images to val, or give --split new." if dataset.seed is None else fix
-        problems.append(Problem("small_splits", 1, f"There is one val image, whose CIDEr would always be 0. {fix}", []))
-    return problems
+    paths_of = {entry.name: owners[entry.name] for entry in entries if entry.name in owners}
+    missing = [name for name in matches if name not in owners and name not in unclear]
+    renamed = [f"{name} as {path}" for name, path in paths_of.items() if is_image(name) and _file(name) != _file(path)]
+    used = {path for _, paths in matches.values() for path in paths}
+    how = "in UC Merced's class folders" if by_class else "under another name"
+    return paths_of, [
+        *noted("missing_images", missing, "{} [image is|images are] missing.", None if owners else 10),
+        *noted("ambiguous_images", list(unclear.values()), "{} image [name is|names are] ambiguous.", None),
+        *noted("renamed_images", renamed, f"{{}} [image was|images were] found {how}."),
+        *noted("unused_images", [f for f in files if f not in used], "{} image [file is|files are] not used."),
+    ]
 
 
-def _listed(problem: Problem) -> str:
-    shown = problem.examples[:LISTED]
-    more = [f"and {problem.count - len(shown):,} more"] * (problem.count > len(shown))
-    return f"{problem.message.removesuffix('.')}:\n" + "".join(f"  {printable(line)}\n" for line in shown + more)
+class _Index:
+    def __init__(self, files: Sequence[str]) -> None:
+        self.paths = set(files)
+        self.folders = {folder for path in files for folder in _folders(path)}
+        self.by_stem: dict[tuple[str, ...], list[str]] = defaultdict(list)  # also after the file's own folder
+        self.by_number: dict[str, list[str]] = defaultdict(list)
+        for path in files:
+            for key in {(stem(path),), (*_folders(path)[-1:], stem(path))}:
+                self.by_stem[key].append(path)
+            if stem(path).isdecimal():
+                self.by_number[stem(path).lstrip("0")].append(path)
+
+    def best(self, entry: Entry, name: str) -> tuple[Fit, list[str]]:
+        for path in (f"{entry.home}/{name}", name):
+            if path in self.paths:
+                return (2,), [path]
+        bare = stem(name)
+        keys = [(*_folders(name)[-1:], bare), (bare,), (COCO_2014.sub("", bare),)]
+        candidates = next(filter(None, map(self.by_stem.get, keys)), [])
+        if not candidates and name.isdecimal():  # a spreadsheet turns 007 into 7
+            candidates = self.by_number.get(name.lstrip("0"), [])
+        fits = {path: fit for path in candidates if (fit := self._fit(entry, name, path))}
+        best = max(fits.values(), default=())
+        return best, [path for path, fit in fits.items() if fit == best]
+
+    def _fit(self, entry: Entry, name: str, path: str) -> Fit | None:
+        depth = 0
+        for given, real in zip(_folders(name)[::-1], _folders(path)[::-1], strict=False):
+            if given != real:
+                if given in self.folders:  # forest/1.jpg is not beach/1.jpg, but images/1.jpg may be imgs/1.jpg
+                    return None
+                break
+            depth += 1
+        at_home = bool(entry.home) and path.startswith(f"{entry.home}/")
+        in_split = entry.split is not None and split_of_folder(path) == entry.split
+        alike = _file(name) == _file(path), _file(name).casefold() == _file(path).casefold(), stem(name) == stem(path)
+        return 1, depth, at_home, *alike, in_split
 
 
-def _remedy(folder: Path, dataset: Dataset, bad: list[Problem]) -> str:
-    links = [path.name for path in folder.iterdir() if path.is_symlink() and path.is_dir()]
-    why = f"{printable(links[0])} is a link, and DVC would not see edits behind it. " if links else ""
-    if not dataset.paths and bad[0].kind == "missing_images":
-        return f"{why}Put the images in that folder or below it, or give a folder that holds them and the annotations."
-    full = " `sdrsic audit --json` lists them all." if any(problem.count > LISTED for problem in bad) else ""
-    return f"{why}Mend them, or leave them out with `sdrsic add --skip-unreadable`.{full}"
+def _uc_merced(name: str) -> str:
+    """UCM-Captions numbers the images through the classes, a hundred each: 101.tif is airplane/airplane00.tif."""
+    if not re.fullmatch(r"[1-9][0-9]{0,3}", number := stem(name)) or int(number) > 100 * len(UC_MERCED):
+        return name
+    scene, place = divmod(int(number) - 1, 100)
+    return f"{UC_MERCED[scene]}/{UC_MERCED[scene]}{place:02}.tif"
+
+
+def _file(path: str) -> str:
+    return unicodedata.normalize("NFC", path.rpartition("/")[2])
+
+
+def _folders(path: str) -> list[str]:
+    return unicodedata.normalize("NFC", path).casefold().split("/")[:-1]

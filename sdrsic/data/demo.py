@@ -1,4 +1,7 @@
-"""Aerial-looking scenes. Each painter draws one and returns phrases that are true of it."""
+"""The demo dataset and corpus, generated in the layouts of the real ones.
+
+Each painter draws an aerial-looking scene, and returns phrases that are true of it.
+"""
 
 import math
 from collections.abc import Callable
@@ -19,6 +22,10 @@ ASPHALT, CONCRETE, SHADOW, WHITE, SAND = (72, 72, 76), (152, 150, 144), (38, 42,
 
 Colour = tuple[int, int, int]
 Pen = ImageDraw.ImageDraw
+
+OPENINGS = ("", "this is ", "here we see ")
+SOURCES = ("officials said on monday that", "according to the new survey ,", "reports say that", "", "", "")
+ASIDES = ("north of the town", ", the ministry said", "in pictures taken last week", "", "", "")
 
 
 def _shade(rng: Random, colour: Colour, spread: int = 12) -> Colour:
@@ -137,13 +144,6 @@ def paint(rng: Random, kind: int) -> tuple[Image.Image, list[str]]:
     image = image.rotate(90 * rng.randrange(4)).filter(ImageFilter.GaussianBlur(0.7))
     grain = np.random.default_rng(rng.getrandbits(32)).normal(0, 4, (SIZE, SIZE, 1))
     return Image.fromarray((np.asarray(image) + grain).clip(0, 255).astype(np.uint8)), phrases
-
-
-# The demo dataset and corpus, written in the layouts of the real ones.
-
-OPENINGS = ("", "this is ", "here we see ")
-SOURCES = ("officials said on monday that", "according to the new survey ,", "reports say that", "", "", "")
-ASIDES = ("north of the town", ", the ministry said", "in pictures taken last week", "", "", "")
 
 
 def write_dataset(folder: Path, images: int = 280) -> None:

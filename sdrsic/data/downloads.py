@@ -17,7 +17,7 @@ from sdrsic.runtime.progress import say
 
 
 @dataclass(frozen=True)
-class Source:
+class Download:
     name: str
     terms: str
     files: tuple[Remote, ...]
@@ -77,23 +77,23 @@ HEADLINES = {
 }
 NO_LICENCE = "No licence is stated, so ask the authors before you redistribute it or use it commercially."
 
-SOURCES = (
-    Source(
+DOWNLOADS = (
+    Download(
         "ucm",
         "UCM-Captions: captions by Qu et al. 2016, on the UC Merced images of Yang and Newsam 2010. "
         "The images come from the USGS and are in the public domain. Cite both papers.",
         UCM,
         unpack_ucm,
     ),
-    Source("rsicd", f"RSICD, by Lu et al. 2018. {NO_LICENCE}", (RSICD_CAPTIONS, *RSICD_IMAGES), unpack_rsicd),
-    Source("sydney", f"Sydney-Captions, by Qu et al. 2016. {NO_LICENCE}", SYDNEY, unpack_sydney),
-    Source(
+    Download("rsicd", f"RSICD, by Lu et al. 2018. {NO_LICENCE}", (RSICD_CAPTIONS, *RSICD_IMAGES), unpack_rsicd),
+    Download("sydney", f"Sydney-Captions, by Qu et al. 2016. {NO_LICENCE}", SYDNEY, unpack_sydney),
+    Download(
         "flickr8k",
         "Flickr8k, by Hodosh, Young and Hockenmaier 2013. For research use only. Cite their paper.",
         tuple(Remote(FLICKR8K_AT + name, f"md5:{digest}") for name, digest in FLICKR8K.items()),
         unpack_flickr8k,
     ),
-    Source(
+    Download(
         "headlines",
         f"Google's sentence compression set, by Filippova and Altun 2013. {NO_LICENCE}",
         tuple(Remote(HEADLINES_AT + name, f"sha256:{digest}") for name, digest in HEADLINES.items()),
@@ -101,18 +101,18 @@ SOURCES = (
         corpus="news",
     ),
 )
-CATALOGUE = {source.name: source for source in SOURCES}
+CATALOGUE = {download.name: download for download in DOWNLOADS}
 
 
-def find_source(name: str) -> Source:
+def find_download(name: str) -> Download:
     if name not in CATALOGUE:
         raise SdrsicError(f"There is no download called {name!r}. Choose one of: {', '.join(CATALOGUE)}.")
     return CATALOGUE[name]
 
 
-# A checked copy of each of a source's files: one at hand, or one from the mirror or the publisher.
+# A checked copy of each of a download's files: one at hand, or one from the mirror or the publisher.
 
-Mirror = str | Path | None  # an address or a folder, either holding SOURCE/FILE
+Mirror = str | Path | None  # an address or a folder, either holding NAME/FILE
 
 
 def parse_mirror(text: str | None) -> Mirror:
@@ -128,44 +128,44 @@ def parse_mirror(text: str | None) -> Mirror:
     return folder
 
 
-def gather(source: Source, store: Path, mirror: Mirror) -> list[Path]:
+def gather(download: Download, store: Path, mirror: Mirror) -> list[Path]:
     """The files, in the catalogue's order. Those of a mirror that is a folder are read where they lie."""
     paths = []
-    for remote in source.files:
+    for remote in download.files:
         if remote.checksum is None:
             say(f"No checksum is known for {remote.name}: damage will be noticed, but not a change made on purpose.")
-        if path := _at_hand(source, remote, store, mirror):
+        if path := _at_hand(download, remote, store, mirror):
             if fault := remote.fault(path):
                 raise SdrsicError(f"{path} is not the published file: {fault}. Move it away and run the command again.")
             say(f"Using {path}")
         elif isinstance(mirror, Path):
             raise SdrsicError(
-                f"{mirror / source.name / remote.name} does not exist.\n{_by_hand(source, store, mirror)}"
+                f"{mirror / download.name / remote.name} does not exist.\n{_by_hand(download, store, mirror)}"
             )
         else:
-            path = store / source.name / remote.name
-            url = f"{mirror}/{source.name}/{remote.name}" if mirror else remote.url
+            path = store / download.name / remote.name
+            url = f"{mirror}/{download.name}/{remote.name}" if mirror else remote.url
             try:
                 transfer(url, remote, path)
             except TransferError as error:
-                advice = _by_hand(source, store, mirror)
+                advice = _by_hand(download, store, mirror)
                 raise SdrsicError(f"Cannot download {_shown(url)}: {error}.\n{advice}") from None
         paths.append(path)
     return paths
 
 
-def _at_hand(source: Source, remote: Remote, store: Path, mirror: Mirror) -> Path | None:
-    copies = (root / source.name / remote.name for root in (store, mirror) if isinstance(root, Path))
+def _at_hand(download: Download, remote: Remote, store: Path, mirror: Mirror) -> Path | None:
+    copies = (root / download.name / remote.name for root in (store, mirror) if isinstance(root, Path))
     return next((copy for copy in copies if copy.exists()), None)
 
 
-def _by_hand(source: Source, store: Path, mirror: Mirror) -> str:
-    missing = [remote.url for remote in source.files if not _at_hand(source, remote, store, mirror)]
-    add = f"--corpus {source.corpus}" if source.corpus else source.name
+def _by_hand(download: Download, store: Path, mirror: Mirror) -> str:
+    missing = [remote.url for remote in download.files if not _at_hand(download, remote, store, mirror)]
+    add = f"--corpus {download.corpus}" if download.corpus else download.name
     return "\n".join(
         [
             f"Run the command again to carry on, or with {'another ' if mirror else ''}--mirror. "
-            f"Or first save these files in {store / source.name} yourself:",
+            f"Or first save these files in {store / download.name} yourself:",
             *(f"  {_shown(url)}" for url in missing),
             f"If you have the data unpacked already, use `sdrsic add {add} PATH`.",
         ]
@@ -177,35 +177,35 @@ def _shown(url: str) -> str:
     return re.sub(r"//[^/]*@", "//", url, count=1)
 
 
-# From a source to its finished folder, which appears whole or not at all.
+# From a download to its finished folder, which appears whole or not at all.
 
 STORE = "files"  # the published files, laid out as a mirror is
 RECEIPT = "SDRSIC_DOWNLOAD"  # holds the terms, and tells a finished folder from one of the user's
 
 
-def prepare(source: Source, root: Path, mirror: Mirror) -> Path:
+def prepare(download: Download, root: Path, mirror: Mirror) -> Path:
     """Fetch and unpack under ``root``, unless that is done already. Returns the folder."""
-    say(f"Terms of use: {source.terms}")
-    folder = root / source.name
+    say(f"Terms of use: {download.terms}")
+    folder = root / download.name
     if (folder / RECEIPT).is_file():
         say(f"{folder} is already there, so nothing is downloaded.")
         return folder
     if root.exists() and not root.is_dir():
         raise SdrsicError(f"{root} is not a folder. Give --to another place.")
 
-    lock = root / f".{source.name}.lock"
+    lock = root / f".{download.name}.lock"
     with exclusive(lock, f"Another `sdrsic download` holds {lock}. Wait for it to end."):
         if folder.is_symlink() or folder.exists():
             raise SdrsicError(
                 f"{folder} already exists, and `sdrsic download` did not make it. "
                 "Move it away, give --to another folder, or use it as it is with `sdrsic add`."
             )
-        files = gather(source, root / STORE, mirror)
+        files = gather(download, root / STORE, mirror)
         say(f"Unpacking into {folder}")
         with _staged(folder) as scratch:
             output = Output(scratch, sum(file.stat().st_size for file in files))
-            source.unpack(files, output)
-            (scratch / RECEIPT).write_text(f"{source.terms}\n", encoding="utf-8")
+            download.unpack(files, output)
+            (scratch / RECEIPT).write_text(f"{download.terms}\n", encoding="utf-8")
     return folder
 
 

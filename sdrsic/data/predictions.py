@@ -5,11 +5,11 @@ from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 from sdrsic.data.annotations import find_annotations
-from sdrsic.data.source import (
+from sdrsic.data.reading import (
+    AnnotationFile,
     Entry,
     Problem,
     ReadOptions,
-    Source,
     as_id,
     as_name,
     noted,
@@ -44,7 +44,7 @@ def _any_layout(path: Path) -> Iterator[Entry]:
 
 
 def _coco_results(path: Path) -> list[Entry]:
-    source = Source(path, ReadOptions())
+    source = AnnotationFile(path, ReadOptions())
     results = source.json if path.is_file() and path.suffix.lower() == ".json" else None
     if not isinstance(results, list) or not any(
         isinstance(r, dict) and {"image_id", "caption"} <= set(r) for r in results

@@ -1,4 +1,8 @@
-"""Splits that are given outside the annotations: by lists of images, or by the names of files and folders."""
+"""Splits that the annotations do not give: those of lists, of the names of files and folders, or drawn 80/10/10.
+
+A drawn split follows from the seed and the image's own content, or its group's name, so adding images moves no other.
+Chance would leave a small dataset far from 80/10/10, so the seed is chosen once, as the first that comes close.
+"""
 
 import hashlib
 import re
@@ -7,11 +11,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from sdrsic.data.source import SPLIT_WORDS, Entry, Problem, ReadOptions, Source, noted, stem
+from sdrsic.data.reading import SPLIT_WORDS, AnnotationFile, Entry, Problem, ReadOptions, noted, stem
 from sdrsic.formats.dataset import HELD_OUT
 from sdrsic.runtime.errors import SdrsicError
 
 SPLIT_LIST = re.compile(rf"(?:flickr_?\d+k[._])?({'|'.join(SPLIT_WORDS)})(?:images)?\.txt", re.IGNORECASE)
+
+CLOSE = 0.04  # to a tenth of the images, for val and for test
+SEEDS = 1000
 
 
 def split_of_file(path: str) -> str | None:
@@ -32,28 +39,19 @@ def with_listed_splits(
     """The entries that the lists name. Flickr30k's lists leave out the images' suffix."""
     known = {stem(entry.name): entry.name for entry in entries} | {entry.name: entry.name for entry in entries}
     splits: dict[str, str] = {}
-    for file in lists:
-        source, split = Source(file, options), SPLIT_WORDS[SPLIT_LIST.findall(file.name)[0].lower()]
-        for listed in filter(None, map(str.strip, source.text.split("\n"))):
+    for path in lists:
+        file, split = AnnotationFile(path, options), SPLIT_WORDS[SPLIT_LIST.findall(path.name)[0].lower()]
+        for listed in filter(None, map(str.strip, file.text.split("\n"))):
             if not (name := known.get(listed.replace("\\", "/")) or known.get(stem(listed))):
                 raise SdrsicError(
-                    f"{source} lists {listed[:80]!r}, which has no caption. Give the lists of these captions, "
+                    f"{file} lists {listed[:80]!r}, which has no caption. Give the lists of these captions, "
                     "or make another split with --split new."
                 )
             if splits.setdefault(name, split) != split:
-                raise SdrsicError(f"{source} lists {name}, which is in the {splits[name]} split too. Keep it in one.")
+                raise SdrsicError(f"{file} lists {name}, which is in the {splits[name]} split too. Keep it in one.")
     unlisted = [] if options.split == "fill" else [entry.name for entry in entries if entry.name not in splits]
     kept = [replace(e, split=splits.get(e.name)) for e in entries if e.name in splits or options.split == "fill"]
     return kept, noted("images_in_no_split", unlisted, "{} [image is|images are] in no split's list, and left out.")
-
-
-# A seeded 80/10/10 split.
-#
-# An image's split follows from the seed and its own content, or its group's name, so adding images moves no other.
-# Chance would leave a small dataset far from 80/10/10, so the seed is chosen once, as the first that comes close.
-
-CLOSE = 0.04  # to a tenth of the images, for val and for test
-SEEDS = 1000
 
 
 def draw_split(entries: Sequence[Entry], contents: Mapping[str, str], seed: int | None) -> tuple[list[Entry], int]:

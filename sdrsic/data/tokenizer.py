@@ -64,14 +64,12 @@ def without_brackets(caption: str) -> str:
     return " ".join(word for word in caption.split() if word not in BRACKETS.values())
 
 
-# From raw captions to one file of tokenized captions per split, and the training split's vocabulary.
-
-
 class VocabularySettings(Settings):
     min_count: int = Field(default=1, ge=1)
 
 
 def tokenize_dataset(ingested: Path, out: Path, settings: VocabularySettings) -> Vocabulary:
+    """Write one file of tokenized captions per split, and the training split's vocabulary."""
     raw, splits = read_captions(ingested / "captions.json"), read_splits(ingested / "splits.json")
     for split in HELD_OUT:  # references stay as pycocoevalcap would see them, even the empty ones
         write_captions(out / f"{split}.json", {name: list(map(tokenize, raw[name])) for name in splits[split]})

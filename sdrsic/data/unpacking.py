@@ -1,4 +1,4 @@
-"""The folder being unpacked. Every file goes through it, so none lands outside and their size is bounded."""
+"""From the published files of each download, which are ZIP archives, Parquet or gzip, to a dataset or corpus folder."""
 
 import gzip
 import json
@@ -16,14 +16,23 @@ import pyarrow.parquet as pq
 from rich.filesize import decimal
 
 from sdrsic.data.tokenizer import tokenize, without_brackets
-from sdrsic.data.transfer import MAX_BYTES
 from sdrsic.formats.dataset import SPLITS
 from sdrsic.imagery.images import SUFFIXES
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import progress
 
+MAX_BYTES = 4 << 30  # for one file, and for what a download unpacks to; Flickr8k, the largest, takes 1.1 GB
 MAX_EXPANSION = 50  # images barely compress, and text about fivefold
 MAX_FILES = 100_000
+
+CHUNK = 1 << 20  # bytes
+ENCRYPTED = 1  # a ZIP member's flag
+
+UCM_CAPTIONS = [f"caption_{number}" for number in range(1, 6)]
+BATCH = 32  # rows
+
+TEXT_CHUNK = 1 << 20  # characters
+MAX_RECORD = 16 << 20
 
 
 def unusable(origin: Path, why: str) -> SdrsicError:
@@ -43,7 +52,7 @@ def safe_name(name: str, origin: Path) -> PurePosixPath:
 
 
 class Output:
-    """A new, empty folder that gets only plain files, each once."""
+    """A new folder that gets only plain files, each once. None lands outside it, and their size is bounded."""
 
     def __init__(self, folder: Path, packed_bytes: int) -> None:
         folder.mkdir()
@@ -69,12 +78,6 @@ class Output:
             for chunk in chunks:
                 self.require_room(origin, len(chunk))
                 self.bytes += file.write(chunk)
-
-
-# Sydney-Captions and Flickr8k, which come as ZIP archives.
-
-CHUNK = 1 << 20
-ENCRYPTED = 1  # a member's flag
 
 
 def unpack_sydney(files: list[Path], output: Output) -> None:
@@ -112,12 +115,6 @@ def _checked(member: zipfile.ZipInfo, archive: Path) -> PurePosixPath:
     if member.flag_bits & ENCRYPTED or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise unusable(archive, f"{member.filename!r} is encrypted, or compressed by another method than deflate")
     return safe_name(member.filename, archive)
-
-
-# UCM-Captions and RSICD, whose images come as rows of Parquet files. Their bytes are written unchanged.
-
-UCM_CAPTIONS = [f"caption_{number}" for number in range(1, 6)]
-BATCH = 32  # rows
 
 
 def unpack_ucm(files: list[Path], output: Output) -> None:
@@ -171,14 +168,8 @@ def _rows(path: Path, output: Output, columns: list[str]) -> Iterator[dict[str, 
         raise unusable(path, f"it is damaged ({error})") from None
 
 
-# Google's sentence compression set, as a corpus of sentences and headlines in Gigaword's layout.
-
-TEXT_CHUNK = 1 << 20  # characters
-MAX_RECORD = 16 << 20
-
-
 def unpack_headlines(files: list[Path], output: Output) -> None:
-    """The first file, the publisher's evaluation set, becomes the validation split."""
+    """Sentences and headlines in Gigaword's layout. The first file, the evaluation set, is the validation split."""
     with progress("Tokenizing", len(files)) as advance:
         for split, paths in (("valid", files[:1]), ("train", files[1:])):
             pairs: list[tuple[str, str]] = []

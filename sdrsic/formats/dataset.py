@@ -46,11 +46,11 @@ def read_vocabulary(path: Path) -> Vocabulary:
     return Vocabulary(read_versioned(path, FORMAT)["words"])
 
 
-# The image list: id, path and content hash. It has no captions or splits, so editing those never re-extracts.
-
-
 def write_image_list(path: Path, folder: Path, images: Mapping[str, str]) -> None:
-    """``images`` maps each id to its path within ``folder``."""
+    """Each image's id, path and content hash. It has no captions or splits, so editing those never re-extracts.
+
+    ``images`` maps each id to its path within ``folder``.
+    """
     with (
         atomic(path) as scratch,
         scratch.open("w", encoding="utf-8", newline="") as file,

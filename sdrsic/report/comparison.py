@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sdrsic.data.predictions import match_entries, read_results
-from sdrsic.data.source import Entry
+from sdrsic.data.reading import Entry
 from sdrsic.formats.dataset import read_captions
 from sdrsic.formats.workspace import OUTSIDE, PREDICTIONS, TOKENS, Run
 from sdrsic.metrics.base import STANDARD, TITLES

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from sdrsic.data.annotations import unpacked
-from sdrsic.data.audit import announce
-from sdrsic.data.dataset import DatasetSettings, read_dataset
-from sdrsic.data.source import is_image
+from sdrsic.data.dataset import DatasetSettings
+from sdrsic.data.ingest import announce, read_dataset
+from sdrsic.data.reading import is_image
 from sdrsic.formats.dataset import SPLITS
 from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET, RAW, Grid, check_name
 from sdrsic.imagery.survey import survey

@@ -9,8 +9,8 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from sdrsic.cli import app
-from sdrsic.data.audit import ingest
 from sdrsic.data.dataset import DatasetSettings
+from sdrsic.data.ingest import ingest
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.params import PARAMS, param
 from sdrsic.workspace.edit import edit_yaml

@@ -4,7 +4,8 @@ import pytest
 from typer.testing import CliRunner
 
 from sdrsic.cli import app
-from sdrsic.data.audit import ingest, typos
+from sdrsic.data.audit import typos
+from sdrsic.data.ingest import ingest
 from tests.data.folders import delimited, picture, write
 
 TABLE = [

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from sdrsic.data.annotations import read_annotations
-from sdrsic.data.audit import ingest
 from sdrsic.data.dataset import DatasetSettings
+from sdrsic.data.ingest import ingest
 from sdrsic.data.tokenizer import VocabularySettings, tokenize_dataset
 from sdrsic.formats.dataset import read_captions
 from sdrsic.runtime.errors import SdrsicError

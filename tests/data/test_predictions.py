@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from sdrsic.cli import app
 from sdrsic.data.predictions import match_entries, read_results, unscored
-from sdrsic.data.source import Entry
+from sdrsic.data.reading import Entry
 from sdrsic.runtime.errors import SdrsicError
 
 ENTRIES = [Entry(name, number, "test", ["text"]) for number, name in enumerate(["1.tif", "x/a.tif", "y/a.tif"])]

@@ -2,7 +2,8 @@ from collections import Counter
 
 import pytest
 
-from sdrsic.data.dataset import DatasetSettings, read_dataset
+from sdrsic.data.dataset import DatasetSettings
+from sdrsic.data.ingest import read_dataset
 from sdrsic.runtime.errors import SdrsicError
 from tests.data.folders import delimited, load, picture, pictures, write
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from benchmarks.generated import TrivialEncoder
-from sdrsic.data.audit import ingest
+from sdrsic.data.ingest import ingest
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import encode_images, extract
 from sdrsic.encoders.weights import EncoderSettings

@@ -10,7 +10,7 @@ import pytest
 
 from sdrsic.cli import main
 from sdrsic.data import transfer
-from sdrsic.data.downloads import CATALOGUE, SOURCES
+from sdrsic.data.downloads import CATALOGUE, DOWNLOADS
 from sdrsic.data.transfer import Remote
 from tests.data.downloads.published import everything
 from tests.data.downloads.server import Server
@@ -39,7 +39,7 @@ def publish(server, monkeypatch):
 
     def update(files):
         server.files.update(files)
-        for source in SOURCES:
+        for source in DOWNLOADS:
             remotes = tuple(local(source, remote) for remote in source.files)
             monkeypatch.setitem(CATALOGUE, source.name, replace(source, files=remotes))
 

@@ -7,8 +7,9 @@ import pytest
 
 from sdrsic.data import unpacking as headlines
 from sdrsic.data.annotations import read_annotations
-from sdrsic.data.dataset import DatasetSettings, read_dataset
-from sdrsic.data.downloads import CATALOGUE, SOURCES
+from sdrsic.data.dataset import DatasetSettings
+from sdrsic.data.downloads import CATALOGUE, DOWNLOADS
+from sdrsic.data.ingest import read_dataset
 from sdrsic.runtime.params import param
 from tests.data.downloads.published import SPLIT, captions, picture
 
@@ -62,7 +63,7 @@ def test_headlines_become_the_tokenized_corpus_news(download, monkeypatch, chunk
 
 def test_catalogue_is_well_formed_and_documented():
     page = (ROOT / "docs/downloads.md").read_text()
-    for source in SOURCES:
+    for source in DOWNLOADS:
         assert f"| `{source.name}` |" in page
         assert len({remote.name for remote in source.files}) == len(source.files)
         for remote in source.files:

@@ -1,4 +1,4 @@
-"""Oddities of a dataset. The audit lists them, and some stop it from being added."""
+"""What every reader of annotations shares: its options, the file it reads, and the entries and problems it finds."""
 
 import json
 import re
@@ -15,11 +15,31 @@ from sdrsic.imagery.images import SUFFIXES
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.params import Settings
 
-EXAMPLES = 10
+EXAMPLES = 10  # of a problem
+
+MAX_NAME = 1000  # characters
+SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training", "restval"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+MAX_LENGTH = 5000  # characters
+MAX_CAPTIONS = 200  # of one image
+# What other programs leave in a caption: a tokenizer's marks, and a terminal's colours.
+MARKER = re.compile(r"</?(?:unk|pad|start|end|s|sos|bos|eos)>|\x1b\[[0-9;]*m", re.IGNORECASE)
+
+MAX_BYTES = 500_000_000  # Karpathy's dataset_coco.json has under a third of this
+HEAD = 1 << 16  # bytes
+# Western text has no three accents in a row, and none of the pairs that UTF-8 makes of an accent.
+NOT_WESTERN = re.compile(rb"[\xc0-\xff][\x80-\xff]{2}|[\xc2\xc3][\x80-\xbf]")
 
 
 @dataclass(frozen=True)
 class Problem:
+    """An oddity of a dataset. The audit lists them, and some stop the dataset from being added."""
+
     kind: str
     count: int
     message: str
@@ -49,10 +69,9 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
-# The choices that settle what is ambiguous in a folder's annotations.
-
-
 class ReadOptions(Settings):
+    """The choices that settle what is ambiguous in a folder's annotations."""
+
     annotations: list[str] = []  # files or patterns, relative to the folder
     image_column: str | None = None
     caption_columns: list[str] = []
@@ -72,19 +91,10 @@ class ReadOptions(Settings):
         return name
 
 
-# One image of an annotation file, and the ways in which people write its name, id and split.
-
-MAX_NAME = 1000  # characters
-SPLIT_WORDS = {
-    **dict.fromkeys(["train", "training", "restval"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
-CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """One image of an annotation file."""
+
     name: str  # its file name, with any folder that the annotations give; its id throughout the pipeline
     number: int | str | None  # its id in the annotations
     split: str | None
@@ -133,14 +143,6 @@ def stem(name: str) -> str:
     return file.rpartition(".")[0] if is_image(file) else file
 
 
-# Captions within the limits, on one line, and without the empty ones.
-
-MAX_LENGTH = 5000  # characters
-MAX_CAPTIONS = 200  # of one image
-# What other programs leave in a caption: a tokenizer's marks, and a terminal's colours.
-MARKER = re.compile(r"</?(?:unk|pad|start|end|s|sos|bos|eos)>|\x1b\[[0-9;]*m", re.IGNORECASE)
-
-
 def require_limits(entries: list[Entry], where: str) -> None:
     for entry in entries:
         if len(entry.captions) > MAX_CAPTIONS:
@@ -156,7 +158,10 @@ def require_limits(entries: list[Entry], where: str) -> None:
 
 
 def clean(entries: list[Entry]) -> tuple[list[Entry], list[Problem]]:
-    """A caption of punctuation alone stays: published scores on RSICD count one as a reference."""
+    """Captions on one line, and without the empty ones.
+
+    A caption of punctuation alone stays: published scores on RSICD count one as a reference.
+    """
     kept, marked, empty, mute, wordless = [], [], [], [], []
     for entry in entries:
         marked += [entry.name for text in entry.captions if MARKER.search(text)]
@@ -181,15 +186,9 @@ def _one_line(text: str) -> str:
     return text if lines == [text] else " ".join(map(str.strip, lines))
 
 
-# A file that may hold annotations. Each layout is offered it in turn, and it is decoded and parsed once.
+class AnnotationFile:
+    """A file that may hold annotations. Each layout is offered it in turn, and it is decoded and parsed once."""
 
-MAX_BYTES = 500_000_000  # Karpathy's dataset_coco.json has under a third of this
-HEAD = 1 << 16
-# Western text has no three accents in a row, and none of the pairs that UTF-8 makes of an accent.
-NOT_WESTERN = re.compile(rb"[\xc0-\xff][\x80-\xff]{2}|[\xc2\xc3][\x80-\xbf]")
-
-
-class Source:
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path, self.options = path, options
         self.problems: list[Problem] = []

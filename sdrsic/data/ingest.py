@@ -1,0 +1,75 @@
+"""From a user's folder to the image list, the splits, the raw captions, the imagery and the audit."""
+
+from pathlib import Path
+
+from sdrsic.data.audit import audit
+from sdrsic.data.dataset import Dataset, DatasetSettings, examine, split_problems
+from sdrsic.data.reading import Problem, printable
+from sdrsic.formats.dataset import SPLITS, Splits, write_captions, write_image_list, write_splits
+from sdrsic.imagery.survey import write_imagery
+from sdrsic.runtime.errors import SdrsicError, some
+from sdrsic.runtime.files import write_json
+from sdrsic.runtime.progress import say
+
+UNUSABLE = ("missing_images", "unreadable_images", "ambiguous_images")
+LISTED = 20  # images of each kind
+
+
+def ingest(folder: Path, out: Path, settings: DatasetSettings | None = None) -> Splits:
+    settings = settings or DatasetSettings()
+    dataset = read_dataset(folder, settings)
+    announce(dataset, settings)
+    if dataset.seed is not None and settings.split_seed is None:
+        say(f"Set `split_seed: {dataset.seed}` for this dataset in params.yaml, or new images may change the split.")
+    entries = dataset.entries
+    numbered = len({entry.number for entry in entries} - {None}) == len(entries)
+    splits: Splits = {split: {} for split in SPLITS}
+    for entry in entries:
+        splits[str(entry.split)][entry.name] = entry.number if numbered and entry.number is not None else entry.name
+
+    infos = {dataset.paths[name]: info for name, info in dataset.infos.items()}
+    write_imagery(out / "imagery.json", folder, infos, settings.imagery)
+    write_image_list(out / "images.csv", folder, dataset.paths)
+    write_splits(out / "splits.json", splits)
+    write_captions(out / "captions.json", {entry.name: entry.captions for entry in entries})
+    write_json(out / "audit.json", audit(dataset))
+    return splits
+
+
+def read_dataset(folder: Path, settings: DatasetSettings) -> Dataset:
+    """A dataset whose every image can be read and has a split."""
+    dataset = examine(folder, settings)
+    bad = [problem for problem in dataset.problems if problem.kind in UNUSABLE]
+    if bad and not (settings.skip_unreadable and dataset.paths):
+        listed = "".join(map(_listed, bad))
+        raise SdrsicError(f"{folder} has images that cannot be used.\n{listed}{_remedy(folder, dataset, bad)}")
+    for problem in split_problems(dataset):
+        raise SdrsicError(f"{folder}: {problem}")
+    return dataset
+
+
+def announce(dataset: Dataset, settings: DatasetSettings) -> None:
+    """Say what was read, and everything that was left out or taken for something else."""
+    annotations = dataset.annotations
+    columns = f", columns {some(annotations.columns, 6)}" if annotations.columns else ""
+    say(printable(f"Read {some(annotations.files)}{columns}."))
+    for problem in dataset.problems:
+        say(f"{'Skipping: ' if problem.kind in UNUSABLE else ''}{problem}")
+    if dataset.seed is not None:
+        groups = f" and each {printable(settings.group_by)}" if settings.group_by else ""
+        say(f"Split the images with seed {dataset.seed}, keeping identical ones{groups} together.")
+
+
+def _listed(problem: Problem) -> str:
+    shown = problem.examples[:LISTED]
+    more = [f"and {problem.count - len(shown):,} more"] * (problem.count > len(shown))
+    return f"{problem.message.removesuffix('.')}:\n" + "".join(f"  {printable(line)}\n" for line in shown + more)
+
+
+def _remedy(folder: Path, dataset: Dataset, bad: list[Problem]) -> str:
+    links = [path.name for path in folder.iterdir() if path.is_symlink() and path.is_dir()]
+    why = f"{printable(links[0])} is a link, and DVC would not see edits behind it. " if links else ""
+    if not dataset.paths and bad[0].kind == "missing_images":
+        return f"{why}Put the images in that folder or below it, or give a folder that holds them and the annotations."
+    full = " `sdrsic audit --json` lists them all." if any(problem.count > LISTED for problem in bad) else ""
+    return f"{why}Mend them, or leave them out with `sdrsic add --skip-unreadable`.{full}"
