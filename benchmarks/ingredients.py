@@ -21,7 +21,8 @@ from benchmarks.record import Row, merge, verified_commit
 from sdrsic.captioners.interface import parse_settings
 from sdrsic.formats.dataset import read_captions, read_vocabulary
 from sdrsic.formats.workspace import METRICS, TOKENS, feature_file
-from sdrsic.metrics.scorer import Scorer, habits
+from sdrsic.metrics.diagnostics import diagnose
+from sdrsic.metrics.scorer import Scorer
 from sdrsic.runtime.checkpoints import CODE, WORK
 from sdrsic.runtime.devices import keep_freed_memory
 from sdrsic.runtime.errors import exit_on_error
@@ -90,7 +91,7 @@ def measure(dataset: str, changes: dict[str, Any]) -> Row:
     return {
         **scores,
         **{f"novel_{name}": value for name, value in on_novel.items()},
-        **habits(captions, set(chain(*read_captions(tokens / "train.json").values()))),
+        **diagnose(captions, set(chain(*read_captions(tokens / "train.json").values()))),
         "train_minutes": round(training / 60, 1),
         "search_ms": round(search_ms, 1),
     }

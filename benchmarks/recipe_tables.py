@@ -6,7 +6,7 @@ from benchmarks.agreement import AGREEMENT
 from benchmarks.ingredients import INGREDIENTS
 from benchmarks.markdown import markdown
 from benchmarks.record import SCORES
-from sdrsic.metrics.base import HABIT_TITLES, TITLES
+from sdrsic.metrics.base import DIAGNOSTIC_TITLES, TITLES
 
 LSTM, ATTENTION = "image_input: every_step", "architecture: attention"
 RESNET, DINO, ENSEMBLE = f"{LSTM}, encoder: resnet50", f"{LSTM}, encoder: dinov2_small", f"{ATTENTION}, members: 3"
@@ -61,7 +61,7 @@ def ingredients() -> str:
 
 def best() -> str:
     table = pd.read_csv(SCORES).query("model == 'best' and protocol == 'standard' and split == 'test'")
-    titles = {name: TITLES[name] for name in ("bleu4", "meteor", "rouge_l", "cider")} | HABIT_TITLES
+    titles = {name: TITLES[name] for name in ("bleu4", "meteor", "rouge_l", "cider")} | DIAGNOSTIC_TITLES
     wide = table.pivot_table("value", ["dataset", "seed"], "metric").reset_index().to_dict("records")
     rows = ([row["dataset"], row["seed"], *(f"{row[name]:.1f}" for name in titles)] for row in wide)
     return markdown(["Dataset", "Seed", *titles.values()], rows)

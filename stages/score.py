@@ -4,8 +4,9 @@ from itertools import chain
 
 from sdrsic.formats.dataset import read_captions, splits_in
 from sdrsic.formats.workspace import METRICS, PREDICTIONS, STATISTICS, TOKENS, write_stamp
-from sdrsic.metrics.base import Scored, parse_metrics
-from sdrsic.metrics.scorer import Scorer, habits
+from sdrsic.metrics.base import parse_metrics
+from sdrsic.metrics.diagnostics import diagnose
+from sdrsic.metrics.scorer import Scored, Scorer
 from sdrsic.runtime.files import read_json, write_json
 from sdrsic.runtime.params import param
 from stages import run
@@ -17,14 +18,14 @@ def main(dataset: str, name: str) -> None:
     with Scorer(parse_metrics(param("metrics"))) as scorer:
         for split in splits_in(PREDICTIONS / name):
             references = read_captions(TOKENS / dataset / f"{split}.json")
-            captions = {row["file_name"]: row["caption"] for row in read_json(PREDICTIONS / name / f"{split}.json")}
-            ordered = {image: captions[image] for image in references}
-            scores[split], statistics = scorer.measure(list(ordered.values()), list(references.values()))
-            scores[split] |= habits(list(ordered.values()), training)
+            predicted = {row["file_name"]: row["caption"] for row in read_json(PREDICTIONS / name / f"{split}.json")}
+            captions = {image: predicted[image] for image in references}
+            measured, statistics = scorer.measure(list(captions.values()), list(references.values()))
+            scores[split] = measured | diagnose(list(captions.values()), training)
             if split == "test":
-                Scored(ordered, statistics, read_json(looked) if looked.exists() else None).save(
-                    STATISTICS / f"{name}.json"
-                )
+                attention = read_json(looked) if looked.exists() else None
+                signatures = {metric: score.signature for metric, score in measured.items()}
+                Scored(captions, statistics, attention, signatures).save(STATISTICS / f"{name}.json")
     write_stamp(name, STATISTICS / f"{name}.json")
     write_json(METRICS / "scores" / f"{name}.json", scores)
 

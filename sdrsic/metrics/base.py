@@ -1,13 +1,17 @@
-"""The caption metrics by name."""
+"""The interface of every caption metric, and the names of the scores.
 
-from collections.abc import Collection, Sequence
-from pathlib import Path
-from typing import NamedTuple, Self
+As in sacreBLEU, a metric works in two steps: it gives each image a row of statistics, and it makes scores from a sum of
+such rows. So any sample of the images can be scored without reading a caption again, which the bootstrap relies on.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from importlib.metadata import version
+from typing import ClassVar, Self
 
 import numpy as np
 
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.files import read_versioned, write_json
 from sdrsic.runtime.params import PARAMS
 
 TITLES = {
@@ -21,88 +25,85 @@ TITLES = {
     "semantic": "Semantic",
 }
 STANDARD = tuple(name for name in TITLES if name != "semantic")  # that one needs a model, so it must be asked for
-HABIT_TITLES = {"distinct": "Distinct", "copied": "Copied", "broken": "Broken"}
+DIAGNOSTIC_TITLES = {"distinct": "Distinct", "copied": "Copied", "broken": "Broken"}
 TOPIC_TITLES = {"topic_consistency": "Consistency", "topic_f1": "Topic F1", "one_recall": "One-recall"}
 NO_JAVA = "METEOR needs Java: install it (`apt install default-jre-headless` or `brew install openjdk`)"
+TOKENIZER = "ptb-lowercase"  # what sdrsic.data.tokenizer has done to all text before a metric sees it
+
+References = Sequence[Sequence[str]]  # each image's captions
+Statistics = dict[str, np.ndarray]  # an (images, columns) array for each metric, by its name
+
+
+class Score(float):
+    """A number that carries a ``signature`` of how it was made. Scores are comparable if their signatures are equal."""
+
+    signature: str
+
+    def __new__(cls, value: float, signature: str) -> Self:
+        score = super().__new__(cls, value)
+        score.signature = signature
+        return score
+
+    def __reduce__(self) -> tuple[type[Self], tuple[float, str]]:
+        return type(self), (float(self), self.signature)
+
+
+class Metric(ABC):
+    """A way to score one tokenized caption per image against that image's tokenized references."""
+
+    name: ClassVar[str]  # of its statistics
+    gives: ClassVar[tuple[str, ...]]  # its scores, as TITLES names them
+    package: ClassVar[str]  # whose code compares the texts
+    parameters: ClassVar[Mapping[str, object]]
+
+    @abstractmethod
+    def statistics(self, captions: Sequence[str], references: References) -> np.ndarray:
+        """What each image adds to the scores: (images, columns)."""
+
+    @classmethod
+    @abstractmethod
+    def from_sums(cls, sums: np.ndarray) -> np.ndarray:
+        """The scores of statistics summed over images, for any number of samples: (..., columns) to (..., scores)."""
+
+    @classmethod
+    def scores(cls, sums: np.ndarray) -> dict[str, np.ndarray]:
+        """``from_sums`` ×100, by name."""
+        return dict(zip(cls.gives, np.moveaxis(100 * cls.from_sums(sums), -1, 0), strict=True))
+
+    @classmethod
+    def signature(cls, score: str, references: References) -> str:
+        """Such as ``metric:bleu4|impl:pycocoevalcap-1.2|tok:ptb-lowercase|nrefs:5|reflen:closest|smooth:none``."""
+        counts = {len(texts) for texts in references}
+        fields = {
+            "metric": score,
+            "impl": f"{cls.package}-{version(cls.package)}",
+            "tok": TOKENIZER,
+            "nrefs": min(counts) if len(counts) == 1 else f"{min(counts)}-{max(counts)}",
+            **cls.parameters,
+        }
+        return "|".join(f"{key}:{value}" for key, value in fields.items())
+
+    def close(self) -> None:  # noqa: B027
+        """End any process that the metric started."""
+
+
+class MeanMetric(Metric):
+    """A metric whose score is the mean of the images' own. An image's statistics are its score, and 1 to count it."""
+
+    @abstractmethod
+    def per_image(self, captions: Sequence[str], references: References) -> np.ndarray:
+        """Each image's score: (images,)."""
+
+    def statistics(self, captions: Sequence[str], references: References) -> np.ndarray:
+        return np.column_stack([self.per_image(captions, references), np.ones(len(captions))])
+
+    @classmethod
+    def from_sums(cls, sums: np.ndarray) -> np.ndarray:
+        return sums[..., :1] / sums[..., 1:]
 
 
 def parse_metrics(names: object) -> Collection[str]:
+    """The ``metrics`` of params.yaml."""
     if not isinstance(names, list) or not names or not all(str(name) in TITLES for name in names):
         raise SdrsicError(f"{PARAMS}: metrics is {names!r}: it should list some of {', '.join(TITLES)}.")
     return names
-
-
-# What each image adds to a score. Summed over any sample of the images, these give that sample's score.
-
-FORMAT = 1
-
-# An (images, columns) array for each scorer:
-#   bleu            matching 1- to 4-grams, all 1- to 4-grams, and the length of the closest reference
-#   meteor          as `meteor_columns` gives them
-#   the others      the image's own score, and 1 to count it
-Statistics = dict[str, np.ndarray]
-
-TINY, SMALL = 1e-15, 1e-9  # pycocoevalcap's guards against dividing by zero
-ALPHA, BETA, GAMMA, DELTA = 0.85, 0.2, 0.6, 0.75  # METEOR 1.5's parameters for English
-MATCHERS = (1.0, 0.6, 0.8, 0.6)  # its weights of exact, stem, synonym and paraphrase matches
-
-
-class Scored(NamedTuple):
-    """A run's caption of each image, and the statistics in the same order."""
-
-    captions: dict[str, str]
-    statistics: Statistics
-    attention: dict[str, list[str]] | None = None  # each word's cells, as hexadecimal digits
-
-    def save(self, path: Path) -> None:
-        columns = {name: values.round(8).tolist() for name, values in self.statistics.items()}
-        write_json(path, {"format": FORMAT, **self._asdict(), "statistics": columns}, indent=None)
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        stored = read_versioned(path, FORMAT)
-        statistics = {name: np.array(rows, float) for name, rows in stored["statistics"].items()}
-        return cls(stored["captions"], statistics, stored.get("attention"))
-
-
-def meteor_columns(counts: Sequence[Sequence[float]]) -> np.ndarray:
-    """From the 23 counts that METEOR prints for a caption and its best reference, the six that its formula needs.
-
-    They are the weighted matches and the weighted length, of the caption and of the reference; chunks; matched words.
-    """
-    table = np.array(counts, float).reshape(-1, 23)
-    length, function, chunks = table[:, 0:2], table[:, 2:4], table[:, 20]
-    matches = table[:, 4:20].reshape(-1, 4, 2, 2)  # (images, matcher, content or function word, caption or reference)
-    whole = (matches.sum(axis=(1, 2)) == length).all(axis=1) & (chunks == 1)  # a perfect match has no penalty
-    return np.column_stack(
-        [
-            np.einsum("imws,m,w->is", matches, MATCHERS, (DELTA, 1 - DELTA)),
-            DELTA * (length - function) + (1 - DELTA) * function,
-            np.where(whole, 0, chunks),
-            table[:, 21:23].mean(axis=1),
-        ]
-    )
-
-
-def scores_of(sums: Statistics) -> dict[str, np.ndarray]:
-    """Scores ×100 from statistics summed over images, for any number of samples at once: (..., columns) to (...)."""
-    scores: dict[str, np.ndarray] = {}
-    for name, total in sums.items():
-        if name == "bleu":
-            scores |= {f"bleu{n}": value for n, value in enumerate(np.moveaxis(_bleu(total), -1, 0), 1)}
-        else:
-            scores[name] = _meteor(total) if name == "meteor" else total[..., 0] / total[..., 1]
-    return {name: 100 * value for name, value in scores.items()}
-
-
-def _bleu(total: np.ndarray) -> np.ndarray:
-    precisions = (total[..., 0:4] + TINY) / (total[..., 4:8] + SMALL)
-    ratio = (total[..., 4:5] + TINY) / (total[..., 8:9] + SMALL)
-    return precisions.cumprod(axis=-1) ** (1 / np.arange(1, 5)) * np.exp(np.minimum(1 - 1 / ratio, 0))
-
-
-def _meteor(total: np.ndarray) -> np.ndarray:
-    with np.errstate(divide="ignore", invalid="ignore"):  # no match at all scores 0
-        precision, recall = total[..., 0] / total[..., 2], total[..., 1] / total[..., 3]
-        mean = 1 / ((1 - ALPHA) / precision + ALPHA / recall)
-        return np.nan_to_num(mean * (1 - GAMMA * (total[..., 4] / total[..., 5]) ** BETA))

@@ -1,88 +1,65 @@
-"""CIDEr-D against fixed references, for validation after every epoch.
+"""CIDEr-D (Vedantam et al. 2015), for reported scores, validation, consensus and self-critical training alike.
 
-It equals pycocoevalcap's, which weighs every reference again on each call. Here each image's references are
-indexed once, by n-gram, so scoring a caption touches only the n-grams that it shares with them.
+It equals pycocoevalcap's, but works on arrays of word ids, since training compares thousands of captions at each step.
+An n-gram is known by a 64-bit hash, and all pairs of a caption and a reference are one sparse product.
 """
 
-import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from functools import cache
 from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from sdrsic.formats.vocabulary import PAD
+from sdrsic.formats.vocabulary import PAD, Ragged
+from sdrsic.metrics.base import MeanMetric, References
 
-ORDERS = 4
-SIGMA = 6.0
+ORDERS = 4  # the longest n-gram
+SIGMA = 6.0  # of the penalty for a difference in length
+MULTIPLIER = np.int64(0x5851F42D4C957F2D)  # model folders store hashes, so this and `_mix` are part of their format
 
-Gram = tuple[str, ...]
+
+class CiderMetric(MeanMetric):
+    name = "cider"
+    gives = ("cider",)
+    package = "sdrsic"
+    parameters = {"variant": "D", "n": ORDERS, "sigma": SIGMA, "idf": "references"}
+
+    def per_image(self, captions: Sequence[str], references: References) -> np.ndarray:
+        return Cider(references).per_image(captions)
 
 
 class Cider:
-    def __init__(self, references: Sequence[Sequence[str]]) -> None:
-        frequency: Counter[Gram] = Counter()
-        for captions in references:
-            frequency.update({gram for caption in set(captions) for gram in _counted(caption)})
-        self._unseen = math.log(len(references))
-        self._rarity = {gram: self._unseen - math.log(count) for gram, count in frequency.items()}
-        self._images = [self._index(captions) for captions in references]
+    """Scores tokenized text against fixed references, which are indexed once and say how rare each n-gram is."""
 
-    def _weigh(self, caption: str) -> tuple[dict[Gram, float], list[float], int]:
-        """A caption's tf-idf weights, their norm for each n, and its length, which pycocoevalcap counts in bigrams."""
-        weights = {gram: count * self._rarity.get(gram, self._unseen) for gram, count in _counted(caption).items()}
-        squares = [0.0] * (ORDERS + 1)
-        for gram, weight in weights.items():
-            squares[len(gram)] += weight * weight
-        return weights, [math.sqrt(square) for square in squares], max(len(caption.split()) - 1, 0)
+    def __init__(self, references: References) -> None:
+        counted = [Counter(texts) for texts in references]
+        self._ids: dict[str, int] = {}
+        self._images = np.arange(len(counted))
+        texts = Texts(_encode(list(chain(*counted)), self._ids), self._images.repeat(list(map(len, counted))))
+        repeats = np.array([count for counts in counted for count in counts.values()])
+        self._index = ReferenceIndex(texts, repeats, Rarity.of(texts))
 
-    def _index(self, captions: Sequence[str]) -> dict[Gram, list[tuple[float, float, int]]]:
-        """For each n-gram, and each distinct reference with it: its weight, its part in the mean, and the length."""
-        index = defaultdict(list)
-        for caption, count in Counter(captions).items():
-            weights, norms, length = self._weigh(caption)
-            for gram, weight in weights.items():
-                if weight:
-                    index[gram].append((weight, weight / norms[len(gram)] * count / len(captions), length))
-        return dict(index)
+    def per_image(self, captions: Sequence[str]) -> np.ndarray:
+        """The score, from 0 to 10, of each image's caption."""
+        if len(captions) != len(self._images):
+            raise ValueError(f"There are {len(captions)} captions for {len(self._images)} images.")
+        return self._index.score(Texts(_encode(captions, self._ids.copy()), self._images))
 
     def score(self, captions: Sequence[str]) -> float:
-        """The score, ×100, of one tokenized caption per image."""
-        weighed = {caption: self._weigh(caption) for caption in set(captions)}
-        total = 0.0
-        for caption, index in zip(captions, self._images, strict=True):
-            weights, norms, length = weighed[caption]
-            for gram in filter(index.__contains__, weights):
-                ours, shared = weights[gram], 0.0
-                for theirs, part, their_length in index[gram]:
-                    shared += (ours if ours < theirs else theirs) * part * _penalty(length - their_length)
-                total += shared / norms[len(gram)]
-        return 100 * 10 * total / ORDERS / len(captions)
+        """The score, ×100, of one caption per image."""
+        return 100 * float(self.per_image(captions).mean())
 
 
-@cache
-def _penalty(difference: int) -> float:
-    return math.exp(-(difference**2) / (2 * SIGMA**2))
-
-
-def _counted(caption: str) -> Counter[Gram]:
-    words = caption.split()
-    shifted = [words[start:] for start in range(ORDERS)]
-    return Counter(chain.from_iterable(zip(*shifted[:n], strict=False) for n in range(1, ORDERS + 1)))
-
-
-# CIDEr-D on arrays of word ids, for the thousands of captions that self-critical training and consensus compare.
-#
-# Captions are rows padded with PAD. An n-gram is known by a 64-bit hash, and all the pairs are one sparse product.
-
-MULTIPLIER = np.int64(0x5851F42D4C957F2D)
+def _encode(texts: Sequence[str], ids: dict[str, int]) -> np.ndarray:
+    """Rows of word ids. Each word that ``ids`` lacks is added to it."""
+    rows = [[ids.setdefault(word, PAD + 1 + len(ids)) for word in text.split()] for text in texts]
+    return Ragged.of(rows).padded(np.arange(len(rows)))
 
 
 class Texts(NamedTuple):
-    ids: np.ndarray  # (N, T)
+    ids: np.ndarray  # (N, T), padded with PAD
     images: np.ndarray  # (N,) the image that each one describes
 
 
@@ -102,31 +79,46 @@ class Rarity(NamedTuple):
         return cls(hashes[counts > 1], unseen - np.log(counts[counts > 1]), unseen)
 
     def look_up(self, hashes: np.ndarray) -> np.ndarray:
-        places = np.searchsorted(self.hashes, hashes)
-        return np.where(np.append(self.hashes, 0)[places] == hashes, np.append(self.values, 0)[places], self.unseen)
+        places, known = _find(hashes, self.hashes)
+        values = np.full(hashes.shape, self.unseen)
+        values[known] = self.values[places[known]]
+        return values
+
+
+class ReferenceIndex:
+    """References, which count by their ``weights``, as a matrix of n-grams by references.
+
+    CIDEr-D clips a count c by the reference's r. Here min(c, r) is how many of a gram's occurrences both have, so
+    each occurrence has a row.
+    """
+
+    def __init__(self, references: Texts, weights: np.ndarray, rarity: Rarity) -> None:
+        texts, keys, masses, scales = _occurrences(references, rarity)
+        self._keys, rows = np.unique(keys, return_inverse=True)
+        self._matrix = csr_array((masses * scales, (rows, texts)), (len(self._keys), len(weights)))
+        self._lengths = (references.ids != PAD).sum(1)
+        self._shares = weights / np.bincount(references.images, weights)[references.images]
+        self._rarity = rarity
+
+    def score(self, captions: Texts) -> np.ndarray:
+        """Each caption's score from 0 to 10 against its image's references."""
+        texts, keys, _, scales = _occurrences(captions, self._rarity)
+        places, known = _find(keys, self._keys)
+        ours = csr_array((scales[known], (texts[known], places[known])), (len(captions.ids), len(self._keys)))
+        pairs = (ours @ self._matrix).tocoo()
+        # pycocoevalcap counts lengths in bigrams. The gap is the same unless a text is empty, and then nothing matches.
+        gaps = (captions.ids != PAD).sum(1)[pairs.row] - self._lengths[pairs.col]
+        parts = pairs.data * np.exp(-(gaps**2) / (2 * SIGMA**2)) * self._shares[pairs.col]
+        return 10 / ORDERS * np.bincount(pairs.row, parts, len(captions.ids))
 
 
 def mean_cider(captions: Texts, references: Texts, weights: np.ndarray, rarity: Rarity) -> np.ndarray:
-    """Each caption's score from 0 to 10 against its image's references, which count by their ``weights``.
-
-    CIDEr-D clips a count c by the reference's r. Here min(c, r) is how many of a gram's occurrences both have, so
-    each occurrence has a column.
-    """
-    (rows, keys, _, scales), (their_rows, their_keys, masses, their_scales) = (
-        _occurrences(texts, rarity) for texts in (captions, references)
-    )
-    distinct, columns = np.unique(np.concatenate([keys, their_keys]), return_inverse=True)
-    ours = csr_array((scales, (rows, columns[: len(rows)])), (len(captions.ids), len(distinct)))
-    theirs = csr_array((masses * their_scales, (columns[len(rows) :], their_rows)), (len(distinct), len(weights)))
-    pairs = (ours @ theirs).tocoo()
-    gaps = (captions.ids != PAD).sum(1)[pairs.row] - (references.ids != PAD).sum(1)[pairs.col]
-    shares = weights / np.bincount(references.images, weights)[references.images]
-    parts = pairs.data * np.exp(-(gaps**2) / (2 * SIGMA**2)) * shares[pairs.col]
-    return 10 / ORDERS * np.bincount(pairs.row, parts, len(captions.ids))
+    """Each caption's score from 0 to 10 against its image's references, where those are used only once."""
+    return ReferenceIndex(references, weights, rarity).score(captions)
 
 
 def _occurrences(texts: Texts, rarity: Rarity) -> tuple[np.ndarray, ...]:
-    """For each: its row; a key for its image, gram and turn; its gram's count times rarity²; one over its norm."""
+    """For each n-gram: its row; a key for its image, hash and turn; its count times rarity²; one over its norm."""
     rows, orders, hashes = _grams(texts.ids)
     within = _mix(hashes, rows)
     order = within.argsort()
@@ -142,7 +134,7 @@ def _occurrences(texts: Texts, rarity: Rarity) -> tuple[np.ndarray, ...]:
 def _grams(ids: np.ndarray) -> tuple[np.ndarray, ...]:
     """Each n-gram's row, its n - 1, and its hash."""
     found, hashes = [], np.ones(ids.shape, np.int64)
-    for order in range(min(ORDERS, ids.shape[1])):
+    for order in range(ORDERS):
         last = ids[:, order:]
         hashes = _mix(hashes[:, : last.shape[1]], last)
         rows, places = np.nonzero(last != PAD)
@@ -153,3 +145,11 @@ def _grams(ids: np.ndarray) -> tuple[np.ndarray, ...]:
 def _mix(hashes: np.ndarray, values: np.ndarray) -> np.ndarray:
     mixed = (hashes * MULTIPLIER + values) * MULTIPLIER
     return mixed ^ (mixed.view(np.uint64) >> np.uint64(29)).view(np.int64)
+
+
+def _find(values: np.ndarray, ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's place in an increasing array, and whether it is there."""
+    places = np.searchsorted(ordered, values)
+    known = places < len(ordered)
+    known[known] = ordered[places[known]] == values[known]
+    return places, known

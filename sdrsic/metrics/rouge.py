@@ -1,11 +1,27 @@
-"""ROUGE F-scores of summaries (Lin 2004), on whole words without stemming."""
+"""ROUGE (Lin 2004), on whole words without stemming: ROUGE-L of captions, and the F1 scores of summaries."""
 
 from collections import Counter
 from collections.abc import Sequence
 
-from pycocoevalcap.rouge.rouge import my_lcs
+import numpy as np
+from pycocoevalcap.rouge.rouge import Rouge, my_lcs
+
+from sdrsic.metrics.base import MeanMetric, References
 
 Words = Sequence[str]
+
+
+class RougeMetric(MeanMetric):
+    """An F-score of the best precision and the best recall of the longest subsequence shared with a reference."""
+
+    name = "rouge_l"
+    gives = ("rouge_l",)
+    package = "pycocoevalcap"
+    parameters = {"beta": Rouge().beta}
+
+    def per_image(self, captions: Sequence[str], references: References) -> np.ndarray:
+        images = zip(captions, references, strict=True)
+        return np.array([Rouge().calc_score([caption], texts) for caption, texts in images])
 
 
 def rouge(summaries: Sequence[Words], references: Sequence[Words]) -> dict[str, float]:

@@ -1,101 +1,78 @@
-"""Reported scores, which are pycocoevalcap's own but for `semantic`."""
+"""Scoring captions by several metrics at once, and the file that keeps each image's part in a run's scores."""
 
-from collections.abc import Collection, Iterable, Sequence
-from typing import Self
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
-from pycocoevalcap.bleu.bleu_scorer import BleuScorer
-from pycocoevalcap.cider.cider import Cider
-from pycocoevalcap.rouge.rouge import Rouge
 
-from sdrsic.metrics.base import STANDARD, Statistics, meteor_columns
-from sdrsic.metrics.meteor import Meteor, has_java
-from sdrsic.metrics.semantic import Semantic
+from sdrsic.metrics.base import STANDARD, Metric, References, Score, Statistics
+from sdrsic.metrics.bleu import BleuMetric
+from sdrsic.metrics.cider import CiderMetric
+from sdrsic.metrics.meteor import MeteorMetric, has_java
+from sdrsic.metrics.rouge import RougeMetric
+from sdrsic.metrics.semantic import SemanticMetric
+from sdrsic.runtime.files import read_versioned, write_json
+
+FORMAT = 1
+# METEOR is last, so that Java starts while the others work.
+METRIC_CLASSES: dict[str, type[Metric]] = {
+    metric.name: metric for metric in (BleuMetric, RougeMetric, CiderMetric, SemanticMetric, MeteorMetric)
+}
 
 
 class Scorer:
-    """A context in which one JVM serves every call. Without Java, METEOR is left out."""
+    """The metrics that give the named scores, as a context in which one Java process serves every call.
 
-    def __init__(self, metrics: Collection[str] = STANDARD) -> None:
-        self._metrics = metrics
-        self._semantic = Semantic() if "semantic" in metrics else None
-        self._meteor = Meteor() if "meteor" in metrics and has_java() else None
+    Without Java, METEOR is left out. CIDEr's statistics are always made, since the report sorts images by them.
+    """
+
+    def __init__(self, names: Collection[str] = STANDARD) -> None:
+        self._names = [name for name in names if name != "meteor" or has_java()]
+        needed = {*self._names, "cider"}
+        self._metrics = [metric() for metric in METRIC_CLASSES.values() if needed.intersection(metric.gives)]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._meteor:
-            self._meteor.close()
+        for metric in self._metrics:
+            metric.close()
 
-    def score(self, captions: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
-        """Scores ×100 of one caption per image. All text must be tokenized, which also keeps METEOR's protocol safe."""
+    def score(self, captions: Sequence[str], references: References) -> dict[str, Score]:
+        """Scores ×100, to two decimals, of one caption per image. All text must be tokenized."""
         return self.measure(captions, references)[0]
 
-    def measure(
-        self, captions: Sequence[str], references: Sequence[Sequence[str]]
-    ) -> tuple[dict[str, float], Statistics]:
-        """The scores, and what each image adds to them. CIDEr's part is always there: the report sorts images by it."""
-        truth = {image: list(texts) for image, texts in enumerate(references)}
-        guess = {image: [caption] for image, caption in enumerate(captions)}
-        scores: dict[str, float] = {}
-        statistics: Statistics = {}
-        if any(name.startswith("bleu") for name in self._metrics):
-            values, statistics["bleu"] = _bleu(captions, references)
-            scores |= {f"bleu{n}": value for n, value in enumerate(values, 1)}
-        for name, scorer in {"rouge_l": Rouge(), "cider": Cider()}.items():
-            if name in (*self._metrics, "cider"):
-                scores[name], each = scorer.compute_score(truth, guess)
-                statistics[name] = np.column_stack([each, np.ones(len(each))])
-        if self._semantic:
-            each = self._semantic.scores(captions, references)
-            scores["semantic"], statistics["semantic"] = each.mean(), np.column_stack([each, np.ones(len(each))])
-        if self._meteor:  # last, to give the JVM time to start
-            scores["meteor"], counts = self._meteor.score(truth, guess)
-            statistics["meteor"] = meteor_columns(counts)
-        return {name: round(100 * float(scores[name]), 2) for name in self._metrics if name in scores}, statistics
+    def measure(self, captions: Sequence[str], references: References) -> tuple[dict[str, Score], Statistics]:
+        """The scores, and what each image adds to them."""
+        statistics = {metric.name: metric.statistics(captions, references) for metric in self._metrics}
+        scores = {
+            name: Score(round(float(value), 2), metric.signature(name, references))
+            for metric in self._metrics
+            for name, value in metric.scores(statistics[metric.name].sum(axis=0)).items()
+        }
+        return {name: scores[name] for name in self._names}, statistics
 
 
-def _bleu(captions: Sequence[str], references: Sequence[Sequence[str]]) -> tuple[list[float], np.ndarray]:
-    scorer = BleuScorer()
-    for pair in zip(captions, references, strict=True):
-        scorer += pair
-    rows = [
-        [*image["correct"], *image["guess"], min((abs(n - image["testlen"]), n) for n in image["reflen"])[1]]
-        for image in scorer.ctest
-    ]
-    return scorer.compute_score(option="closest")[0], np.array(rows, float)
+def scores_of(sums: Statistics) -> dict[str, np.ndarray]:
+    """Scores ×100 from statistics summed over images, for any number of samples at once: (..., columns) to (...)."""
+    return {name: score for key, total in sums.items() for name, score in METRIC_CLASSES[key].scores(total).items()}
 
 
-# Captions that stop in mid-phrase, as in "a harbor with a". CIDEr rewards them, since they start a common n-gram.
+class Scored(NamedTuple):
+    """A run's caption of each test image, and the statistics in the same order: data/statistics/RUN.json."""
 
-ARTICLES = ("a", "an", "the", "its", "some", "many", "several")
-LINKS = ("and", "or", "is", "are", "of", "with", "in", "on", "at", "to", "by", "for", "from", "near", "next", "between")
-DANGLING = frozenset(ARTICLES + LINKS)
+    captions: dict[str, str]
+    statistics: Statistics
+    attention: dict[str, list[str]] | None = None  # each word's cells, as hexadecimal digits
+    signatures: dict[str, str] = {}  # of each score. A file need not have them
 
+    def save(self, path: Path) -> None:
+        columns = {name: values.round(8).tolist() for name, values in self.statistics.items()}
+        write_json(path, {"format": FORMAT, **self._asdict(), "statistics": columns}, indent=None)
 
-class Endings:
-    """A dangling word may end a caption if the last two words end one in training, as "passed by" does in Sydney's."""
-
-    def __init__(self, training: Iterable[str]) -> None:
-        self._known = {_last_two(caption) for caption in training}
-
-    def is_broken(self, caption: str) -> bool:
-        return caption.rpartition(" ")[2] in DANGLING and _last_two(caption) not in self._known
-
-
-def _last_two(caption: str) -> tuple[str, ...]:
-    return tuple(caption.split()[-2:])
-
-
-# Habits that raise a score without describing better. Each is a percentage of the captions.
-
-
-def habits(captions: Sequence[str], training: Collection[str]) -> dict[str, float]:
-    """``training`` is the set of the training split's captions. All text must be tokenized."""
-    counts = {
-        "distinct": len(set(captions)),
-        "copied": sum(caption in training for caption in captions),
-        "broken": sum(map(Endings(training).is_broken, captions)),
-    }
-    return {name: round(100 * count / len(captions), 2) for name, count in counts.items()}
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        stored = read_versioned(path, FORMAT)
+        statistics = {name: np.array(rows, float) for name, rows in stored["statistics"].items()}
+        return cls(stored["captions"], statistics, stored.get("attention"), stored.get("signatures", {}))

@@ -1,6 +1,7 @@
 """A caption's closeness in meaning to its references: the cosine between sentence vectors (Reimers and Gurevych 2019).
 
-The references' vectors are averaged first, so a caption is set against what they say together.
+The references' vectors are averaged first, so a caption is set against what they say together. The model and its
+libraries are loaded only when the metric is asked for.
 """
 
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sdrsic.encoders.weights import find_model
+from sdrsic.metrics.base import MeanMetric, References
 from sdrsic.runtime.devices import pick_device
 from sdrsic.runtime.errors import SdrsicError
 
@@ -19,6 +20,8 @@ BATCH, LONGEST = 128, 256
 
 
 def find_encoder() -> Path:
+    from sdrsic.encoders.weights import find_model
+
     try:
         return find_model(MODEL, REVISION, FILES)
     except SdrsicError:
@@ -28,7 +31,12 @@ def find_encoder() -> Path:
         ) from None
 
 
-class Semantic:
+class SemanticMetric(MeanMetric):
+    name = "semantic"
+    gives = ("semantic",)
+    package = "transformers"
+    parameters = {"model": MODEL, "revision": REVISION, "pooling": "mean"}
+
     def __init__(self) -> None:
         import transformers
 
@@ -38,7 +46,7 @@ class Semantic:
         self._model = transformers.AutoModel.from_pretrained(folder).to(self._device).eval().requires_grad_(False)
         self._vectors: dict[str, np.ndarray] = {}
 
-    def scores(self, captions: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
+    def per_image(self, captions: Sequence[str], references: References) -> np.ndarray:
         """Each image's, from -1 to 1."""
         self._embed({*captions, *chain(*references)})
         centres = np.stack([np.mean([self._vectors[text] for text in texts], 0) for texts in references])

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdrsic.metrics.base import TITLES, Statistics, scores_of
+from sdrsic.metrics.base import TITLES, Statistics
+from sdrsic.metrics.scorer import scores_of
 
 REPLICATES = 10_000
 LEVEL = 95  # percent

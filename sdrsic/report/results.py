@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 
 from sdrsic.formats.workspace import DATASETS, METRICS, OUTSIDE, STATISTICS, SUMMARIES, THUMBNAILS, Grid, Run
-from sdrsic.metrics.base import Scored
+from sdrsic.metrics.scorer import Scored
 from sdrsic.metrics.significance import Estimate, bootstrap
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import read_json

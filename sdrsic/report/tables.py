@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sdrsic.formats.workspace import METRICS, OUTSIDE
-from sdrsic.metrics.base import HABIT_TITLES, TITLES, TOPIC_TITLES
+from sdrsic.metrics.base import DIAGNOSTIC_TITLES, TITLES, TOPIC_TITLES
 from sdrsic.metrics.significance import LEVEL, Estimate
 from sdrsic.report.results import Result, against_baselines, read_rows
 from sdrsic.runtime.files import read_json
@@ -81,7 +81,7 @@ def tables_of(dataset: str, results: list[Result], metrics: Collection[str]) -> 
     shown = [name for name in TITLES if name in metrics and any(name in result.estimates for result in results)]
     tables = {
         "scores": _scores(dataset, results, shown),
-        "habits": _habits(results),
+        "diagnostics": _diagnostics(results),
         "differences": _differences(results, shown),
         "encoders": _encoders(dataset, shown),
         "by_topic": _by_topic(dataset, results),
@@ -123,13 +123,15 @@ def _scores(dataset: str, results: list[Result], metrics: Sequence[str]) -> Tabl
     return Table("Scores on the test split", _titles(metrics), groups | _grouped(dataset, theirs, metrics), notes)
 
 
-def _habits(results: list[Result]) -> Table:
-    rows = [_plain(result.title, result.means, list(HABIT_TITLES)) for result in results]
+def _diagnostics(results: list[Result]) -> Table:
+    rows = [_plain(result.title, result.means, list(DIAGNOSTIC_TITLES)) for result in results]
     note = (
         "Few distinct captions, or many copied from training, mean stock answers. "
         'A broken caption ends on a word such as "with" or "a", which CIDEr can reward.'
     )
-    return Table("What the scores may hide", list(HABIT_TITLES.values()), {"Percent of test captions": rows}, [note])
+    return Table(
+        "What the scores may hide", list(DIAGNOSTIC_TITLES.values()), {"Percent of test captions": rows}, [note]
+    )
 
 
 def _differences(results: list[Result], metrics: Sequence[str]) -> Table:

@@ -7,7 +7,7 @@ from typing import Any
 
 from sdrsic.formats.dataset import read_image_list, read_splits
 from sdrsic.formats.workspace import DATASETS, DEMO_DATASET, METRICS, MODELS, OUTSIDE, RAW, REPORT, Grid, Run
-from sdrsic.metrics.base import HABIT_TITLES, NO_JAVA, TITLES, TOPIC_TITLES
+from sdrsic.metrics.base import DIAGNOSTIC_TITLES, NO_JAVA, TITLES, TOPIC_TITLES
 from sdrsic.runtime.files import read_json
 
 Rows = Mapping[str, Mapping[str, float]]
@@ -48,7 +48,8 @@ def closing(grid: Grid, metrics: Collection[str], command: str = "sdrsic", root:
         rows, spreads = _rows(encoders), _rows(spread.get(dataset, {}))
         scored = scored.intersection(*rows.values())
         yield f"\n{dataset}, test split, {seeds}{note}\n{score_table(rows, TITLES, spreads)}"
-        yield f"\nPercent of captions: distinct, copied from training, or broken off\n{score_table(rows, HABIT_TITLES)}"
+        yield "\nPercent of captions: distinct, copied from training, or broken off"
+        yield score_table(rows, DIAGNOSTIC_TITLES)
         if grid.models.topic:
             rows = _rows(read_json(METRICS / "by_topic.json")[dataset])
             yield f"\nBy topic, with topic models given their references' topics\n{score_table(rows, BY_TOPIC)}"

@@ -7,9 +7,9 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
-from pycocoevalcap.bleu.bleu import Bleu
 
 from sdrsic.formats.dataset import Captions
+from sdrsic.metrics.bleu import BleuMetric
 from sdrsic.metrics.scorer import Scorer
 from sdrsic.topics.model import TopicModel
 
@@ -116,10 +116,10 @@ def diversity(images: Sequence[Sequence[str]]) -> dict[str, float]:
         "topics_per_image": fmean(map(len, images)),
         "captions_per_image": fmean(len(set(row)) for row in images),
     }
-    pairs = [([row[n]], [*row[:n], *row[n + 1 :]]) for row in images if len(row) > 1 for n in range(len(row))]
+    pairs = [(row[n], [*row[:n], *row[n + 1 :]]) for row in images if len(row) > 1 for n in range(len(row))]
     if pairs:
-        guess, truth = (dict(enumerate(side)) for side in zip(*pairs, strict=True))
-        figures["self_bleu4"] = 100 * Bleu().compute_score(truth, guess, verbose=0)[0][3]
+        captions, others = zip(*pairs, strict=True)
+        figures["self_bleu4"] = float(BleuMetric.scores(BleuMetric().statistics(captions, others).sum(axis=0))["bleu4"])
     return figures
 
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from sdrsic.formats.vocabulary import END, PAD
 from sdrsic.metrics.cider import Rarity, Texts, mean_cider
-from sdrsic.metrics.scorer import Endings
+from sdrsic.metrics.diagnostics import EndingChecker
 from sdrsic.runtime.progress import say
 from sdrsic.sequence.fit import History, Schedule, fit
 from sdrsic.sequence.packing import Packing
@@ -43,7 +43,7 @@ class CriticalTask:
     def __post_init__(self) -> None:
         self.rarity = Rarity.of(as_texts(self.base.pairs))
         self.weights = np.bincount(self.base.pairs.images, self.base.pairs.weights)
-        self.endings = Endings(self.base.pairs.texts)
+        self.endings = EndingChecker(self.base.pairs.texts)
 
     @property
     def model(self) -> nn.Module:

@@ -1,7 +1,12 @@
+import copy
 import json
 import os
-import random
+import pickle
+import subprocess
+import sys
+from importlib.metadata import version
 
+import numpy as np
 import pytest
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider as PlainCider
@@ -9,9 +14,12 @@ from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from sdrsic.metrics.cider import Cider
+from sdrsic.metrics.base import TITLES
+from sdrsic.metrics.diagnostics import diagnose
 from sdrsic.metrics.meteor import has_java
 from sdrsic.metrics.rouge import rouge
+from sdrsic.metrics.scorer import METRIC_CLASSES, Scored, Scorer
+from sdrsic.metrics.semantic import REVISION
 
 REFERENCES = [
     ["Two planes are parked at the airport.", "There's a pair of white planes, side by side .", " ."],
@@ -74,19 +82,64 @@ def test_a_meteor_that_dies_or_hangs_is_an_error(sdrsic, files, tmp_path, then, 
     assert message in sdrsic("score", *files, env=env, status=1).stderr
 
 
-@pytest.mark.parametrize("images", [1, 2, 60])
-def test_cached_cider_equals_pycocoevalcaps(images):
-    rng = random.Random(images)
+def test_a_score_is_a_float_that_keeps_its_signature():
+    scores = Scorer(["bleu4", "cider"]).score(["a b", "c"], [["a b", "a"], ["c d", "c", "d"]])
+    assert scores["cider"].signature == (
+        f"metric:cider|impl:sdrsic-{version('sdrsic')}|tok:ptb-lowercase|nrefs:2-3|variant:D|n:4|sigma:6.0|idf:references"
+    )
+    assert json.loads(json.dumps(scores)) == scores
+    for copied in (pickle.loads(pickle.dumps(scores)), copy.deepcopy(scores)):
+        assert copied == scores
+        assert copied["bleu4"].signature == scores["bleu4"].signature != scores["cider"].signature
 
-    def text(words):
-        return " ".join(rng.choices(words, k=rng.choice([0, 1, 2, 5, 9, 20])))
 
-    references = [["a b", *rng.choices([text("abcde") for _ in range(3)], k=rng.randint(1, 5))] for _ in range(images)]
-    cached = Cider(references)
-    for _ in range(3):
-        captions = [rng.choice([text("abcdex"), texts[-1]]) for texts in references]
-        plain = PlainCider().compute_score(dict(enumerate(references)), {i: [c] for i, c in enumerate(captions)})[0]
-        assert cached.score(captions) == pytest.approx(100 * plain, abs=1e-9)
+def test_every_score_has_one_metric_whose_signature_names_it():
+    given = [(name, metric) for metric in METRIC_CLASSES.values() for name in metric.gives]
+    assert sorted(name for name, _ in given) == sorted(TITLES)
+    for name, metric in given:
+        fields = dict(field.split(":") for field in metric.signature(name, [["a", "b"], ["c", "d"]]).split("|"))
+        assert (fields["metric"], fields["nrefs"]) == (name, "2")
+        assert fields["impl"].endswith(version(metric.package))
+    assert f"revision:{REVISION}" in METRIC_CLASSES["semantic"].signature("semantic", [["a"]])
+
+
+def test_statistics_open_with_or_without_signatures(tmp_path):
+    path = tmp_path / "run.json"
+    Scored({"a.png": "a"}, {"cider": np.array([[0.5, 1]])}, None, {"cider": "metric:cider"}).save(path)
+    assert Scored.load(path).signatures == {"cider": "metric:cider"}
+    path.write_text('{"format": 1, "captions": {"a.png": "a"}, "statistics": {"cider": [[0.5, 1]]}, "attention": null}')
+    assert (Scored.load(path).signatures, Scored.load(path).statistics["cider"].tolist()) == ({}, [[0.5, 1]])
+
+
+def test_scoring_loads_no_network_and_cider_no_other_metric():
+    code = (
+        "import sys, sdrsic.metrics.cider; print(*sys.modules);"
+        "from sdrsic.metrics import scorer, significance; scorer.Scorer(['bleu1']).score(['a'], [['a']]);"
+        "print(*sys.modules)"
+    )
+    cider, scorer = map(str.split, subprocess.check_output([sys.executable, "-c", code], text=True).splitlines())
+    assert {name for name in cider if name.startswith("sdrsic.metrics.")} == {
+        "sdrsic.metrics.base",
+        "sdrsic.metrics.cider",
+    }
+    assert {"torch", "transformers", "sdrsic.encoders"}.isdisjoint(scorer)
+
+
+def test_diagnostics_count_distinct_copied_and_broken_captions():
+    captions = ["a harbor with a", "a red roof", "a red roof", "planes near a terminal"]
+    assert diagnose(captions, {"a red roof"}) == {"distinct": 75, "copied": 50, "broken": 25}
+    assert diagnose(["a car passed by", "a lake by"], {"a river passed by"})["broken"] == 50
+
+
+def test_semantic_prefers_the_same_meaning_where_cider_prefers_the_same_words():
+    references = [["many planes are parked at the airport"]] * 2 + [["a river"]]
+    captions = ["several aircraft stand on an airfield", "many cars are parked at the mall", "a river"]
+    with Scorer(["semantic"]) as scorer:
+        scores, statistics = scorer.measure(captions, references)
+    meaning, words = statistics["semantic"][:, 0], statistics["cider"][:, 0]
+    assert meaning[0] > meaning[1] and words[0] < words[1]
+    assert meaning[2] == pytest.approx(1)
+    assert scores == {"semantic": round(100 * meaning.mean(), 2)}
 
 
 def test_rouge_of_a_worked_example():

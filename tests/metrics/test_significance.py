@@ -7,8 +7,8 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from sdrsic.metrics.base import meteor_columns, scores_of
-from sdrsic.metrics.scorer import Scorer
+from sdrsic.metrics.meteor import weigh_counts
+from sdrsic.metrics.scorer import Scorer, scores_of
 from sdrsic.metrics.significance import bootstrap
 
 WITHOUT_JAVA = "bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider"
@@ -53,7 +53,7 @@ def test_meteor_from_its_counts_equals_the_java_programs():
         "2 2 0 1 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0": 0.0,
         "8 8 4 4 2 2 3 3 0 0 0 0 1 1 0 0 0 0 0 0 3 6 6": 0.3403396342,
     }
-    columns = meteor_columns([line.split() for line in answers])
+    columns = weigh_counts([np.array(line.split(), float) for line in answers])
     assert scores_of({"meteor": columns})["meteor"] / 100 == pytest.approx(list(answers.values()))
     assert scores_of({"meteor": columns.sum(axis=0)})["meteor"] / 100 == pytest.approx(0.2856132645)
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import sdrsic as api
-from sdrsic.metrics.base import HABIT_TITLES
+from sdrsic.metrics.base import DIAGNOSTIC_TITLES
 from sdrsic.runtime.dvc import run_dvc
 
 NAME = "tiny-resnet18-sdrsic-news-0"
@@ -75,7 +75,7 @@ def test_captions_and_predictions_score_as_the_pipeline_did(finished, tmp_path):
     for results in (predictions, tmp_path / "results.json"):
         scores = json.loads(finished.run("score", results, "data/raw/tiny", "--json").stdout)
         summary = read(finished, "metrics/summary.json")["tiny"]["resnet18"]["sdrsic"]
-        assert scores == {name: value for name, value in summary.items() if name not in HABIT_TITLES}
+        assert scores == {name: value for name, value in summary.items() if name not in DIAGNOSTIC_TITLES}
 
 
 def test_csv_keeps_names_as_text_and_a_bad_image_loses_nothing(sdrsic, finished, dataset, tmp_path):
