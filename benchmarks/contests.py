@@ -19,9 +19,9 @@ from benchmarks import baselines
 from benchmarks.timing import Work, gflop, matrix_products, once, race
 from sdrsic.captioners.captioner import Captioner
 from sdrsic.captioners.nic import Nic
-from sdrsic.encoders.convnets import plain_network
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import extract
+from sdrsic.encoders.networks import plain_network
 from sdrsic.encoders.weights import EncoderSettings, find_weights
 from sdrsic.formats.dataset import read_image_list, write_image_list
 from sdrsic.formats.features import Features

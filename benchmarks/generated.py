@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from sdrsic.imagery.images import Source, open_rgb
+from sdrsic.encoders.encoder import Encoder
+from sdrsic.formats.features import Layout
+from sdrsic.imagery.images import ImageLike, open_rgb
 
 KINDS = 30  # of image; each has its own pixels and its own stock of phrases
 SIDE = 16
@@ -55,17 +57,18 @@ def write_corpus(folder: Path, pairs: int, block: int = 100_000) -> None:
                 file.writelines(lines[: pairs - start])
 
 
-class TrivialEncoder:
+class TrivialEncoder(Encoder):
     """Repeats an image's pixels to ResNet-50's width."""
 
     width = 2048
+    layouts = [Layout(width)]
     device = torch.device("cpu")
 
     def __init__(self) -> None:
         self.about = {"encoder": "trivial", "preprocessing": {}}
 
-    def pixels(self, source: Source) -> np.ndarray:
-        return np.asarray(open_rgb(source))
+    def pixels(self, image: ImageLike) -> np.ndarray:
+        return np.asarray(open_rgb(image))
 
     def encode(self, pixels: np.ndarray) -> np.ndarray:
         return np.tile(pixels.reshape(len(pixels), -1), 3)[:, : self.width] / np.float32(255)

@@ -15,7 +15,7 @@ from sdrsic.captioners.loading import load_captioner
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import encode_images
 from sdrsic.encoders.weights import is_downloaded
-from sdrsic.imagery.images import Source
+from sdrsic.imagery.images import ImageLike
 from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.inference.attention import draw_attention
 from sdrsic.runtime.devices import pick_device, to_device
@@ -32,17 +32,17 @@ class Model:
     def __init__(self, encoder: Encoder, captioner: BaseCaptioner, lda: TopicModel | None = None) -> None:
         self._encoder, self._captioner, self._lda = encoder, captioner, lda
 
-    def caption(self, image: Source) -> str:
+    def caption(self, image: ImageLike) -> str:
         """Caption one image: a path or a PIL image."""
         return self.caption_many([_single(image, "caption")])[0]
 
-    def caption_many(self, images: Iterable[Source]) -> list[str]:
+    def caption_many(self, images: Iterable[ImageLike]) -> list[str]:
         """Caption several images, in order. This is faster than one at a time."""
         if isinstance(images, str):
             raise TypeError("caption_many() takes several images; see caption()")
         return [text for batch in encode_images(self._encoder, images) for text, _ in self._scored(batch)]
 
-    def draw_attention(self, image: Source) -> Image.Image:
+    def draw_attention(self, image: ImageLike) -> Image.Image:
         """The image, followed by a copy for each word of its caption that shows where that word looked."""
         look, pixels = self._looking(), self._encoder.pixels(_single(image, "draw_attention"))
         [(caption, maps)] = look(self._encoder.encode(np.stack([pixels])))
@@ -53,11 +53,11 @@ class Model:
         """Each topic's words, by its number. A model that takes no topics has none."""
         return list(self._captioner.topics)
 
-    def caption_topics(self, image: Source) -> list[TopicCaption]:
+    def caption_topics(self, image: ImageLike) -> list[TopicCaption]:
         """One caption for each topic found in the image, the likeliest first, without repeats."""
         return self._topical(None)(*encode_images(self._encoder, [_single(image, "caption_topics")]))[0]
 
-    def caption_topic(self, image: Source, topic: int | str) -> TopicCaption:
+    def caption_topic(self, image: ImageLike, topic: int | str) -> TopicCaption:
         """The caption under one topic, given by its number or by a word."""
         return self._topical(topic)(*encode_images(self._encoder, [_single(image, "caption_topic")]))[0][0]
 
@@ -103,7 +103,7 @@ class Model:
         return under
 
 
-def _single(image: Source, method: str) -> Source:
+def _single(image: ImageLike, method: str) -> ImageLike:
     if not isinstance(image, str | os.PathLike | Image.Image):
         hint = "; see caption_many()" if method == "caption" else ""
         raise TypeError(f"{method}() takes a path or a PIL image, not {type(image).__name__}{hint}")

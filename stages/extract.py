@@ -1,12 +1,16 @@
 """Cache a frozen encoder's features of every image."""
 
+from collections.abc import Iterator
+from pathlib import Path
+
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import extract
 from sdrsic.encoders.weights import EncoderSettings
-from sdrsic.formats.workspace import DATASETS, RAW, feature_file
+from sdrsic.formats.workspace import CODE, DATASETS, RAW, feature_file
 from sdrsic.imagery.pixels import read_imagery
 from sdrsic.runtime.checkpoints import work_folder
 from sdrsic.runtime.devices import pick_device
+from sdrsic.runtime.dvc import earlier_runs
 from sdrsic.runtime.params import param
 from stages import run
 
@@ -16,7 +20,15 @@ def main(dataset: str, encoder: str) -> None:
     network = Encoder(settings, pick_device(), read_imagery(DATASETS / dataset / "imagery.json"))
     images, out = DATASETS / dataset / "images.csv", feature_file(dataset, encoder)
     with work_folder(f"extract-{out.stem}", network.about, [images]) as work:
-        extract(network, images, RAW / dataset, out, work)
+        extract(network, images, RAW / dataset, out, work, earlier_features())
+
+
+def earlier_features() -> Iterator[tuple[Path, Path]]:
+    """The feature files that this code has made, of any dataset and encoder, each with its image list."""
+    for files in earlier_runs("extract", [CODE / "encoders", CODE / "imagery"]):
+        features = [copy for path, copy in files.items() if path.endswith(".h5")]
+        image_lists = [copy for path, copy in files.items() if path.endswith("/images.csv")]
+        yield from zip(features, image_lists, strict=False)  # either may be gone
 
 
 if __name__ == "__main__":

@@ -1,18 +1,21 @@
-"""Streaming images through an encoder, with a fixed amount in memory."""
+"""Streaming images through an encoder and into a feature file, a few batches at a time."""
 
+import hashlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, islice
+from itertools import chain, compress, groupby, islice
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
+from sdrsic.encoders.encoder import Encoder
+from sdrsic.encoders.reuse import Reuse, columns_of, paste
 from sdrsic.formats.dataset import fingerprint, read_image_list
-from sdrsic.formats.features import About, Layout, write_features
-from sdrsic.imagery.images import Source
+from sdrsic.formats.features import Layout, write_features
+from sdrsic.imagery.images import ImageLike
 from sdrsic.runtime.devices import go_on_alone, rank, setting, workers, world
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import PARTIAL, write_bytes
@@ -24,58 +27,94 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 
-class ImageEncoder(Protocol):
-    about: About
-    device: torch.device
-    width: int
+class Part(NamedTuple):
+    """A scratch file with the rows that some of the encoder's networks give for some images."""
 
-    def pixels(self, source: Source) -> np.ndarray: ...
-
-    def encode(self, pixels: np.ndarray) -> np.ndarray: ...
+    networks: tuple[int, ...]
+    images: np.ndarray  # their places in the image list, increasing
+    path: Path
 
 
-def extract(encoder: ImageEncoder, image_list: Path, folder: Path, out: Path, work: Path) -> None:
-    """Write the features of every listed image.
+def extract(
+    encoder: Encoder, image_list: Path, folder: Path, out: Path, work: Path, earlier: Iterable[tuple[Path, Path]] = ()
+) -> None:
+    """Write the features of every listed image. ``earlier`` has feature files, each with its own image list.
 
-    They first go to ``work`` in parts. So an interrupted run goes on where it was, and each rank can take its share.
+    What those hold is copied. The rest is encoded into parts in ``work``, so that an interrupted run goes on where it
+    was, and each rank can take its share.
     """
-    count = sum(1 for _ in read_image_list(image_list))
-    parts = [work / f"{start}.float32" for start in range(0, count, PART)]
-    own = range(rank(), len(parts), world())
-    sizes = {part: min(PART, count - part * PART) for part in own if not parts[part].exists()}
-    if len(sizes) < len(own):
-        say(f"{out.stem}: resuming after {len(own) - len(sizes):,} of {len(own):,} parts")
+    reuse = Reuse(encoder, image_list, earlier)
+    if summary := reuse.summary():
+        say(f"{out.stem}: {summary}")
+    parts = [part for networks, images in reuse.missing().items() for part in _parts(networks, images, work)]
+    own = parts[rank() :: world()]
+    left = [part for part in own if not part.path.exists()]
+    if len(left) < len(own):
+        say(f"{out.stem}: resuming after {len(own) - len(left):,} of {len(own):,} parts")
 
-    paths = (f"{folder}/{path}" for row, (_, path) in enumerate(read_image_list(image_list)) if row // PART in sizes)
-    rows = chain.from_iterable(encode_images(encoder, paths))
-    with progress(f"Extracting {out.stem}", sum(sizes.values())) as advance:
-        for part, size in sizes.items():
-            write_bytes(parts[part], np.stack(list(islice(rows, size))).astype(np.float32).tobytes())
-            advance(size)
+    with progress(f"Extracting {out.stem}", sum(len(part.images) for part in left)) as advance:
+        for networks, group in groupby(left, lambda part: part.networks):
+            _encode_parts(encoder.only(networks), list(group), image_list, folder, advance)
 
     go_on_alone()
     for leftover in out.parent.glob(f".{out.name}.*{PARTIAL}"):  # of a run that was killed just here
         leftover.unlink()
+    about = reuse.about() | {"images_sha256": fingerprint(image_list)}
     ids = (name for name, _ in read_image_list(image_list))
-    layout = Layout.of(encoder.about, encoder.width)
-    batches = (np.fromfile(part, np.float32).reshape(-1, layout.views * layout.columns) for part in parts)
-    write_features(
-        out, encoder.about | {"images_sha256": fingerprint(image_list)}, (count, encoder.width), ids, batches
-    )
+    write_features(out, about, (reuse.count, encoder.width), ids, _assemble(encoder, reuse, parts))
 
 
-def encode_images(encoder: ImageEncoder, sources: Iterable[Source]) -> Iterator[np.ndarray]:
+def _parts(networks: tuple[int, ...], images: np.ndarray, work: Path) -> Iterator[Part]:
+    """Each is named for what it holds, so a resumed run that has other rows to reuse takes no wrong one."""
+    for start in range(0, len(images), PART):
+        chosen = images[start : start + PART]
+        name = hashlib.sha256(repr((networks, chosen.tolist())).encode()).hexdigest()[:16]
+        yield Part(networks, chosen, work / f"{name}.float32")
+
+
+def _encode_parts(
+    encoder: Encoder, parts: list[Part], image_list: Path, folder: Path, advance: Callable[[int], None]
+) -> None:
+    """All in one stream, so that reading stays ahead from one part to the next."""
+    wanted = np.bincount(np.concatenate([part.images for part in parts])).astype(bool)
+    paths = (f"{folder}/{path}" for _, path in compress(read_image_list(image_list), wanted))
+    rows = chain.from_iterable(encode_images(encoder, paths))
+    for part in parts:
+        write_bytes(part.path, np.stack(list(islice(rows, len(part.images)))).astype(np.float32).tobytes())
+        advance(len(part.images))
+
+
+def _assemble(encoder: Encoder, reuse: Reuse, parts: list[Part]) -> Iterator[np.ndarray]:
+    """The file's rows, a block at a time, from the earlier files and the parts."""
+    layout, columns = Layout.of(encoder.about, encoder.width), columns_of(encoder.layouts)
+    spans = np.array([part.images[[0, -1]] for part in parts]).reshape(-1, 2)
+    for start in range(0, reuse.count, PART):
+        stop = min(start + PART, reuse.count)
+        block = np.empty((stop - start, layout.views * layout.columns), np.float32)
+        reuse.fill(block, start)
+        for number in np.flatnonzero((spans[:, 0] < stop) & (spans[:, 1] >= start)):
+            part = parts[number]
+            some = encoder.only(part.networks)
+            inside = slice(*np.searchsorted(part.images, [start, stop]))
+            rows = np.memmap(part.path, np.float32, "r").reshape(len(part.images), -1)[inside]
+            found = Layout.of(some.about, some.width).split(rows)
+            for network, there in zip(part.networks, columns_of(some.layouts), strict=True):
+                paste(found, there, layout.split(block), columns[network], part.images[inside] - start)
+        yield block
+
+
+def encode_images(encoder: Encoder, images: Iterable[ImageLike]) -> Iterator[np.ndarray]:
     """Features in batches, in order."""
-    images = prefetch(encoder.pixels, sources, 2 * batch_size(encoder))
-    return (features for _, features in encode_batches(encoder, enumerate(images)))
+    pixels = prefetch(encoder.pixels, images, 2 * batch_size(encoder))
+    return (features for _, features in encode_batches(encoder, enumerate(pixels)))
 
 
-def batch_size(encoder: ImageEncoder) -> int:
+def batch_size(encoder: Encoder) -> int:
     return setting("SDRSIC_BATCH_SIZE", 16 if encoder.device.type == "cpu" else 128)
 
 
 def encode_batches(
-    encoder: ImageEncoder, labelled: Iterator[tuple[T, np.ndarray]]
+    encoder: Encoder, labelled: Iterator[tuple[T, np.ndarray]]
 ) -> Iterator[tuple[tuple[T, ...], np.ndarray]]:
     """Each batch's labels and features, from labelled pixels."""
     size = limit = batch_size(encoder)

@@ -44,6 +44,15 @@ class Layout(NamedTuple):
     def columns(self) -> int:
         return self.width + self.side**2 * self.cell_width
 
+    def split(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(N, views × columns) as pooled features (N, views, width) and cells (N, views, side², cell_width).
+
+        They share the memory of contiguous rows, so the rows can be filled through them.
+        """
+        views = rows.reshape(len(rows), self.views, self.columns)
+        cells = views[..., self.width :].reshape(len(rows), self.views, self.side**2, self.cell_width)
+        return views[..., : self.width], cells
+
 
 def _name(dataset: str, view: int) -> str:
     return f"views/{view}/{dataset}" if view else dataset
@@ -81,18 +90,11 @@ def write_features(
             raise ValueError(f"{row} rows of features for {shape[0]} images")
 
 
-class Features:
-    """The features of some images, by their place in ``names``: those of one ``view``, with the ``grid`` if asked.
+class FeatureFile:
+    """What a file says of itself, and its rows. Reading takes no lock and writes nothing."""
 
-    They are held on the device if they fit there, else in main memory if they fit its budget, else read from the
-    file a batch at a time. Reading takes no lock and writes nothing, and a worker process opens the file anew.
-    """
-
-    def __init__(
-        self, path: Path, names: Sequence[str], device: torch.device, grid: bool = False, view: int = 0
-    ) -> None:
-        self.path, self.device = path, device
-        self._names = [_name(name, view) for name in ["features"] + ["grid"] * grid]
+    def __init__(self, path: Path) -> None:
+        self.path = path
         attributes = self._file.attrs.items()
         about: About = {name: int(value) if isinstance(value, np.integer) else value for name, value in attributes}
         version = about.pop("format_version", None)
@@ -101,6 +103,44 @@ class Features:
         self.about: About = about | {name: json.loads(about[name]) for name in AS_JSON if name in about}
         self.width: int = self._file["features"].shape[1]
         self.layout = Layout.of(self.about, self.width)
+
+    @cached_property
+    def _file(self) -> h5py.File:
+        try:
+            return h5py.File(self.path, "r", locking=False)
+        except OSError as error:
+            state = "cut short" if "truncated" in str(error) else "damaged" if self.path.exists() else "missing"
+            raise SdrsicError(
+                f"{self.path} is {state}. Run `dvc pull --force`, or `sdrsic repro` to make it."
+            ) from None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker process opens the file anew."""
+        return {name: value for name, value in vars(self).items() if name not in ("_file", "_data")}
+
+    def datasets(self, view: int, grid: bool) -> list[h5py.Dataset]:
+        """A view's pooled features, and its cells if ``grid``."""
+        return [self._file[_name(name, view)] for name in ["features"] + ["grid"] * grid]
+
+
+def read_rows(dataset: h5py.Dataset, rows: np.ndarray) -> np.ndarray:
+    """Rows in any order, with repeats. HDF5 itself wants them increasing."""
+    increasing, inverse = np.unique(rows, return_inverse=True)
+    return dataset[increasing][inverse]
+
+
+class Features(FeatureFile):
+    """The features of some images, by their place in ``names``: those of one ``view``, with the ``grid`` if asked.
+
+    They are held on the device if they fit there, else in main memory if they fit its budget, else read from the
+    file a batch at a time.
+    """
+
+    def __init__(
+        self, path: Path, names: Sequence[str], device: torch.device, grid: bool = False, view: int = 0
+    ) -> None:
+        super().__init__(path)
+        self.device, self._view, self._grid = device, view, grid
         if grid and not self.layout.side:
             raise SdrsicError(f"{path} has no grid for a decoder to attend to. Give its encoder one, as in `grid: 7`.")
 
@@ -121,21 +161,8 @@ class Features:
             self._held = held
 
     @cached_property
-    def _file(self) -> h5py.File:
-        try:
-            return h5py.File(self.path, "r", locking=False)
-        except OSError as error:
-            state = "cut short" if "truncated" in str(error) else "damaged" if self.path.exists() else "missing"
-            raise SdrsicError(
-                f"{self.path} is {state}. Run `dvc pull --force`, or `sdrsic repro` to make it."
-            ) from None
-
-    @cached_property
     def _data(self) -> list[h5py.Dataset]:
-        return [self._file[name] for name in self._names]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_file", "_data")}
+        return self.datasets(self._view, self._grid)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -155,5 +182,4 @@ class Features:
         return np.split(np.arange(len(self)), range(size, len(self), size))
 
     def _read(self, images: np.ndarray) -> list[torch.Tensor]:
-        rows, inverse = np.unique(self._rows[images], return_inverse=True)  # HDF5 wants them increasing
-        return [torch.from_numpy(data[rows][inverse]).flatten(1) for data in self._data]
+        return [torch.from_numpy(read_rows(data, self._rows[images])).flatten(1) for data in self._data]

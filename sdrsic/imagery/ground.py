@@ -8,7 +8,6 @@ from xml.etree import ElementTree
 
 import numpy as np
 from rasterio import Affine, Env, warp
-from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 
 from sdrsic.imagery.rasters import Raster
@@ -29,7 +28,7 @@ class Ground(NamedTuple):
         try:
             with Env():
                 degrees = np.transpose(warp.transform(self.crs, WGS84, x, y))
-        except CPLE_BaseError:  # one such point fails them all
+        except Exception:  # one such point fails them all, with an error of GDAL's that has no public class
             if len(points) == 1:
                 return np.full((1, 2), np.nan)
             return np.vstack([self.to_degrees(point) for point in points[:, None]])

@@ -141,7 +141,7 @@ def unreadable(name: str, error: BaseException) -> SdrsicError:
 SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".bmp", ".webp")
 SAMPLE = 1 << 16  # pixels that set the stretch of a single image
 
-Source = str | os.PathLike[str] | Image.Image
+ImageLike = str | os.PathLike[str] | Image.Image
 
 
 def walk(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> Iterator[str]:
@@ -152,7 +152,7 @@ def walk(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> Iterator[str]:
         yield from (prefix + name for name in sorted(files) if name.lower().endswith(suffixes) and name[0] != ".")
 
 
-def open_rgb(source: Source, imagery: Imagery = PLAIN, warn: bool = False) -> Image.Image:
+def open_rgb(source: ImageLike, imagery: Imagery = PLAIN, warn: bool = False) -> Image.Image:
     """The image, upright, in the bands and on the scale of ``imagery``. Alpha is dropped and nodata is black.
 
     ``warn`` is for an image that no survey has seen, which the scale may not suit.
@@ -175,7 +175,7 @@ def open_rgb(source: Source, imagery: Imagery = PLAIN, warn: bool = False) -> Im
     return pixels.rgb(stretch(pixels.sample(SAMPLE)) if isinstance(scale, str) else scale)
 
 
-def read_pixels(source: Source, imagery: Imagery) -> Pixels:
+def read_pixels(source: ImageLike, imagery: Imagery) -> Pixels:
     """The chosen bands' own values."""
     with _picture(source) as image:
         if image is not None:
@@ -193,7 +193,7 @@ def read_pixels(source: Source, imagery: Imagery) -> Pixels:
         return raster.read(imagery)
 
 
-def _picture(source: Source) -> AbstractContextManager[Image.Image | None]:
+def _picture(source: ImageLike) -> AbstractContextManager[Image.Image | None]:
     if not isinstance(source, Image.Image):
         return open_picture(source)
     if source.mode[0] not in "IF" and loses_data(source):
@@ -207,5 +207,5 @@ def _upright(image: Image.Image) -> Image.Image:
     return copy
 
 
-def _name(source: Source) -> str:
+def _name(source: ImageLike) -> str:
     return "The image" if isinstance(source, Image.Image) else os.fspath(source)

@@ -15,9 +15,8 @@ from typing import Any
 
 import numpy as np
 import rasterio
-from rasterio._err import CPLE_BaseError
 from rasterio.enums import ColorInterp, MaskFlags
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import NotGeoreferencedWarning
 from rasterio.windows import Window
 
 from sdrsic.imagery.images import MAX_BYTES, QUIETLY, damaged, driver_of, require_file, unreadable
@@ -123,5 +122,7 @@ def _guarded(name: str) -> Iterator[None]:
             yield
     except UnicodeEncodeError:
         raise SdrsicError(f"{name!a} has a name that is not UTF-8, which GDAL cannot open. Rename it.") from None
-    except (RasterioError, CPLE_BaseError, ValueError) as error:
+    except (SdrsicError, MemoryError):
+        raise
+    except Exception as error:  # some of GDAL's errors have no public class
         raise unreadable(name, error.__cause__ or error) from None

@@ -8,8 +8,8 @@ import torch
 import torchvision
 from torchvision import transforms
 
-from sdrsic.encoders.convnets import plain_network
 from sdrsic.encoders.encoder import Encoder
+from sdrsic.encoders.networks import plain_network
 from sdrsic.encoders.weights import Architecture, EncoderSettings, find_weights
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.params import read_yaml

@@ -7,9 +7,10 @@ import torchvision
 from safetensors.torch import load_file
 
 from benchmarks.baselines import extract_singly
-from sdrsic.encoders.convnets import folded, for_device, plain_network
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import encode_images
+from sdrsic.encoders.networks import plain_network
+from sdrsic.encoders.speedups import speed_up
 from sdrsic.encoders.weights import EncoderSettings, find_weights
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.workspace.edit import edit_yaml
@@ -21,9 +22,8 @@ def encoder(weights, **settings):
 
 
 @pytest.mark.parametrize("architecture", ["resnet18", "resnet50"])
-@pytest.mark.parametrize("prepare", [for_device, folded], ids=["cpu", "gpu"])
 @torch.no_grad()
-def test_prepared_network_equals_torchvisions(architecture, prepare):
+def test_prepared_network_equals_torchvisions(architecture):
     network = torchvision.models.get_model(architecture).eval()
     network.fc = torch.nn.Identity()
     for norm in network.modules():
@@ -32,7 +32,7 @@ def test_prepared_network_equals_torchvisions(architecture, prepare):
                 values.uniform_(low, low + 1)
     images = torch.randn(2, 3, 75, 130)
     expected = network(images)
-    torch.testing.assert_close(prepare(network, CPU)(images), expected, rtol=0, atol=1e-4 * expected.max().item())
+    torch.testing.assert_close(speed_up(network, CPU)(images), expected, rtol=0, atol=1e-4 * expected.max().item())
 
 
 def test_pretrained_features_equal_eager_torchvisions(dataset, tmp_path):

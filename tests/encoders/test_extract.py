@@ -13,7 +13,7 @@ from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import encode_images, extract
 from sdrsic.encoders.weights import EncoderSettings
 from sdrsic.formats.dataset import write_image_list
-from sdrsic.formats.features import Features, write_features
+from sdrsic.formats.features import Features, Layout, write_features
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import sha256
 from tests.helpers import ABOUT, CPU, room_for
@@ -112,7 +112,7 @@ def test_a_full_disk_leaves_no_file_and_loses_no_extracted_image(tmp_path):
         (tmp_path / name).touch()
     write_image_list(tmp_path / "images.csv", tmp_path, names)
     encoder, out = Numbers(), tmp_path / "out" / "f.h5"
-    encoder.about, encoder.width = ABOUT, 1000
+    encoder.about, encoder.width, encoder.layouts = ABOUT, 1000, [Layout(1000)]
     encoder.pixels = lambda source: np.full(1000, int(source.rpartition("/")[2]))
     with room_for(800_000), pytest.raises(SdrsicError, match=r"no room to write .*f\.h5"):
         extract(encoder, tmp_path / "images.csv", tmp_path, out, tmp_path / "work")

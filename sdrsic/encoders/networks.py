@@ -1,0 +1,210 @@
+"""One frozen network, behind one interface: torchvision's convnets, or any vision backbone of transformers or timm."""
+
+import inspect
+import math
+import pickle
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from sdrsic.encoders.speedups import speed_up
+from sdrsic.encoders.weights import LIBRARIES, PREPROCESSOR, NetworkSettings, find_weights
+from sdrsic.formats.features import About, Layout
+from sdrsic.runtime.devices import setting
+from sdrsic.runtime.errors import SdrsicError, some
+from sdrsic.runtime.files import read_json
+
+IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+# These two were trained on pixels from -1 to 1. torchvision gets there from ImageNet's normalisation with
+# `transform_input`; here the preprocessing goes there at once, so the stored mean and std are the true ones.
+INCEPTIONS = ("googlenet", "inception_v3")
+CLASSIFIERS = {"vgg": "classifier.6", "densenet": "classifier"}  # by how the name starts; the others have `fc`
+UNUSED = ("head.fc.", "aux1.", "aux2.", "AuxLogits.")  # timm's VGG classifier, and heads that only help training
+OLD_DENSENET = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])")  # as in torchvision's own files
+TIMM_VGG = {"pre_logits.fc1": "classifier.0", "pre_logits.fc2": "classifier.3"}  # stored as convolutions
+
+Seen = tuple[Tensor, Tensor]  # a vector for each image (B, F), and its feature map (B, C, H, W)
+
+
+class Backbone(NamedTuple):
+    see: Callable[[Tensor], Seen]
+    normalisation: dict[str, list[float]]  # the `mean` and `std` that it was trained with
+
+
+class Network:
+    """Shapes: B images of S pixels a side, F pooled features, G² cells of C channels."""
+
+    def __init__(self, settings: NetworkSettings, size: int, grid: int, device: torch.device) -> None:
+        path = find_weights(settings.weights, settings.revision, settings.architecture)
+        self.about: About = settings.origin() | {"weights_sha256": settings.require_hash(path)}
+        self.device, self.grid = device, grid
+        self.precision = "mixed float16" if device.type == "cuda" else "float32"
+        if settings.architecture in LIBRARIES:
+            halved = device.type == "cpu" and _has_bfloat16() and not setting("SDRSIC_FLOAT32", 0, minimum=0)
+            dtype = torch.bfloat16 if halved else torch.float32  # the first is twice as fast
+            self.precision = "bfloat16" if halved else self.precision
+            self._see, self.normalisation = _from_library(settings.architecture, path.parent, size, device, dtype)
+        else:
+            self._see, self.normalisation = _from_torchvision(settings.architecture, path, device)
+        pooled, cells = self(torch.zeros(1, size, size, 3, dtype=torch.uint8, device=device))
+        self.layout = Layout(pooled.shape[1], grid, cells.shape[2])
+
+    @torch.no_grad()
+    def __call__(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, S, S, 3) bytes to (B, F) and (B, G², C)."""
+        mean, std = (255 * torch.tensor(self.normalisation[name], device=self.device) for name in ("mean", "std"))
+        images = ((pixels - mean) / std).permute(0, 3, 1, 2)  # channels last
+        with torch.autocast("cuda", torch.float16, enabled=images.is_cuda):
+            pooled, found = self._see(images)
+        if not self.grid:
+            return pooled.float().cpu(), torch.empty(len(pooled), 0, 0)
+        cells = F.adaptive_avg_pool2d(found.float().cpu(), self.grid).flatten(2).mT
+        limit = torch.finfo(torch.float16).max
+        return pooled.float().cpu(), cells.clamp(-limit, limit).half().float()  # as they are stored
+
+
+def _has_bfloat16() -> bool:
+    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def _from_torchvision(architecture: str, weights: Path, device: torch.device) -> Backbone:
+    """The features that its classifier would get, and the map that they were pooled from."""
+    network = speed_up(plain_network(architecture, weights)[0], device)
+    maps: list[Tensor] = []
+    if hasattr(network, "avgpool"):
+        network.get_submodule("avgpool").register_forward_pre_hook(lambda _, inputs: maps.append(inputs[0]))
+    else:  # DenseNet pools with a function
+        network.get_submodule("features").register_forward_hook(lambda _, __, output: maps.append(output.relu()))
+    normalisation = {"mean": [0.5] * 3, "std": [0.5] * 3} if architecture in INCEPTIONS else IMAGENET
+    return Backbone(lambda images: (network(images), maps.pop()), normalisation)
+
+
+def plain_network(architecture: str, weights: Path) -> tuple[nn.Module, int]:
+    """torchvision's network as it comes, without its classifier, and the width of its features."""
+    import torchvision
+
+    options = {"aux_logits": False, "init_weights": False} if architecture in INCEPTIONS else {}
+    with torch.device("meta"):
+        network = torchvision.models.get_model(architecture, **options)
+    classifier = next((name for start, name in CLASSIFIERS.items() if architecture.startswith(start)), "fc")
+    width = network.get_submodule(classifier).in_features
+    network.set_submodule(classifier, nn.Identity())
+    state = _read_state(weights)
+    try:  # every tensor of the network must be there
+        used = (_renamed(key, value) for key, value in state.items() if not key.startswith((f"{classifier}.", *UNUSED)))
+        network.load_state_dict(dict(used), assign=True)
+    except (RuntimeError, AttributeError):
+        raise SdrsicError(
+            f"{weights} does not hold the weights of torchvision's {architecture}. "
+            "Give its state dict, or the `architecture` that this file is for."
+        ) from None
+    return network.float().eval().requires_grad_(False), width
+
+
+def _read_state(path: Path) -> dict[str, Tensor]:
+    try:
+        with path.open("rb") as file:
+            is_safetensors = file.read(9)[8:] == b"{"
+        return load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
+    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError):
+        raise SdrsicError(f"{path} is damaged, or is neither a safetensors file nor a PyTorch state dict.") from None
+
+
+def _renamed(key: str, value: Tensor) -> tuple[str, Tensor]:
+    layer, _, kind = key.rpartition(".")
+    if layer in TIMM_VGG:
+        return f"{TIMM_VGG[layer]}.{kind}", value.flatten(1) if kind == "weight" else value
+    return OLD_DENSENET.sub(r"\1\2", key), value
+
+
+def _from_library(library: str, folder: Path, size: int, device: torch.device, dtype: torch.dtype) -> Backbone:
+    """It has seen one image twice, so a model that is no backbone, or takes another size, fails here."""
+    try:
+        backbone = (_from_timm if library == "timm" else _from_transformers)(folder, size, device, dtype)
+        probe = torch.linspace(-1, 1, 3 * size * size, device=device).view(1, 3, size, size)
+        with torch.no_grad():
+            first, second = (backbone.see(probe)[1].float() for _ in range(2))
+    except SdrsicError:
+        raise
+    except Exception as error:  # each model has errors of its own
+        reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        raise SdrsicError(
+            f"{library} cannot run {folder} as a vision backbone on images of {size} pixels ({reason}). "
+            "Check the encoder's `architecture`, `weights` and `image_size`."
+        ) from None
+    if not torch.allclose(first, second, rtol=1e-2, atol=1e-2):
+        raise SdrsicError(
+            f"{folder} gives other features each time, as a masked autoencoder does. Choose another model."
+        )
+    return backbone
+
+
+def _from_transformers(folder: Path, size: int, device: torch.device, dtype: torch.dtype) -> Backbone:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    attention = "eager" if dtype == torch.bfloat16 else None  # on a CPU it is faster than the fused kernel
+    model, report = transformers.AutoModel.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False, attn_implementation=attention
+    )
+    # A classifier's file has no weights for the pooler that its bare model is built with. That one goes unused.
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+        raise SdrsicError(f"{folder} has no weights for {some(missing)}. Download or save it again.")
+    has_pooler = not report["missing_keys"]
+    model = getattr(model, "vision_model", model).eval().requires_grad_(False).to(device, dtype)  # of CLIP and its like
+    resizes = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+    options = {"interpolate_pos_encoding": True} if resizes else {}
+    patch = getattr(model.config, "patch_size", None)
+
+    def see(images: Tensor) -> Seen:
+        output = model(pixel_values=images.to(dtype), **options)
+        tokens, pooled = output.last_hidden_state, output.get("pooler_output") if has_pooler else None
+        if tokens.ndim == 4:
+            return tokens.float().mean((2, 3)), tokens
+        side = math.isqrt(tokens.shape[1])
+        side = min(side, size // patch) if isinstance(patch, int) else side  # the others are class and register tokens
+        return _with_patches(tokens[:, 0] if pooled is None else pooled, tokens[:, -side * side :])
+
+    config = read_json(folder / PREPROCESSOR)
+    normalises = config.get("do_normalize", True)
+    mean, std = (config["image_mean"], config["image_std"]) if normalises else ([0.0] * 3, [1.0] * 3)
+    white = 255 * config.get("rescale_factor", 1 / 255)  # what its own preprocessing makes of white; ours makes 1
+    if config.get("do_flip_channel_order") or config.get("rescale_offset"):
+        raise SdrsicError(f"{folder} wants its channels flipped or offset, which is not done here. Try timm's copy.")
+    return Backbone(see, {"mean": [x / white for x in mean], "std": [x / white for x in std]})
+
+
+def _from_timm(folder: Path, size: int, device: torch.device, dtype: torch.dtype) -> Backbone:
+    try:
+        import timm
+    except ImportError:
+        raise SdrsicError("This encoder needs timm. Install it with `pip install timm`.") from None
+
+    fixed = read_json(folder / "config.json").get("pretrained_cfg", {}).get("fixed_input_size")
+    options: dict[str, Any] = {"img_size": size} if fixed else {}
+    model: Any = timm.create_model(f"local-dir:{folder}", pretrained=True, **options)
+    model = model.eval().requires_grad_(False).to(device, dtype)
+
+    def see(images: Tensor) -> Seen:
+        tokens = model.forward_features(images.to(dtype))
+        pooled = model.forward_head(tokens, pre_logits=True)
+        if tokens.ndim == 3:
+            return _with_patches(pooled, tokens[:, getattr(model, "num_prefix_tokens", 0) :])
+        channels_last = getattr(model, "output_fmt", None) == "NHWC"
+        return pooled, tokens.permute(0, 3, 1, 2) if channels_last else tokens
+
+    return Backbone(see, {name: list(map(float, model.pretrained_cfg[name])) for name in ("mean", "std")})
+
+
+def _with_patches(summary: Tensor, patches: Tensor) -> Seen:
+    """A transformer's own summary (B, F), followed by the mean of its patches (B, H * W, C)."""
+    side = math.isqrt(patches.shape[1])
+    return torch.cat([summary.float(), patches.float().mean(1)], 1), patches.mT.unflatten(2, (side, side))
