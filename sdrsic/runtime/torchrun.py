@@ -12,8 +12,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
-import torch.distributed as dist
-
 from sdrsic.runtime.devices import LAUNCHED, pick_device, rank
 from sdrsic.runtime.errors import SdrsicError, exit_on_error
 
@@ -50,6 +48,7 @@ def end_with(parent: int) -> None:
 def process_group() -> Iterator[None]:
     """Join the other ranks: through NCCL on GPUs, and otherwise through gloo."""
     import torch
+    import torch.distributed as dist
 
     end_with(int(os.environ[LAUNCHED]))
     device = pick_device()
