@@ -1,19 +1,63 @@
-"""What can be downloaded: addresses, checksums and terms of use."""
+"""The public datasets and corpora: their addresses, checksums and terms of use, and how each is fetched."""
 
 import re
 import shutil
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import pooch
+import requests
+import urllib3
 from huggingface_hub import hf_hub_url
+from requests.adapters import HTTPAdapter
+from rich.filesize import decimal
 
-from sdrsic.data.transfer import Remote, TransferError, transfer
-from sdrsic.data.unpacking import Output, unpack_flickr8k, unpack_headlines, unpack_rsicd, unpack_sydney, unpack_ucm
+from sdrsic.data.unpacking import (
+    MAX_BYTES,
+    Output,
+    unpack_flickr8k,
+    unpack_headlines,
+    unpack_rsicd,
+    unpack_sydney,
+    unpack_ucm,
+)
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import exclusive
-from sdrsic.runtime.progress import say
+from sdrsic.runtime.progress import progress, say
+
+STORE = "files"  # the published files, laid out as a mirror is
+RECEIPT = "SDRSIC_DOWNLOAD"  # holds the terms, and tells a finished folder from one of the user's
+TIMEOUT = 30.0  # seconds of silence
+RETRIES = 4
+LONGEST_WAIT = 60  # seconds that a server may ask for
+PASSING = (408, 429, *range(500, 600))  # statuses after which another try may do better
+CHUNK = 1 << 16  # bytes
+
+Mirror = str | Path | None  # an address or a folder, either holding NAME/FILE
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A published file."""
+
+    url: str
+    checksum: str | None  # as in `sha256:HEX`; only a ZIP archive, which has checks of its own, may lack one
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    def fault(self, copy: Path) -> str | None:
+        """Why ``copy`` is not this file, or None if it is."""
+        if self.checksum is None:
+            return None if zipfile.is_zipfile(copy) else "it is not a whole ZIP archive"
+        algorithm, _, expected = self.checksum.partition(":")
+        found = pooch.file_hash(str(copy), algorithm)
+        return None if found == expected else f"its {algorithm} is {found}, not {expected}"
 
 
 @dataclass(frozen=True)
@@ -110,11 +154,6 @@ def find_download(name: str) -> Download:
     return CATALOGUE[name]
 
 
-# A checked copy of each of a download's files: one at hand, or one from the mirror or the publisher.
-
-Mirror = str | Path | None  # an address or a folder, either holding NAME/FILE
-
-
 def parse_mirror(text: str | None) -> Mirror:
     if not text:
         return None
@@ -128,8 +167,46 @@ def parse_mirror(text: str | None) -> Mirror:
     return folder
 
 
-def gather(download: Download, store: Path, mirror: Mirror) -> list[Path]:
-    """The files, in the catalogue's order. Those of a mirror that is a folder are read where they lie."""
+def prepare(download: Download, root: Path, mirror: Mirror) -> Path:
+    """Fetch and unpack under ``root``, unless that is done already. The folder appears whole or not at all."""
+    say(f"Terms of use: {download.terms}")
+    folder = root / download.name
+    if (folder / RECEIPT).is_file():
+        say(f"{folder} is already there, so nothing is downloaded.")
+        return folder
+    if root.exists() and not root.is_dir():
+        raise SdrsicError(f"{root} is not a folder. Give --to another place.")
+
+    lock = root / f".{download.name}.lock"
+    with exclusive(lock, f"Another `sdrsic download` holds {lock}. Wait for it to end."):
+        if folder.is_symlink() or folder.exists():
+            raise SdrsicError(
+                f"{folder} already exists, and `sdrsic download` did not make it. "
+                "Move it away, give --to another folder, or use it as it is with `sdrsic add`."
+            )
+        files = _gather(download, root / STORE, mirror)
+        say(f"Unpacking into {folder}")
+        with _staged(folder) as scratch:
+            output = Output(scratch, sum(file.stat().st_size for file in files))
+            download.unpack(files, output)
+            (scratch / RECEIPT).write_text(f"{download.terms}\n", encoding="utf-8")
+    return folder
+
+
+@contextmanager
+def _staged(folder: Path) -> Iterator[Path]:
+    """Yield a free path that becomes ``folder`` only if the block succeeds."""
+    scratch = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
+    try:
+        yield scratch
+        scratch.rename(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _gather(download: Download, store: Path, mirror: Mirror) -> list[Path]:
+    """A checked copy of each file, in order. Those of a mirror that is a folder are read where they lie."""
     paths = []
     for remote in download.files:
         if remote.checksum is None:
@@ -146,10 +223,10 @@ def gather(download: Download, store: Path, mirror: Mirror) -> list[Path]:
             path = store / download.name / remote.name
             url = f"{mirror}/{download.name}/{remote.name}" if mirror else remote.url
             try:
-                transfer(url, remote, path)
-            except TransferError as error:
+                _fetch(url, remote, path)
+            except (SdrsicError, ValueError) as error:  # to pooch, a wrong checksum is a ValueError
                 advice = _by_hand(download, store, mirror)
-                raise SdrsicError(f"Cannot download {_shown(url)}: {error}.\n{advice}") from None
+                raise SdrsicError(f"Cannot download {_shown(url)}: {str(error).removesuffix('.')}.\n{advice}") from None
         paths.append(path)
     return paths
 
@@ -174,48 +251,78 @@ def _by_hand(download: Download, store: Path, mirror: Mirror) -> str:
 
 def _shown(url: str) -> str:
     """Without a user and password."""
-    return re.sub(r"//[^/]*@", "//", url, count=1)
+    return re.sub(r"//.*@", "//", url, count=1)
 
 
-# From a download to its finished folder, which appears whole or not at all.
+def _fetch(url: str, remote: Remote, target: Path) -> None:
+    """Carry on from whatever an earlier run has left. The file takes its name once it is whole and checked."""
+    partial = target.with_name(f".{target.name}.partial")
 
-STORE = "files"  # the published files, laid out as a mirror is
-RECEIPT = "SDRSIC_DOWNLOAD"  # holds the terms, and tells a finished folder from one of the user's
+    def resume(_: str, scratch: Any, __: object) -> None:
+        while not _receive(url, remote.name, partial):
+            say(f"{remote.name}: the connection broke; trying again")
+        partial.replace(scratch)
+        if remote.checksum is None and (fault := remote.fault(Path(scratch))):
+            raise ValueError(f"what the server sent was discarded, since {fault}")
 
-
-def prepare(download: Download, root: Path, mirror: Mirror) -> Path:
-    """Fetch and unpack under ``root``, unless that is done already. Returns the folder."""
-    say(f"Terms of use: {download.terms}")
-    folder = root / download.name
-    if (folder / RECEIPT).is_file():
-        say(f"{folder} is already there, so nothing is downloaded.")
-        return folder
-    if root.exists() and not root.is_dir():
-        raise SdrsicError(f"{root} is not a folder. Give --to another place.")
-
-    lock = root / f".{download.name}.lock"
-    with exclusive(lock, f"Another `sdrsic download` holds {lock}. Wait for it to end."):
-        if folder.is_symlink() or folder.exists():
-            raise SdrsicError(
-                f"{folder} already exists, and `sdrsic download` did not make it. "
-                "Move it away, give --to another folder, or use it as it is with `sdrsic add`."
-            )
-        files = gather(download, root / STORE, mirror)
-        say(f"Unpacking into {folder}")
-        with _staged(folder) as scratch:
-            output = Output(scratch, sum(file.stat().st_size for file in files))
-            download.unpack(files, output)
-            (scratch / RECEIPT).write_text(f"{download.terms}\n", encoding="utf-8")
-    return folder
+    pooch.get_logger().setLevel("WARNING")
+    # What was left may belong to another file, so a wrong checksum earns one more try, from the start.
+    store = pooch.Pooch(target.parent, "", {target.name: remote.checksum}, retry_if_failed=int(partial.exists()))
+    store.fetch(target.name, downloader=resume)
 
 
-@contextmanager
-def _staged(folder: Path) -> Iterator[Path]:
-    """Yield a free path that becomes ``folder`` only if the block succeeds."""
-    scratch = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
+def _receive(url: str, name: str, partial: Path) -> bool:
+    """Ask for the bytes that ``partial`` lacks. Returns False if the connection broke after bringing some."""
+    had = _size(partial)
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={had}-"} if had else {})
     try:
-        yield scratch
-        scratch.rename(folder)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        with _session() as session, session.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
+            if had and response.status_code == requests.codes.range_not_satisfiable:  # nothing was left to fetch
+                return True
+            if not response.ok:
+                raise SdrsicError(f"the server answered with status {response.status_code}")
+            start = had if response.status_code == requests.codes.partial_content else 0
+            length = response.raw.length_remaining or 0
+            size = f", {decimal(start + length)}" if length else ""
+            say(f"Resuming {name}{size}, from {decimal(start)}" if start else f"Downloading {name}{size}")
+            with partial.open("ab" if start else "wb") as file, progress(name, length) as advance:
+                # Not decoded: some servers label a .gz file as an encoding, and the checksum is that of the file.
+                for chunk in response.raw.stream(CHUNK, decode_content=False):
+                    if max(start + length, file.tell() + len(chunk)) > MAX_BYTES:
+                        partial.unlink()
+                        raise SdrsicError(f"the server's file is over {decimal(MAX_BYTES)}, so it is not the right one")
+                    advance(file.write(chunk))
+    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        if _size(partial) > had:
+            return False
+        raise SdrsicError(_reason(error)) from None
+    return True
+
+
+class _AnnouncedRetry(urllib3.Retry):
+    def sleep(self, response: urllib3.BaseHTTPResponse | None = None) -> None:
+        say(f"The server {f'answered with status {response.status}' if response else 'gave no answer'}; trying again")
+        super().sleep(response)
+
+
+def _session() -> requests.Session:
+    retry = _AnnouncedRetry(
+        RETRIES, backoff_factor=1, status_forcelist=PASSING, raise_on_status=False, retry_after_max=LONGEST_WAIT
+    )
+    session = requests.Session()
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(max_retries=retry))
+    return session
+
+
+def _reason(error: BaseException) -> str:
+    """The first cause. The libraries' accounts of it are long, and can quote an address with its password."""
+    if isinstance(error, requests.exceptions.InvalidURL | urllib3.exceptions.LocationValueError):
+        return "the address is not valid"
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return f"the connection failed ({getattr(error, 'strerror', None) or error})"
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0

@@ -2,20 +2,18 @@ import hashlib
 import shutil
 import sys
 import threading
+import time
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from sdrsic.cli import main
-from sdrsic.data import transfer
-from sdrsic.data.downloads import CATALOGUE, DOWNLOADS
-from sdrsic.data.transfer import Remote
+from sdrsic.data.downloads import CATALOGUE, DOWNLOADS, Remote
 from tests.data.downloads.published import everything
 from tests.data.downloads.server import Server
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 @pytest.fixture
@@ -51,7 +49,7 @@ def publish(server, monkeypatch):
 def waits(monkeypatch):
     """The pauses before retries, noted and not taken."""
     noted = []
-    monkeypatch.setattr(transfer, "time", SimpleNamespace(sleep=noted.append))
+    monkeypatch.setattr(time, "sleep", noted.append)
     return noted
 
 

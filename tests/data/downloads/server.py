@@ -10,6 +10,7 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files = files  # served under /origin/ and under /mirror/
         self.faults = []  # one for each coming request: a status, or a word that the handler knows
+        self.retry_after = "7"
         self.requests = []  # (path, first byte asked for)
         self.closing = threading.Event()
 
@@ -27,7 +28,7 @@ class Handler(BaseHTTPRequestHandler):
         elif fault == "redirect":
             self.answer(302, {"Location": self.path.replace("/origin/", "/mirror/")})
         elif isinstance(fault, int):
-            self.answer(fault, {"Retry-After": "7"} if fault == 429 else {})
+            self.answer(fault, {"Retry-After": self.server.retry_after} if fault == 429 else {})
         elif content is None:
             self.answer(404, {})
         elif start >= len(content):

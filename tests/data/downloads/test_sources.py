@@ -13,7 +13,7 @@ from sdrsic.data.ingest import read_dataset
 from sdrsic.runtime.params import param
 from tests.data.downloads.published import SPLIT, captions, picture
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sdrsic.data import transfer
+from sdrsic.data import downloads
 
 STORE = Path("data/downloads/files")
 FIRST = "ucm/train-00000-of-00001.parquet"
@@ -19,10 +19,10 @@ def starts(server):
 @pytest.mark.parametrize(
     ("faults", "asked", "paused"),
     [
-        ([503, "hang up", 429], [0, 0, 0, 0], [1, 2, 7]),
-        (["cut"] * 7, [0, 100, 200, 300, 400, 500, 600, 700], [1] * 7),
-        (["cut", "no ranges"], [0, 100], [1]),
-        (["cut", "redirect"], [0, 100, 100], [1]),
+        ([503, "hang up", 429], [0, 0, 0, 0], [2, 7]),
+        (["cut"] * 7, [0, 100, 200, 300, 400, 500, 600, 700], []),
+        (["cut", "no ranges"], [0, 100], []),
+        (["cut", "redirect"], [0, 100, 100], []),
     ],
 )
 def test_passing_faults_are_retried_from_where_they_struck(download, server, waits, faults, asked, paused):
@@ -32,14 +32,26 @@ def test_passing_faults_are_retried_from_where_they_struck(download, server, wai
     assert (STORE / FIRST).read_bytes() == server.files[FIRST]
 
 
+def test_server_cannot_ask_for_more_than_a_minute(download, server, waits):
+    server.faults, server.retry_after = [429], "86400"
+    download("sydney")
+    assert waits == [60]
+
+
+def test_password_of_an_invalid_address_is_hidden(download, server):
+    said = download("ucm", "--mirror", f"http://me:secret@127.0.0.1:{server.server_port}x", status=1)
+    assert "the address is not valid" in said
+    assert "secret" not in said
+
+
 def test_silent_server_times_out(download, server, monkeypatch):
-    monkeypatch.setattr(transfer, "TIMEOUT", 0.3)
+    monkeypatch.setattr(downloads, "TIMEOUT", 0.3)
     server.faults += ["silent"]
-    assert "no answer came for 0.3 s; trying again" in download("sydney")
+    assert "gave no answer; trying again" in download("sydney")
 
 
 def test_next_run_carries_on(download, server):
-    server.faults += ["cut", 500, 500, 500, 500]
+    server.faults += ["cut", *[500] * 5]
     assert "status 500" in download("ucm", status=1)
     assert not (STORE / FIRST).exists()
     assert not Path("data/raw").exists()
@@ -61,7 +73,7 @@ def test_part_left_by_a_killed_run_is_checked(download, server, left):
 
 @pytest.mark.parametrize(
     ("path", "message"),
-    [(FIRST, "its sha256 is"), ("flickr8k/Flickr8k_text.zip", "its md5 is"), (SYDNEY, "not a whole ZIP archive")],
+    [(FIRST, "SHA256 hash of"), ("flickr8k/Flickr8k_text.zip", "MD5 hash of"), (SYDNEY, "not a whole ZIP archive")],
 )
 def test_wrong_file_is_discarded_even_from_a_mirror(download, server, path, message):
     server.files[path] = b"<html>Please log in</html>"
@@ -77,7 +89,7 @@ def test_cut_is_noticed_without_a_length_or_a_checksum(download, server):
 
 
 def test_oversized_file_is_refused(download, monkeypatch):
-    monkeypatch.setattr(transfer, "MAX_BYTES", 1000)
+    monkeypatch.setattr(downloads, "MAX_BYTES", 1000)
     assert "is over 1.0 kB" in download("sydney", status=1)
     assert list((STORE / "sydney").iterdir()) == []
 
@@ -101,8 +113,8 @@ def test_unreachable_mirror_gives_the_publishers_addresses_and_hides_its_passwor
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # ours, and not listening
         said = download("ucm", "--mirror", f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}", status=1)
-    assert waits == [1, 2, 4, 8]
-    assert "cannot be reached (Connection refused)" in said
+    assert waits == [2, 4, 8]
+    assert "connection failed (Connection refused)" in said
     assert f"  {server.url}/origin/{FIRST}\n" in said
     assert "`sdrsic add ucm PATH`" in said
     assert "secret" not in said
