@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from os.path import realpath
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,8 +18,10 @@ from sdrsic.data.reading import (
     ReadOptions,
     clean,
     is_image,
+    not_utf8,
     printable,
     require_limits,
+    require_path,
     stem,
 )
 from sdrsic.data.splits import SPLIT_LIST, split_of_file, with_listed_splits
@@ -80,19 +83,18 @@ def load_annotations(path: Path, options: ReadOptions, but: Collection[Path] = (
 
 def find_annotations(path: Path, options: ReadOptions, but: Collection[Path] = ()) -> tuple[Path, dict[str, Contents]]:
     """The dataset's folder, and the files within it that make up its annotations."""
-    if not path.exists():
-        raise SdrsicError(f"{path} does not exist.")
+    require_path(path)
     folder, hints = path if path.is_dir() else path.parent, list[str]()
     files = list(walk(folder, ("",))) if path.is_dir() else [path.name]
     images = list(filter(is_image, files))
     names = _chosen(folder, [name for name in files if not is_image(name)], options) if path.is_dir() else files
     paired = pair_sidecars([name for name in names if name.lower().endswith(".txt")], images)
 
-    found, skipped = {}, {file.resolve() for file in but}
+    found, skipped = {}, set(map(realpath, but))
     for name in (name for name in names if name not in paired):
         file, asked = AnnotationFile(folder / name, options), path.is_file() or name in options.annotations
-        if asked or not (NOT_CAPTIONS.fullmatch(file.path.name) or (but and file.path.resolve() in skipped)):
-            if content := _read(file, asked):
+        if asked or not (NOT_CAPTIONS.fullmatch(file.path.name) or (but and realpath(file.path) in skipped)):
+            if content := _read(file, name, asked):
                 found[name] = content
             elif file.hint or (asked and path.is_dir()):
                 hints.append(file.hint or f"{file} is not annotations.")
@@ -126,18 +128,21 @@ def _chosen(folder: Path, names: list[str], options: ReadOptions) -> list[str]:
     return [name for name in names if name in chosen or not options.annotations]
 
 
-def _read(file: AnnotationFile, asked: bool) -> Contents | None:
+def _read(file: AnnotationFile, name: str, asked: bool) -> Contents | None:
     """A file that the user ``asked`` for is read whatever its suffix."""
     suffix = file.path.suffix.lower()
-    if asked and not any(suffix in suffixes for suffixes, _ in LAYOUTS.values()):
+    known = any(suffix in suffixes for suffixes, _ in LAYOUTS.values())
+    if known or asked:
+        require_path(file.path)
+    if asked and not known:
         suffix = ".json" if file.head.lstrip().startswith(("{", "[")) else ".csv"
-    for name, (suffixes, read) in LAYOUTS.items():
+    for layout, (suffixes, read) in LAYOUTS.items():
         if suffix in suffixes and (entries := read(file)) is not None:
             if not entries:
                 file.hint = f"{file} has a header and no rows."
                 return None
             require_limits(entries, str(file))
-            return Contents(name, entries, file.problems, file.columns)
+            return Contents(layout, entries, not_utf8({name: file.encoding}), file.columns)
     return None
 
 

@@ -26,7 +26,8 @@ from sdrsic.data.reading import (
     as_name,
     as_text,
     is_image,
-    noted,
+    not_utf8,
+    require_path,
     stem,
 )
 from sdrsic.data.tables import (
@@ -305,15 +306,15 @@ def orphan_sidecars(texts: Sequence[str], paired: dict[str, str]) -> dict[str, s
 
 def read_sidecars(folder: Path, images: dict[str, str], options: ReadOptions) -> tuple[list[Entry], list[Problem]]:
     """A text file beside each image, `a.txt` or `a.jpg.txt` for `a.jpg`, with a caption on each line."""
-    entries, western = [], []
+    entries, encodings = [], {}
     for text, image in sorted(images.items()):
         file = AnnotationFile(folder / text, options)
-        if file.path.stat().st_size > MAX_SIDECAR_BYTES:
+        if require_path(file.path).st_size > MAX_SIDECAR_BYTES:
             raise SdrsicError(f"{file} is over 1 MB, the limit for one image's captions. Shorten or move it.")
         captions = [line.strip() for line in file.text.split("\n") if line.strip()]
         entries.append(Entry(as_name(image, str(file)), None, None, captions or [""]))
-        western += [text] * len(file.problems)
-    return entries, noted("windows_1252", western, "{} [file is|files are] not UTF-8, and read as Windows-1252.")
+        encodings[text] = file.encoding
+    return entries, not_utf8(encodings)
 
 
 def _place(path: str) -> tuple[str, str]:

@@ -1,10 +1,14 @@
-"""Predictions: COCO's results, a list of ``{"image_id": ..., "caption": ...}``, or annotations in any layout."""
+"""Predicted captions, from a file or a dict, matched with the references of their images."""
 
+import os
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
+from typing import Any
 
-from sdrsic.data.annotations import find_annotations
+from sdrsic.data.annotations import find_annotations, load_annotations
 from sdrsic.data.reading import (
     AnnotationFile,
     Entry,
@@ -12,6 +16,8 @@ from sdrsic.data.reading import (
     ReadOptions,
     as_id,
     as_name,
+    clean,
+    not_utf8,
     noted,
     printable,
     require_limits,
@@ -20,53 +26,93 @@ from sdrsic.data.reading import (
 from sdrsic.data.tokenizer import tokenize
 from sdrsic.formats.dataset import HELD_OUT, Splits
 from sdrsic.runtime.errors import SdrsicError, some
+from sdrsic.runtime.progress import say
 
 NAMED = 10  # ids in a message
 
 
-def read_results(path: Path, names: Container[str] = ()) -> dict[str, str]:
-    """Each image's caption, by its file name if that is among ``names``, else by its id as text.
+ByImage = str | os.PathLike[str] | Mapping[Any, str | Sequence[str]]  # a path, or captions by name, id or path
 
-    A name is the safer of the two: UCM's 1.tif has the id 0.
+
+@dataclass(frozen=True)
+class Matched:
+    """The predicted images, in the predictions' order. Captions and references are tokenized."""
+
+    images: list[str]  # by their names in the references
+    captions: list[str]
+    references: list[list[str]]
+    notes: list[str]  # for the user
+
+
+def match_predictions(
+    predictions: ByImage, references: ByImage, options: ReadOptions | None = None, but: Collection[Path] = ()
+) -> Matched:
+    """Pair each predicted caption with its references.
+
+    ``options`` say how to read the references. ``but`` are other files of predictions that may lie among them.
     """
-    captions = {}
-    for entry in _coco_results(path) or _any_layout(path):
-        image = entry.name if entry.name in names or entry.number is None else str(entry.number)
-        if image in captions or len(entry.captions) > 1:
-            raise SdrsicError(f"{path} has two captions for image {printable(image)}. Keep one per image.")
-        captions[image] = "".join(entry.captions)
-    return captions
+    given, annotations = _path_or_dict(predictions, "predictions"), _path_or_dict(references, "references")
+    predicted, problems = _read(given) if isinstance(given, Path) else (_entries(given, "predictions"), [])
+    if isinstance(annotations, Path):
+        found = load_annotations(
+            annotations, options or ReadOptions(), [*but, given] if isinstance(given, Path) else but
+        )
+        annotated, oddities = found.entries, found.problems
+    elif options and options != ReadOptions():
+        raise SdrsicError("The options that say how to read a file do not apply to references in a dict. Drop them.")
+    else:
+        annotated, oddities = clean(_entries(annotations, "references"))
+        if not annotated:
+            raise SdrsicError("Every caption in the dict of references is empty. Fill them in.")
+
+    captions = _by_image(predicted, {entry.name for entry in annotated}, _title(given, "predictions"))
+    entries = match_entries(list(captions), annotated, _title(annotations, "references"))
+    notes = [f"In the predictions, {problem}" for problem in problems]
+    notes += [f"In the references, {odd}" for odd in oddities if odd.kind != "wordless_captions"]  # these are scored
+    notes += map(str, unscored(entries, annotated))
+    if len(entries) == 1:
+        notes.append("CIDEr weighs words by their rarity among the scored images, so for a single image it is 0.")
+    truth = [list(map(tokenize, entry.captions)) for entry in entries]
+    return Matched([entry.name for entry in entries], list(map(tokenize, captions.values())), truth, notes)
 
 
-def _any_layout(path: Path) -> Iterator[Entry]:
-    for file in find_annotations(path, ReadOptions(split="new"))[1].values():
-        yield from file.entries
+def by_split(path: Path, splits: Splits, dataset: str) -> dict[str, list[dict[str, int | str]]]:
+    """Another system's results, tokenized: the whole test split, and the whole of val if the file has any of it."""
+    entries = [
+        Entry(name, number, split, [name]) for split, images in splits.items() for name, number in images.items()
+    ]
+    given = read_results(path, {entry.name for entry in entries})
+    matched = match_entries(list(given), entries, Path(dataset))
+    captions = {entry.name: tokenize(text) for entry, text in zip(matched, given.values(), strict=True)}
+    results = {}
+    for split in HELD_OUT:
+        missing = [name for name in splits[split] if name not in captions]
+        if split == "val" and len(missing) == len(splits[split]):
+            continue
+        if missing:
+            raise SdrsicError(
+                f"{path} has no caption for {len(missing):,} of {dataset}'s {len(splits[split]):,} {split} images: "
+                f"{some(missing)}. A row of the table needs them all; `sdrsic score` scores a part."
+            )
+        results[split] = [
+            {"image_id": number, "file_name": name, "caption": captions[name]} for name, number in splits[split].items()
+        ]
+    return results
 
 
-def _coco_results(path: Path) -> list[Entry]:
-    source = AnnotationFile(path, ReadOptions())
-    results = source.json if path.is_file() and path.suffix.lower() == ".json" else None
-    if not isinstance(results, list) or not any(
-        isinstance(r, dict) and {"image_id", "caption"} <= set(r) for r in results
-    ):
-        return []
-    entries = []
-    for index, result in enumerate(results):
-        match result:
-            case {"image_id": given, "caption": str(caption)} if (image := as_id(given)) is not None:
-                name = as_name(str(result.get("file_name") or image), f"{source}: entry {index}")
-                entries.append(Entry(name, image, None, [caption]))
-            case _:
-                raise SdrsicError(f"{path}: entry {index} needs an `image_id` and a `caption` that is text.")
-    require_limits(entries, str(source))
-    return entries
+def read_results(path: Path, names: Container[str] = ()) -> dict[str, str]:
+    """Each image's caption in a file, by the image's name if that is among ``names``, else by its id as text."""
+    entries, problems = _read(path)
+    for problem in problems:
+        say(f"In the predictions, {problem}")
+    return _by_image(entries, names, str(path))
 
 
-def match_entries(ids: Sequence[str], entries: Sequence[Entry], source: Path) -> list[Entry]:
+def match_entries(ids: Sequence[str], entries: Sequence[Entry], source: Path | str) -> list[Entry]:
     """The entry that each id stands for: by the annotations' own id, by name, or by a path to its file."""
     by_id, by_stem = defaultdict(list), defaultdict(list)
     for entry in entries:
-        for key in {entry.name, str(entry.number)}:
+        for key in {entry.name, str(entry.name if entry.number is None else entry.number)}:
             by_id[key].append(entry)
         by_stem[stem(entry.name)].append(entry)
 
@@ -111,28 +157,63 @@ def _closest(image: str, entries: list[Entry]) -> list[Entry]:
     return [entry for entry in entries if shared(entry) == best]
 
 
-# Another system's predictions, made fit to stand beside the grid's.
+def _by_image(entries: list[Entry], names: Container[str], where: str) -> dict[str, str]:
+    """A name is safer than an id: UCM's 1.tif has the id 0."""
+    captions = {}
+    for entry in entries:
+        image = entry.name if entry.name in names or entry.number is None else str(entry.number)
+        if image in captions or len(entry.captions) > 1:
+            raise SdrsicError(f"{where} has two captions for image {printable(image)}. Keep one per image.")
+        captions[image] = "".join(entry.captions)
+    return captions
 
 
-def by_split(path: Path, splits: Splits, dataset: str) -> dict[str, list[dict[str, int | str]]]:
-    """Tokenized results for the whole test split, and for the whole validation split if the file has any of it."""
-    entries = [
-        Entry(name, number, split, [name]) for split, images in splits.items() for name, number in images.items()
-    ]
-    given = read_results(path, {entry.name for entry in entries})
-    matched = match_entries(list(given), entries, Path(dataset))
-    captions = {entry.name: tokenize(text) for entry, text in zip(matched, given.values(), strict=True)}
-    results = {}
-    for split in HELD_OUT:
-        missing = [name for name in splits[split] if name not in captions]
-        if split == "val" and len(missing) == len(splits[split]):
-            continue
-        if missing:
-            raise SdrsicError(
-                f"{path} has no caption for {len(missing):,} of {dataset}'s {len(splits[split]):,} {split} images: "
-                f"{some(missing)}. A row of the table needs them all; `sdrsic score` scores a part."
-            )
-        results[split] = [
-            {"image_id": number, "file_name": name, "caption": captions[name]} for name, number in splits[split].items()
-        ]
-    return results
+def _read(path: Path) -> tuple[list[Entry], list[Problem]]:
+    """COCO's results, a list of ``{"image_id": ..., "caption": ...}``, or annotations in any layout."""
+    file = AnnotationFile(path, ReadOptions())
+    results = file.json if path.suffix.lower() == ".json" and path.is_file() else None
+    if isinstance(results, list) and any(isinstance(r, dict) and {"image_id", "caption"} <= set(r) for r in results):
+        entries = [_coco_result(result, f"{file}: entry {index}") for index, result in enumerate(results)]
+        require_limits(entries, str(file))
+        return entries, not_utf8({path.name: file.encoding})
+    found = find_annotations(path, ReadOptions(split="new"))[1].values()
+    entries = [entry for content in found for entry in content.entries]
+    return entries, [problem for content in found for problem in content.problems]
+
+
+def _coco_result(result: object, where: str) -> Entry:
+    match result:
+        case {"image_id": given, "caption": str(caption), **rest} if (image := as_id(given)) is not None:
+            return Entry(as_name(str(rest.get("file_name") or image), where), image, None, [caption])
+    raise SdrsicError(f"{where} needs an `image_id` and a `caption` that is text.")
+
+
+def _path_or_dict(given: object, side: str) -> Path | Mapping[object, object]:
+    if isinstance(given, str | os.PathLike):
+        return Path(given)
+    if not isinstance(given, Mapping):
+        raise SdrsicError(f"The {side} should be a path or a dict by image, not {type(given).__name__}.")
+    return given
+
+
+def _title(given: object, side: str) -> str:
+    return str(given) if isinstance(given, Path) else f"The dict of {side}"
+
+
+def _entries(given: Mapping[object, object], side: str) -> list[Entry]:
+    """Each key is an image's name, id or path, and each value a caption or a list of them."""
+    where, entries = _title(given, side), dict[str, Entry]()
+    for key, value in given.items():
+        if isinstance(key, bool) or not isinstance(key, str | Integral | os.PathLike):
+            raise SdrsicError(f"{where} has the key {key!r:.80}. Give each image's name, id or path.")
+        name = as_name(str(os.fspath(key) if isinstance(key, os.PathLike) else key), where)
+        captions = list(value) if isinstance(value, list | tuple) else [value]
+        if not captions or not all(isinstance(caption, str) for caption in captions):
+            raise SdrsicError(f"{where} has {printable(f'{value!r:.80}')} for {name}. Give text, or a list of texts.")
+        if name in entries:
+            raise SdrsicError(f"{where} lists {name} twice. Keep one of them.")
+        entries[name] = Entry(name, int(key) if isinstance(key, Integral) else None, None, list(map(str, captions)))
+    if not entries:
+        raise SdrsicError(f"{where} is empty. Give it at least one image.")
+    require_limits(list(entries.values()), where)
+    return list(entries.values())

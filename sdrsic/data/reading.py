@@ -1,14 +1,19 @@
 """What every reader of annotations shares: its options, the file it reads, and the entries and problems it finds."""
 
+import codecs
+import errno
 import json
+import os
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+import chardet
 from pydantic import Field, field_validator
 
 from sdrsic.imagery.images import SUFFIXES
@@ -32,8 +37,12 @@ MARKER = re.compile(r"</?(?:unk|pad|start|end|s|sos|bos|eos)>|\x1b\[[0-9;]*m", r
 
 MAX_BYTES = 500_000_000  # Karpathy's dataset_coco.json has under a third of this
 HEAD = 1 << 16  # bytes
-# Western text has no three accents in a row, and none of the pairs that UTF-8 makes of an accent.
-NOT_WESTERN = re.compile(rb"[\xc0-\xff][\x80-\xff]{2}|[\xc2\xc3][\x80-\xbf]")
+# What chardet chooses among. Each further code page, such as the Cyrillic one, is mistaken for some Western text.
+ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp1252", "cp1250", "cp1254", "gb18030"),
+)
+MIN_CONFIDENCE = 0.01  # text in any other encoding scores below this
 
 
 @dataclass(frozen=True)
@@ -191,7 +200,7 @@ class AnnotationFile:
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path, self.options = path, options
-        self.problems: list[Problem] = []
+        self.encoding: str | None = None  # that its text was read in, if that is not UTF-8
         self.columns: list[str] = []  # those that were read, if it is a table
         self.hint: str | None = None  # why it is not annotations, if it comes close
 
@@ -203,25 +212,33 @@ class AnnotationFile:
         """The start, decoded leniently: enough to tell annotations from a read-me or a log of any size."""
         with self.path.open("rb") as file:
             start = file.read(HEAD)
-        return _plain(start.decode(self.options.encoding or json.detect_encoding(start), errors="replace"))
+        return _plain(start.decode(self._encoding_of(start), errors="replace"))
 
     @cached_property
     def text(self) -> str:
-        self.require_size(self.path.stat().st_size)
+        self.require_size(require_path(self.path).st_size)
         content = self.path.read_bytes()
-        encoding = self.options.encoding or json.detect_encoding(content)
+        encoding = self._encoding_of(content)
         try:
-            return _plain(content.decode(encoding))
+            text = content.decode(encoding)
         except UnicodeDecodeError as error:
             line = content.count(b"\n", 0, error.start) + 1
-        western = encoding == "utf-8" and not self.options.encoding and not NOT_WESTERN.search(content)
-        if not western or "\ufffd" in (text := content.decode("cp1252", errors="replace")):
             raise SdrsicError(
                 f"{self}: line {line} is not {encoding.upper()} text. Save the file as UTF-8, or name its encoding "
                 "with --encoding, such as cp1251 or gbk."
-            )
-        self.problems += noted("windows_1252", [self.path.name], "{} file is not UTF-8, and was read as Windows-1252.")
+            ) from None
+        if text.removeprefix("\ufeff").encode(errors="replace") != content.removeprefix(codecs.BOM_UTF8):
+            self.encoding = encoding
         return _plain(text)
+
+    def _encoding_of(self, content: bytes) -> str:
+        """The one given, or else chardet's. What it cannot tell has to be UTF-8."""
+        if self.options.encoding:
+            return self.options.encoding
+        found = chardet.detect(
+            content, max_bytes=MAX_BYTES, include_encodings=ENCODINGS, no_match_encoding=None, compat_names=False
+        )
+        return found["encoding"] if found["encoding"] and found["confidence"] >= MIN_CONFIDENCE else "utf-8"
 
     @cached_property
     def json(self) -> Any:
@@ -258,6 +275,33 @@ class AnnotationFile:
     def group(self, record: Mapping[str, object]) -> str | None:
         key = self.options.group_by
         return as_text(record[key]) if key is not None and key in record else None
+
+
+def require_path(path: Path) -> os.stat_result:
+    """Refuse a path that leads nowhere, with the reason."""
+    try:
+        return path.stat()
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            why = "is a loop of symbolic links, or lies behind one. Point the link at a file or folder, or delete it"
+        elif error.errno in (errno.ENOENT, errno.ENOTDIR):
+            why = "is a link to something that does not exist" if path.is_symlink() else "does not exist"
+        else:
+            why = f"cannot be read ({error.strerror})"
+        raise SdrsicError(f"{printable(str(path))} {why}.") from None
+
+
+def not_utf8(encodings: Mapping[str, str | None]) -> list[Problem]:
+    """Name the files that were read in another encoding. ``encodings`` has each file's, by its name."""
+    names, problems = defaultdict(list), []
+    for name, encoding in encodings.items():
+        if encoding:
+            names[codecs.lookup(encoding).name].append(name)
+    for encoding, files in names.items():
+        kind = "windows_1252" if encoding == "cp1252" else "other_encodings"
+        title = encoding.upper().replace("CP125", "Windows-125")
+        problems += noted(kind, files, f"{{}} [file is|files are] not UTF-8, and [was|were] read as {title}.")
+    return problems
 
 
 def _plain(text: str) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from sdrsic.data.reading import SPLIT_WORDS, AnnotationFile, Entry, Problem, ReadOptions, noted, stem
+from sdrsic.data.reading import SPLIT_WORDS, AnnotationFile, Entry, Problem, ReadOptions, not_utf8, noted, stem
 from sdrsic.formats.dataset import HELD_OUT
 from sdrsic.runtime.errors import SdrsicError
 
@@ -38,7 +38,7 @@ def with_listed_splits(
 ) -> tuple[list[Entry], list[Problem]]:
     """The entries that the lists name. Flickr30k's lists leave out the images' suffix."""
     known = {stem(entry.name): entry.name for entry in entries} | {entry.name: entry.name for entry in entries}
-    splits: dict[str, str] = {}
+    splits, encodings = dict[str, str](), {}
     for path in lists:
         file, split = AnnotationFile(path, options), SPLIT_WORDS[SPLIT_LIST.findall(path.name)[0].lower()]
         for listed in filter(None, map(str.strip, file.text.split("\n"))):
@@ -49,9 +49,11 @@ def with_listed_splits(
                 )
             if splits.setdefault(name, split) != split:
                 raise SdrsicError(f"{file} lists {name}, which is in the {splits[name]} split too. Keep it in one.")
+        encodings[path.name] = file.encoding
     unlisted = [] if options.split == "fill" else [entry.name for entry in entries if entry.name not in splits]
     kept = [replace(e, split=splits.get(e.name)) for e in entries if e.name in splits or options.split == "fill"]
-    return kept, noted("images_in_no_split", unlisted, "{} [image is|images are] in no split's list, and left out.")
+    left_out = noted("images_in_no_split", unlisted, "{} [image is|images are] in no split's list, and left out.")
+    return kept, not_utf8(encodings) + left_out
 
 
 def draw_split(entries: Sequence[Entry], contents: Mapping[str, str], seed: int | None) -> tuple[list[Entry], int]:

@@ -99,7 +99,6 @@ ONE = "image,caption\na.png,one\n"
         ({"a.csv": "image,caption\na.png,1 | 2"}, "--caption-separator '|'", {"caption_separator": "|"}, ["1", "2"]),
         ({"a.csv": 'image,captions\na.png,"1\n2"'}, "separator newline", {"caption_separator": "newline"}, ["1", "2"]),
         ({"a.csv": "image,captions\na.png,1; 2"}, "separator none", {"caption_separator": "none"}, ["1; 2"]),
-        ({"a.csv": "image,text\na.png,река".encode("cp1251")}, "line 2.*--encoding", {"encoding": "cp1251"}, ["река"]),
         (
             {"a.xlsx": workbook(old=[["image", "text"], ["a.png", 1]], new=[["image", "text"], ["a.png", 2.0]])},
             "'old', 'new'.*--sheet",
@@ -124,7 +123,7 @@ def test_what_is_ambiguous_is_refused_until_an_option_settles_it(tmp_path, files
         ({"a.csv": ONE + "b.png,\"['a', 'b\""}, "line 3 starts like a list"),
         ({"a.csv": "a.png,forest\nb.png,river"}, "has no header"),
         ({"a.csv": "image,caption\na.png,\n"}, "every caption in a.csv is empty"),
-        ({"a.csv": ONE.encode() + "b.png,é\n".encode() + b"c.png,\xe9"}, "line 4 is not UTF-8"),
+        ({"a.csv": ONE.encode() + "b.png,川が森の中を流れている。".encode("cp932")}, "line 3 is not UTF-8"),
         ({"a.csv": "image,text,split\na.png,1,dev\na.png,2,test"}, "line 3 puts a.png in the split 'test'"),
         ({"train.csv": ONE, "test.csv": ONE}, "both test.csv and train.csv list a.png"),
         ({"a.jsonl": '{"image": "a.png", "text": "a"}\n\n{'}, "line 3 is not valid JSON"),
@@ -174,7 +173,11 @@ def test_embedded_images_stay_apart_and_inside_whatever_their_names(tmp_path):
 
 
 def test_a_text_file_without_its_image_is_a_missing_image(tmp_path):
-    files = pictures(["a.png", "b.png"]) | {"a.txt": "one", "b.png.txt": "café".encode("cp1252"), "c.txt": "three"}
+    files = pictures(["a.png", "b.png"]) | {
+        "a.txt": "one",
+        "b.png.txt": "A crème roof".encode("cp1252"),
+        "c.txt": "three",
+    }
     assert [(problem.kind, problem.examples) for problem in load(write(tmp_path, files)).problems] == [
         ("windows_1252", ["b.png.txt"]),
         ("missing_images", ["c"]),

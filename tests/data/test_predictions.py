@@ -5,9 +5,10 @@ import pytest
 from typer.testing import CliRunner
 
 from sdrsic.cli import app
-from sdrsic.data.predictions import match_entries, read_results, unscored
-from sdrsic.data.reading import Entry
+from sdrsic.data.predictions import match_entries, match_predictions, read_results, unscored
+from sdrsic.data.reading import Entry, ReadOptions
 from sdrsic.runtime.errors import SdrsicError
+from tests.data.folders import write
 
 ENTRIES = [Entry(name, number, "test", ["text"]) for number, name in enumerate(["1.tif", "x/a.tif", "y/a.tif"])]
 
@@ -83,3 +84,70 @@ def test_score_reads_tables_and_names_what_is_missing_or_extra(tmp_path, monkeyp
     out.write_text(out.read_text() + "imgs/z.tif\tnot an annotated image\n")
     with pytest.raises(SdrsicError, match=r"no captions for the image_id imgs/z\.tif"):
         CliRunner().invoke(app, command, catch_exceptions=False)
+
+
+TRUTH = {"x/a.tif": ["A River.", "Some water"], Path("b.tif"): "A road", 7: ("A field", "")}
+
+
+def test_dicts_are_matched_and_tokenized_in_the_predictions_order():
+    matched = match_predictions({"7": ["Green field."], Path("/imgs/x/a.tif"): "The river!"}, TRUTH)
+    assert (matched.images, matched.captions) == (["7", "x/a.tif"], ["green field", "the river"])
+    assert matched.references == [["a field"], ["a river", "some water"]]
+    assert matched.notes == [
+        "In the references, 1 empty caption is dropped: 7",
+        "1 annotated image has no prediction and was not scored: b.tif",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("predictions", "references", "message"),
+    [
+        (["a"], TRUTH, "predictions should be a path or a dict by image, not list"),
+        ({7: "a"}, None, "references should be a path or a dict"),
+        ({}, TRUTH, "predictions is empty"),
+        ({7: None}, TRUTH, "has None for 7"),
+        ({7: "a"}, {7: [["a"]]}, "references has .* for 7"),
+        ({7: ["a", "b"]}, TRUTH, "two captions for image 7"),
+        ({7: "a", "7": "b"}, TRUTH, "lists 7 twice"),
+        ({7.5: "a"}, TRUTH, "has the key 7.5"),
+        ({"None": "a"}, TRUTH, "no captions for the image_id None"),
+        ({7: "a"}, {7: " "}, "Every caption"),
+        ("absent.json", TRUTH, "absent.json does not exist"),
+    ],
+)
+def test_wrong_types_and_unknown_images_are_refused(predictions, references, message):
+    with pytest.raises(SdrsicError, match=message):
+        match_predictions(predictions, references)
+
+
+def test_options_for_files_are_refused_with_a_dict():
+    with pytest.raises(SdrsicError, match="do not apply"):
+        match_predictions({7: "a"}, TRUTH, ReadOptions(sheet="new"))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("p.json", '[{"image_id": "a.tif", "caption": "A road"}]'), ("p.csv", "image,text\na.tif,A road")],
+)
+def test_predictions_may_lie_among_the_references_and_their_encoding_is_named(tmp_path, name, text):
+    (tmp_path / name).write_text(text, "utf-16")
+    (tmp_path / "truth.csv").write_text("image,caption\na.tif,A lane")
+    matched = match_predictions(str(tmp_path / name), tmp_path)
+    assert (matched.captions, matched.references) == (["a road"], [["a lane"]])
+    assert matched.notes[0] == f"In the predictions, 1 file is not UTF-8, and was read as UTF-16: {name}"
+
+
+@pytest.mark.parametrize("loop", ["p.json", "refs", "refs/more.csv", "refs/more.parquet", "refs/a.txt", "refs/val.txt"])
+def test_a_loop_of_links_is_named(tmp_path, loop):
+    (tmp_path / loop).parent.mkdir(exist_ok=True)
+    (tmp_path / loop).symlink_to(tmp_path / loop)
+    files = {"p.json": '{"a.tif": "A road"}', "refs/a.tif": "", "refs/truth.csv": "image,caption\na.tif,A lane"}
+    write(tmp_path, {name: text for name, text in files.items() if not name.startswith(loop)})
+    with pytest.raises(SdrsicError, match=f"{loop} is a loop of symbolic links"):
+        match_predictions(tmp_path / "p.json", tmp_path / "refs")
+
+
+def test_a_loop_that_could_not_be_annotations_is_passed_over(tmp_path):
+    write(tmp_path, {"p.json": '{"a.tif": "A road"}', "truth.csv": "image,caption\na.tif,A lane"})
+    (tmp_path / "loop").symlink_to("loop")
+    assert match_predictions(tmp_path / "p.json", tmp_path).references == [["a lane"]]
