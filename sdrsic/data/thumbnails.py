@@ -11,7 +11,7 @@ from sdrsic.imagery.images import open_rgb
 from sdrsic.imagery.pixels import read_imagery
 from sdrsic.runtime.devices import workers
 from sdrsic.runtime.files import read_versioned, write_json
-from sdrsic.runtime.progress import progress
+from sdrsic.runtime.progress import progress, say
 
 FORMAT = 1
 SIDE, QUALITY = 160, 60
@@ -20,11 +20,15 @@ MOST = {"train": 12, "test": 5000}
 Thumbnails = dict[str, dict[str, str | None]]  # split -> image name -> its WebP in base 64
 
 
-def make_thumbnails(ingested: Path, folder: Path | None) -> Thumbnails:
+def make_thumbnails(ingested: Path, folder: Path) -> Thumbnails:
     """Without the ``folder`` of raw images, the same images are chosen but have no picture."""
     splits, imagery = read_splits(ingested / "splits.json"), read_imagery(ingested / "imagery.json")
     chosen: Thumbnails = {split: dict.fromkeys(_spaced(list(splits[split]), most)) for split, most in MOST.items()}
-    if folder is None:
+    if not folder.exists():  # a laptop must still train and score
+        say(
+            f"{folder} is not here, so the report will have no pictures. "
+            f"Where the images are, run `sdrsic repro --force --downstream thumbnails@{ingested.name}`."
+        )
         return chosen
     paths = dict(read_image_list(ingested / "images.csv"))
 

@@ -137,5 +137,16 @@ class Grid(Settings):
 # report depends on metrics/, where a stamp changes whenever one of those inputs does.
 
 
+def report_inputs(grid: Grid) -> list[Path]:
+    """The report's inputs that are in DVC's cache and not in git, as dvc.yaml names them."""
+    runs = grid.runs()
+    return [
+        *(DATASETS / dataset / name for dataset in grid.datasets for name in ("captions.json", "audit.json")),
+        *(THUMBNAILS / f"{dataset}.json" for dataset in grid.datasets),
+        *dict.fromkeys(SUMMARIES / f"{run.dataset}-{run.corpus}" for run in runs if run.corpus),
+        *(STATISTICS / f"{run.name}.json" for run in runs),
+    ]
+
+
 def write_stamp(name: str, *files: Path) -> None:
     write_json(METRICS / "stamps" / f"{name}.json", {file.as_posix(): sha256(file) for file in files})

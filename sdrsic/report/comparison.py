@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rich.table import Column
+
 from sdrsic.data.predictions import match_entries, read_results
 from sdrsic.data.reading import Entry
 from sdrsic.formats.dataset import read_captions
@@ -13,6 +15,7 @@ from sdrsic.metrics.base import STANDARD, TITLES
 from sdrsic.metrics.scorer import Scorer
 from sdrsic.metrics.significance import LEVEL, REPLICATES, Estimate, bootstrap
 from sdrsic.report.results import model_name
+from sdrsic.report.terminal import draw_table, number_column
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import read_json
 
@@ -41,20 +44,24 @@ class Comparison:
     def lines(self) -> Iterator[str]:
         for letter, name, seeds in zip("AB", self.names, self.seeds, strict=True):
             yield f"{letter}: {name}" + (f", mean of {seeds} seeds" if seeds > 1 else "")
-        yield f"\n{'':8}{'A':>8}{'B':>8}{'B - A':>8}{f'{LEVEL}% interval':>19}{'p':>8}"
-        for metric, (a, b) in self.scores.items():
-            gain = b - a
-            interval, p = (
-                "{:+z.1f} to {:+z.1f}".format(*gain.interval),
-                f"{gain.p:.3f}" if gain.p >= 0.001 else "<0.001",
-            )
-            verdict = f"  {'B' if gain.interval[0] > 0 else 'A'} is better" if gain.significant else ""
-            means = "".join(f"{round(one.value, 2):8.1f}" for one in (a, b))  # rounded as the summary's are
-            yield f"{TITLES[metric]:8}{means}{gain.value:+z8.1f}{interval:>19}{p:>8}{verdict}"
+        columns = [*map(number_column, ("A", "B", "B - A", f"{LEVEL}% interval", "p")), Column()]
+        yield "\n" + draw_table(columns, (_row(metric, a, b) for metric, (a, b) in self.scores.items()))
         drawn = f"{self.images:,} images" + (" and the seeds" if max(self.seeds) > 1 else "")
         yield f"\nPaired bootstrap over {drawn}. If an interval holds 0, the difference may be chance."
         if single := [letter for letter, seeds in zip("AB", self.seeds, strict=True) if seeds == 1]:
             yield f"With one run of {' and '.join(single)}, the intervals leave out how much training again would vary."
+
+
+def _row(metric: str, a: Estimate, b: Estimate) -> list[str]:
+    gain = b - a
+    return [
+        TITLES[metric],
+        *(f"{round(one.value, 2):.1f}" for one in (a, b)),  # rounded as the summary's are
+        f"{gain.value:+z.1f}",
+        "  {:+z.1f} to {:+z.1f}".format(*gain.interval),
+        f"{gain.p:.3f}" if gain.p >= 0.001 else "<0.001",
+        f" {'B' if gain.interval[0] > 0 else 'A'} is better" if gain.significant else "",
+    ]
 
 
 def compare_runs(

@@ -1,82 +1,29 @@
-"""The files that the report reads. Those under metrics/ are in git; DVC holds the rest, and they may not be here."""
+"""The grid's results, by model: a model is the runs that differ only in their seed.
+
+They are read from files under metrics/, which are in git, and from files that DVC holds, which may not be here.
+"""
 
 import csv
+import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from sdrsic.formats.workspace import DATASETS, METRICS, OUTSIDE, STATISTICS, SUMMARIES, THUMBNAILS, Grid, Run
+from sdrsic.formats.workspace import METRICS, OUTSIDE, STATISTICS, Grid, Run, report_inputs
 from sdrsic.metrics.scorer import Scored
 from sdrsic.metrics.significance import Estimate, bootstrap
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import read_json
 from sdrsic.runtime.params import PARAMS
 
-
-def cached_inputs(grid: Grid) -> list[Path]:
-    """The outputs of other stages that the report needs, as dvc.yaml names them."""
-    runs = grid.runs()
-    return [
-        *(DATASETS / dataset / name for dataset in grid.datasets for name in ("captions.json", "audit.json")),
-        *(THUMBNAILS / f"{dataset}.json" for dataset in grid.datasets),
-        *dict.fromkeys(SUMMARIES / f"{run.dataset}-{run.corpus}" for run in runs if run.corpus),
-        *(STATISTICS / f"{run.name}.json" for run in runs),
-    ]
-
-
-def read_rows(path: Path) -> list[dict[str, str]]:
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-# The grid's runs, gathered into models: a model is the runs that differ only in their seed.
-
-
-def model_name(run: Run) -> str:
-    """The run's name without its seed."""
-    return run.name.removesuffix(f"-{run.seed}")
-
-
-def models_of(grid: Grid) -> dict[str, list[Run]]:
-    models: dict[str, list[Run]] = {}
-    for run in grid.runs():
-        models.setdefault(model_name(run), []).append(run)
-    return models
-
-
-def find_pair(grid: Grid, a: str, b: str) -> tuple[list[Run], list[Run]]:
-    """The runs that two names stand for. A short name takes its dataset, and if need be its encoder, from the other."""
-    pairs = [(x, y) for x, y in product(_matches(grid, a), _matches(grid, b)) if x[0].dataset == y[0].dataset]
-    if not pairs:
-        raise SdrsicError(f"{a} and {b} are models of different datasets. Compare two that caption the same images.")
-    pairs = [(x, y) for x, y in pairs if x[0].encoder == y[0].encoder] or pairs
-    if len(pairs) > 1:
-        choices = "".join(f"\n  {model_name(x[0])} {model_name(y[0])}" for x, y in pairs)
-        raise SdrsicError(f"The grid has several pairs called {a} and {b}. Name one in full:{choices}")
-    return pairs[0]
-
-
-def _matches(grid: Grid, name: str) -> list[list[Run]]:
-    found, models = [], models_of(grid)
-    for full, runs in models.items():
-        run = runs[0]
-        starts = "", f"{run.encoder}-", f"{run.dataset}-", f"{run.dataset}-{run.encoder}-"
-        ends = grid.label(run), full.removeprefix(starts[-1])
-        if name in (start + end for start, end in product(starts, ends)):
-            found.append(runs)
-    if found := found or [[run] for run in grid.runs() if run.name == name]:
-        return found
-    raise SdrsicError(f"{name} is no file, and no model of the grid in {PARAMS}. That has {some(list(models), 12)}.")
-
-
-# A dataset's models, each with its runs' captions and its scores' intervals.
-
 BASELINE = "nic"
 
 
 @dataclass(frozen=True)
 class Result:
+    """A model, with its runs' captions and its scores' intervals."""
+
     label: str  # as in metrics/summary.json
     title: str  # with the encoder, if the grid has several
     runs: list[Run]
@@ -122,3 +69,60 @@ def against_baselines(results: list[Result]) -> list[tuple[Result, Result]]:
         for result in results
         if result is not first
     ]
+
+
+def model_name(run: Run) -> str:
+    """The run's name without its seed."""
+    return run.name.removesuffix(f"-{run.seed}")
+
+
+def models_of(grid: Grid) -> dict[str, list[Run]]:
+    models: dict[str, list[Run]] = {}
+    for run in grid.runs():
+        models.setdefault(model_name(run), []).append(run)
+    return models
+
+
+def find_pair(grid: Grid, a: str, b: str) -> tuple[list[Run], list[Run]]:
+    """The runs that two names stand for. A short name takes its dataset, and if need be its encoder, from the other."""
+    pairs = [(x, y) for x, y in product(_matches(grid, a), _matches(grid, b)) if x[0].dataset == y[0].dataset]
+    if not pairs:
+        raise SdrsicError(f"{a} and {b} are models of different datasets. Compare two that caption the same images.")
+    pairs = [(x, y) for x, y in pairs if x[0].encoder == y[0].encoder] or pairs
+    if len(pairs) > 1:
+        choices = "".join(f"\n  {model_name(x[0])} {model_name(y[0])}" for x, y in pairs)
+        raise SdrsicError(f"The grid has several pairs called {a} and {b}. Name one in full:{choices}")
+    return pairs[0]
+
+
+def _matches(grid: Grid, name: str) -> list[list[Run]]:
+    found, models = [], models_of(grid)
+    for full, runs in models.items():
+        run = runs[0]
+        starts = "", f"{run.encoder}-", f"{run.dataset}-", f"{run.dataset}-{run.encoder}-"
+        ends = grid.label(run), full.removeprefix(starts[-1])
+        if name in (start + end for start, end in product(starts, ends)):
+            found.append(runs)
+    if found := found or [[run] for run in grid.runs() if run.name == name]:
+        return found
+    raise SdrsicError(f"{name} is no file, and no model of the grid in {PARAMS}. That has {some(list(models), 12)}.")
+
+
+def require_inputs(grid: Grid) -> None:
+    """DVC pulls only a stage's declared dependencies, and it cannot declare these."""
+    if absent := [path.as_posix() for path in report_inputs(grid) if not path.exists()]:
+        raise SdrsicError(
+            f"The report needs files that are not here. Fetch them with\n  dvc pull {shlex.join(absent)}\n"
+            "or run `sdrsic repro --pull`, which also makes any that the remote lacks."
+        )
+
+
+def read_rows(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def read_by_topic(dataset: str) -> dict[str, dict[str, dict[str, float]]]:
+    """The test scores by topic of each encoder's models. A workspace need not score by topic."""
+    path = METRICS / "by_topic.json"
+    return read_json(path).get(dataset, {}) if path.exists() else {}

@@ -1,16 +1,19 @@
-"""Published scores on the official test splits, from assets/published.csv, and where each comes from."""
+"""The report's tables, in a form that HTML, Markdown and LaTeX are all written from.
+
+They set the workspace's scores beside those published for the official test splits, which assets/published.csv lists.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from sdrsic.formats.workspace import METRICS, OUTSIDE
+from sdrsic.formats.workspace import OUTSIDE
 from sdrsic.metrics.base import DIAGNOSTIC_TITLES, TITLES, TOPIC_TITLES
 from sdrsic.metrics.significance import LEVEL, Estimate
-from sdrsic.report.results import Result, against_baselines, read_rows
-from sdrsic.runtime.files import read_json
+from sdrsic.report.results import Result, against_baselines, read_by_topic, read_rows
 
 ASSETS = Path(__file__).with_name("assets")
+MINUS = "\N{MINUS SIGN}"
 PAPER_TABLES = {"sydney": ("II", "V"), "ucm": ("III", "VI"), "rsicd": ("IV", "VII")}  # of encoders, and of methods
 SOURCES = {
     "methods": "Sumbul, Nayak and Demir 2021, Table {1}: NIC and SD-RSIC with the best encoder",
@@ -32,29 +35,6 @@ class Published(NamedTuple):
     model: str
     encoder: str
     scores: dict[str, float]
-
-
-def published(dataset: str) -> list[Published]:
-    found = []
-    for row in read_rows(ASSETS / "published.csv"):
-        if row.pop("dataset") == dataset.lower():
-            about = row.pop("source"), row.pop("model"), row.pop("encoder")
-            found.append(Published(*about, {metric: float(value) for metric, value in row.items() if value}))
-    return found
-
-
-def cite(dataset: str, source: str) -> str:
-    return SOURCES[source].format(*PAPER_TABLES.get(dataset.lower(), ()))
-
-
-def same_encoder(theirs: str, ours: str) -> bool:
-    """The paper's InceptionV3 is torchvision's inception_v3."""
-    return theirs.lower() == ours.lower().replace("_", "")
-
-
-# The report's tables, in a form that HTML, Markdown and LaTeX are all written from.
-
-MINUS = "\N{MINUS SIGN}"
 
 
 class Cell(NamedTuple):
@@ -161,7 +141,7 @@ def _encoders(dataset: str, metrics: Sequence[str]) -> Table:
 
 def _by_topic(dataset: str, results: list[Result]) -> Table:
     """Shown if there is a topic model or a published figure to set it against."""
-    stored = read_json(METRICS / "by_topic.json").get(dataset, {})
+    stored = read_by_topic(dataset)
     ours = {one.title: scores for one in results if (scores := stored.get(one.encoder, {}).get(one.label))}
     theirs = [row for row in published(dataset) if row.source == "topics"]
     metrics = [name for name in TITLES | TOPIC_TITLES if any(name in scores for scores in ours.values())]
@@ -174,6 +154,24 @@ def _by_topic(dataset: str, results: list[Result]) -> Table:
         "model is told the group's topic; other models repeat their one caption. Scores depend on the grouping."
     )
     return Table("Scores by topic", _titles(metrics), groups, [note])
+
+
+def published(dataset: str) -> list[Published]:
+    found = []
+    for row in read_rows(ASSETS / "published.csv"):
+        if row.pop("dataset") == dataset.lower():
+            about = row.pop("source"), row.pop("model"), row.pop("encoder")
+            found.append(Published(*about, {metric: float(value) for metric, value in row.items() if value}))
+    return found
+
+
+def cite(dataset: str, source: str) -> str:
+    return SOURCES[source].format(*PAPER_TABLES.get(dataset.lower(), ()))
+
+
+def same_encoder(theirs: str, ours: str) -> bool:
+    """The paper's InceptionV3 is torchvision's inception_v3."""
+    return theirs.lower() == ours.lower().replace("_", "")
 
 
 def _grouped(dataset: str, rows: Iterable[Published], metrics: Sequence[str]) -> dict[str, list[Row]]:

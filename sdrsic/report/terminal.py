@@ -1,45 +1,63 @@
-"""Scores as a table for the terminal."""
+"""Results in the terminal: tables of scores, and what a run of the pipeline closes with."""
 
+import io
+import os
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
 
 from sdrsic.formats.dataset import read_image_list, read_splits
 from sdrsic.formats.workspace import DATASETS, DEMO_DATASET, METRICS, MODELS, OUTSIDE, RAW, REPORT, Grid, Run
 from sdrsic.metrics.base import DIAGNOSTIC_TITLES, NO_JAVA, TITLES, TOPIC_TITLES
+from sdrsic.report.results import read_by_topic
 from sdrsic.runtime.files import read_json
 
-Rows = Mapping[str, Mapping[str, float]]
+DEFERRED = "_SDRSIC_PRINTS_RESULTS"  # `sdrsic repro` sets this, and prints the results once DVC has had its last word
+BY_TOPIC = {name: TITLES[name] for name in ("bleu4", "cider")} | TOPIC_TITLES
+UNLIMITED = 1_000_000  # a width at which rich neither wraps nor cuts a row
+
+Rows = Mapping[str, Mapping[str, float]]  # scores by the labels of their rows
+
+
+def draw_table(columns: Sequence[Column], rows: Iterable[Sequence[str]]) -> str:
+    """Plain text, the same in a terminal and in a pipe. Each row is one line, and starts with its label."""
+    table = Table(Column(), *columns, box=None, padding=(0, 0, 0, 1), pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(" ".join(cell.splitlines())) for cell in row))
+    text = io.StringIO()
+    Console(file=text, width=UNLIMITED, force_terminal=False, force_jupyter=False, markup=False).print(table)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def number_column(title: str) -> Column:
+    return Column(title, justify="right", min_width=max(len(title), 7) + 1)
 
 
 def score_table(rows: Rows, metrics: Mapping[str, str] = TITLES, spreads: Rows | None = None) -> str:
     """One line of scores for each label, each score with its spread if it has one."""
-    titles = {name: text for name, text in metrics.items() if any(name in row for row in rows.values())}
-    columns = [[title, *_column(name, rows, spreads or {})] for name, title in titles.items()]
-    width = max(map(len, rows), default=0)
-    padded = [[cell.rjust(max(7, *map(len, column)) + 2) for cell in column] for column in columns]
-    return "\n".join(
-        (label.ljust(width) + "".join(cells)).rstrip() for label, *cells in zip(["", *rows], *padded, strict=True)
-    )
+    columns, cells = [], []
+    for name, title in metrics.items():
+        if any(name in row for row in rows.values()):
+            columns.append(number_column(title))
+            cells.append([f"{row[name]:.1f}" if name in row else "-" for row in rows.values()])
+            if spread := {label: row[name] for label, row in (spreads or {}).items() if name in row}:
+                columns.append(Column())
+                cells.append([f"± {spread[label]:.1f}" if label in spread else "" for label in rows])
+    return draw_table(columns, zip(rows, *cells, strict=True))
 
 
-def _column(name: str, rows: Rows, spreads: Rows) -> Iterable[str]:
-    after = {label: f" ± {spreads[label][name]:.1f}" for label in rows if name in spreads.get(label, {})}
-    width = max(map(len, after.values()), default=0)
-    for label, row in rows.items():
-        yield (f"{row[name]:.1f}" if name in row else "-") + after.get(label, "").ljust(width)
-
-
-# What a run ends with: the results, and a command to try next.
-
-# `sdrsic repro` sets this, and prints the results itself once DVC has had its last word.
-DEFERRED = "_SDRSIC_PRINTS_RESULTS"
-BY_TOPIC = {name: TITLES[name] for name in ("bleu4", "cider")} | TOPIC_TITLES
+def print_closing(grid: Grid, metrics: Collection[str]) -> None:
+    """For plain `dvc repro`, where only a stage can print the results."""
+    if DEFERRED not in os.environ:
+        print(*closing(grid, metrics), sep="\n", end="\n\n")
 
 
 def closing(grid: Grid, metrics: Collection[str], command: str = "sdrsic", root: Path = Path()) -> Iterator[str]:
-    """Paths are printed from ``root``."""
+    """The results, and a command to try next. Paths are printed from ``root``."""
     summary, validation = read_json(METRICS / "summary.json"), read_json(METRICS / "validation.json")
     seeds = f"mean ± standard deviation of {len(grid.seeds)} seeds" if len(grid.seeds) > 1 else f"seed {grid.seeds[0]}"
     spread, scored = read_json(METRICS / "spread.json"), set(metrics)
@@ -50,8 +68,7 @@ def closing(grid: Grid, metrics: Collection[str], command: str = "sdrsic", root:
         yield f"\n{dataset}, test split, {seeds}{note}\n{score_table(rows, TITLES, spreads)}"
         yield "\nPercent of captions: distinct, copied from training, or broken off"
         yield score_table(rows, DIAGNOSTIC_TITLES)
-        if grid.models.topic:
-            rows = _rows(read_json(METRICS / "by_topic.json")[dataset])
+        if grid.models.topic and (rows := _rows(read_by_topic(dataset))):
             yield f"\nBy topic, with topic models given their references' topics\n{score_table(rows, BY_TOPIC)}"
     if "meteor" in metrics and "meteor" not in scored:
         stages = [f"{stage}_{family}" for stage in ("score", "by_topic") for family, names in grid.models if names]
@@ -72,7 +89,7 @@ def closing(grid: Grid, metrics: Collection[str], command: str = "sdrsic", root:
     yield f"\nCaption an image:\n{start} {shlex.quote(str(root / MODELS / best.name))}"
 
 
-def _rows(encoders: dict[str, Any]) -> dict[str, dict[str, float]]:
+def _rows(encoders: Mapping[str, Rows]) -> Rows:
     return {f"{encoder} {model}": row for encoder, models in encoders.items() for model, row in models.items()}
 
 

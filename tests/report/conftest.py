@@ -68,7 +68,8 @@ def write_study():
             write_csv(METRICS / "guidance" / f"{run.name}.csv", steps)
     for name in ("thumbnails", "stamp"):
         stage(name, "ucm")
-    stage("summary")
+    stage("summary", "scores")
+    stage("summary", "by_topic")
     stage("report")
 
 

@@ -65,11 +65,24 @@ def test_every_section_is_drawn_with_no_other_file_and_fits_a_phone(page):
     titles = ["Scores", "Differences", "Training", "Guidance", "Topics", "Audit", "Gallery"]
     assert page.locator("h2").all_inner_texts() == titles
     assert page.evaluate("[...document.links].filter(a => !document.getElementById(a.hash.slice(1))).length") == 0
-    assert page.locator("polyline").count() == 2 * 4 + 2 * 2
+    assert page.locator(".curve").count() == 2 * 4 + 2 * 2
     widths = page.evaluate("Promise.all([...document.images].map(img => img.decode().then(() => img.naturalWidth)))")
     assert widths == [40] * (12 + 24)
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_charts_have_real_text_in_the_pages_colours(page, scheme):
+    def style(selector, name, part=None):
+        return page.locator(selector).first.evaluate("(node, [a, b]) => getComputedStyle(node, b)[a]", [name, part])
+
+    page.emulate_media(color_scheme=scheme)
+    assert page.locator(".chart").first.locator("text").all_text_contents()[:4] == ["1", "2", "3", "epoch"]
+    assert style(".chart text", "fill") == style(".note", "color")
+    assert style(".chart g > path", "stroke") == style(".card", "borderColor")
+    colour = style(".legend .c1", "backgroundColor", "::before")
+    assert style(".curve.c1 > path", "stroke") == style(".curve.c1 use", "fill") == colour
 
 
 def test_the_gallery_starts_with_the_worst_and_sorts_by_a_model_and_seed(page, written):

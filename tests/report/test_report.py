@@ -7,24 +7,26 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pytest
 from PIL import Image
 
 from sdrsic.data.thumbnails import read_thumbnails
 from sdrsic.formats.dataset import read_captions
-from sdrsic.formats.workspace import Grid
-from sdrsic.report.charts import axis
+from sdrsic.formats.workspace import Grid, report_inputs
+from sdrsic.report.charts import Curve, draw_curves, gain_bars
 from sdrsic.report.comparison import compare_runs
 from sdrsic.report.exports import latex, markdown
-from sdrsic.report.results import cached_inputs, find_pair
+from sdrsic.report.results import find_pair, results_of
 from sdrsic.report.tables import MINUS, Cell, Row, Table
-from sdrsic.report.terminal import closing
+from sdrsic.report.terminal import DEFERRED, closing, score_table
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import read_json, write_csv, write_json
 from sdrsic.runtime.params import param
-from tests.report.study import GRID, stage
+from tests.report.study import GRID, HOSTILE, stage
 
 
 def report(name="index.html"):
@@ -68,14 +70,14 @@ def test_closing_lines_give_spreads_and_name_the_page_before_the_caption_command
 
 
 def test_the_declared_inputs_suffice_for_the_same_bytes_with_no_heavy_import(study):
-    for path in [Path("params.yaml"), Path("metrics"), *cached_inputs(Grid.of(GRID))]:
+    for path in [Path("params.yaml"), Path("metrics"), *report_inputs(Grid.of(GRID))]:
         ("laptop" / path).parent.mkdir(parents=True, exist_ok=True)
         (shutil.copytree if path.is_dir() else shutil.copy)(path, "laptop" / path)
     script = "import sys, stages.report; stages.report.main(); print(*sys.modules)"
-    environment = os.environ | {"PYTHONHASHSEED": "7"}
+    environment = os.environ | {"PYTHONHASHSEED": "7", DEFERRED: "1"}
     done = subprocess.run([sys.executable, "-c", script], cwd="laptop", env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert {"torch", "spacy", "matplotlib", "pandas", "dvc"}.isdisjoint(done.stdout.split())
+    assert {"torch", "spacy", "pandas", "dvc"}.isdisjoint(done.stdout.split())
     for name in ("index.html", "tables.md", "tables.tex"):
         assert Path("laptop/report", name).read_bytes() == Path("report", name).read_bytes()
 
@@ -98,7 +100,7 @@ def test_one_run_with_no_curve_on_the_demo_has_only_the_sections_that_apply(stud
         path.rename(path.with_name(path.name.replace("ucm", "demo")))
     regrid(datasets=["demo"], corpora=[], models={"plain": ["nic"], "guided": []}, seeds=[0])
     write_csv(Path("metrics/curves/demo-resnet50-nic-0.csv"), [{"neighbours": 5, "val_cider": 300}])
-    stage("summary")
+    stage("summary", "scores")
     stage("report")
     assert re.findall("<h2>(.*)</h2>", report()) == ["Scores", "Samples", "Topics", "Audit", "Gallery"]
     assert all("meaningless" in report(name) for name in ("index.html", "tables.md", "tables.tex"))
@@ -110,7 +112,7 @@ def test_each_encoders_models_are_set_against_its_nic_and_that_against_the_first
     for path in [*Path("data/statistics").iterdir(), *Path("metrics").glob("*/*resnet50*")]:
         shutil.copy(path, path.with_name(path.name.replace("resnet50", "inception_v3")))
     regrid(encoders=["resnet50", "inception_v3"])
-    stage("summary")
+    stage("summary", "scores")
     stage("report")
     labels = [label.replace("\\", "") for label in rows("Differences between models")][2:]
     first, second = "*Gain over nic (resnet50)*", "*Gain over nic (inception_v3)*"
@@ -124,9 +126,8 @@ def test_outside_predictions_with_one_seed_and_only_a_test_split_are_a_row_but_n
     write_json(
         Path(f"data/predictions/{run}/test.json"), [{"file_name": n, "caption": c[0]} for n, c in perfect.items()]
     )
-    write_json(Path(f"metrics/by_topic/{run}.json"), {"test": {"cider": 1}})
     stage("score", "ucm", run)
-    stage("summary")
+    stage("summary", "scores")
     stage("report")
     assert rows("Scores on the test split")["theirs"][0] == "**100.0** (100.0 to 100.0)"
     assert list(rows("Differences between models"))[2:] == ["*Gain over nic*", "sdrsic", "theirs"]
@@ -172,16 +173,64 @@ def test_exports_keep_text_as_text():
     ]
 
 
-@pytest.mark.parametrize(
-    ("values", "whole", "ticks"),
-    [
-        ([27, 391], False, "0 100 200 300 400"),
-        ([0.5, 0.5], False, "0.4 0.45 0.5 0.55 0.6"),
-        ([1, 3], True, "1 2 3"),
-        ([0], True, f"{MINUS}1 0 1"),
-    ],
-)
-def test_axes_end_on_round_numbers(values, whole, ticks):
-    found = axis(values, 0, 100, whole).ticks
-    assert list(found) == ticks.split()
-    assert list(found.values()) == np.linspace(0, 100, len(found)).tolist()
+def test_a_chart_keeps_text_as_text_and_ignores_the_users_matplotlib_settings():
+    curves = [Curve(HOSTILE, 0, [1], [0.5], 0)]
+    svg = draw_curves(curves, "epoch")
+    assert ElementTree.fromstring(svg).findtext(".//{*}title") == HOSTILE
+    assert [text.text for text in ElementTree.fromstring(svg).findall(".//{*}text")][:2] == ["1", "epoch"]
+    with matplotlib.rc_context({"lines.linewidth": 9, "svg.fonttype": "path", "svg.hashsalt": "other"}):
+        assert draw_curves(curves, "epoch") == svg
+
+
+def test_models_with_the_same_captions_get_an_axis_and_no_verdict(study):
+    regrid(seeds=[0])
+    shutil.copy("data/statistics/ucm-resnet50-nic-0.json", "data/statistics/ucm-resnet50-sdrsic-news-0.json")
+    ticks, [bar] = gain_bars(results_of(Grid.of(param("grid")), "ucm", ["cider"]))
+    assert ticks == {"0": 0, "0.2": 20, "0.4": 40, "0.6": 60, "0.8": 80, "1": 100}
+    assert (bar.low, bar.high, bar.verdict) == (0, 0, "no clear difference")
+
+
+def test_a_terminal_row_is_one_whole_line_that_starts_with_its_label(monkeypatch):
+    for name, value in {"COLUMNS": "20", "TERM": "dumb", "FORCE_COLOR": "1"}.items():
+        monkeypatch.setenv(name, value)
+    odd = "[bold]a[/b] :smile: " + "long " * 60 + "end"
+    scores = {odd: {"bleu4": 5, "cider": 300}, "two\nlines": {"cider": 7.26}}
+    header, first, second = score_table(scores, spreads={odd: {"cider": 12.5}}).splitlines()
+    assert header.split() == ["BLEU-4", "CIDEr"]
+    assert first == f"{odd}      5.0    300.0 ± 12.5"
+    assert second == f"{'two lines':{len(odd)}}        -      7.3"
+
+
+def test_the_page_shows_the_signatures_of_statistics_that_have_them(study):
+    signatures = read_json(Path("data/statistics/ucm-resnet50-nic-0.json"))["signatures"]
+    assert list(signatures) == ["bleu4", "cider"]
+    assert [report().count(text) for text in signatures.values()] == [1, 1]
+    tables = report("tables.md")
+    for path in Path("data/statistics").iterdir():
+        write_json(path, {key: value for key, value in read_json(path).items() if key != "signatures"})
+    stage("report")
+    assert "How the scores were made" not in report()
+    assert report("tables.md") == tables
+
+
+def test_absent_inputs_are_one_error_with_the_command_that_fetches_them(study):
+    absent = ["data/thumbnails/ucm.json", "data/statistics/ucm-resnet50-nic-1.json"]
+    for path in absent:
+        Path(path).unlink()
+    with pytest.raises(SdrsicError, match=f"\n  dvc pull {' '.join(absent)}\n.*`sdrsic repro --pull`"):
+        stage("report")
+
+
+def test_without_topics_the_report_is_written_and_its_stage_prints_the_results(study, capsys, monkeypatch):
+    for folder in ("topics", "by_topic"):
+        shutil.rmtree(Path("metrics", folder))
+    for path in Path("metrics").glob("by_topic*.json"):
+        path.unlink()
+    stage("summary", "scores")
+    assert capsys.readouterr().out == ""
+    stage("report")
+    assert "Topics" not in report()
+    assert "ucm, test split, mean ± standard deviation of 2 seeds" in capsys.readouterr().out
+    monkeypatch.setenv(DEFERRED, "1")
+    stage("report")
+    assert capsys.readouterr().out == ""
