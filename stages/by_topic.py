@@ -6,7 +6,7 @@ from sdrsic.metrics.base import parse_metrics
 from sdrsic.metrics.scorer import Scorer
 from sdrsic.runtime.files import read_json, write_json
 from sdrsic.runtime.params import param
-from sdrsic.topics.evaluation import Protocol
+from sdrsic.topics.evaluation import ByTopicScorer
 from sdrsic.topics.model import TopicModel
 from stages import run
 
@@ -16,12 +16,12 @@ def main(dataset: str, name: str, captions: str) -> None:
     folder = (PREDICTIONS if captions == "single" else TOPIC_PREDICTIONS) / name
     with Scorer(parse_metrics(param("metrics"))) as scorer:
         for split in splits_in(folder):
-            protocol = Protocol(lda, read_captions(TOKENS / dataset / f"{split}.json"), scorer)
+            by_topic = ByTopicScorer(lda, read_captions(TOKENS / dataset / f"{split}.json"), scorer)
             rows = read_json(folder / f"{split}.json")
             if captions == "single":
-                scores[split] = protocol.single({row["file_name"]: row["caption"] for row in rows})
+                scores[split] = by_topic.single({row["file_name"]: row["caption"] for row in rows})
             else:
-                scores[split] = protocol.several(rows)
+                scores[split] = by_topic.several(rows)
     write_json(METRICS / "by_topic" / f"{name}.json", scores)
 
 

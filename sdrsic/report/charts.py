@@ -23,7 +23,7 @@ from sdrsic.report.tables import MINUS, signed
 COLOURS = 10  # in assets/report.css
 INCHES = (480 / 72, 264 / 72)  # the SVG's unit is a point
 MARGINS = {"left": 0.09, "right": 0.975, "bottom": 0.15, "top": 0.96}
-TICKS = {"nbins": 6, "steps": [1, 2, 5, 10]}
+BINS, STEPS = 6, (1, 2, 5, 10)  # of an axis: the most gaps between ticks, and their round sizes
 STYLE = {
     "svg.fonttype": "none",  # real text, and not its outlines
     "svg.hashsalt": "sdrsic",  # the same ids in every run
@@ -123,13 +123,14 @@ def draw_curves(curves: Sequence[Curve], across: str) -> str:
     """An ``<svg>`` element. It starts from Matplotlib's defaults, so that a user's own settings change no byte."""
     svg = io.StringIO()
     with matplotlib.style.context(["default", STYLE]):
-        axes = Figure(INCHES, frameon=False).subplots(subplot_kw={"frameon": False}, gridspec_kw=MARGINS)
+        figure = Figure(INCHES, frameon=False)
+        axes = figure.subplots(subplot_kw={"frameon": False}, gridspec_kw=MARGINS)
         for number, curve in enumerate(curves):
             axes.plot(curve.x, curve.y, "o-", markevery=[curve.dot], clip_on=False, gid=f"curve{number}")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, **TICKS))
-        axes.yaxis.set_major_locator(MaxNLocator(**TICKS))
+        axes.xaxis.set_major_locator(MaxNLocator(BINS, steps=STEPS, integer=True, min_n_ticks=1))
+        axes.yaxis.set_major_locator(MaxNLocator(BINS, steps=STEPS))
         axes.set_xlabel(across)
-        axes.figure.savefig(svg, format="svg", metadata=NO_METADATA)
+        figure.savefig(svg, format="svg", metadata=NO_METADATA)
     return _inline(svg.getvalue(), {f"curve{number}": curve for number, curve in enumerate(curves)})
 
 
@@ -150,7 +151,8 @@ def gain_bars(results: list[Result]) -> tuple[dict[str, float], list[Bar]]:
     pairs, colour = against_baselines(results), colours(results)
     gains = [result.estimates["cider"] - base.estimates["cider"] for base, result in pairs]
     ends = [0, *(end for gain in gains for end in (*gain.interval, gain.value))]
-    ticks = MaxNLocator(**TICKS).tick_values(min(ends), max(*ends, min(ends) + 1))  # even if no model differs
+    least = min(ends) + 1  # so that there is an axis even if no model differs
+    ticks = MaxNLocator(BINS, steps=STEPS).tick_values(min(ends), max(*ends, least))
 
     def place(value: float) -> float:
         return round(100 * float((value - ticks[0]) / (ticks[-1] - ticks[0])), 1)

@@ -1,4 +1,8 @@
-"""Which topics an image is found to have, and how well that matches its captions' (section 4.2 of the topic paper)."""
+"""How topic models are evaluated, as in sections 4.2 and 4.4 of the topic paper (Zhou, Mao and Wang 2017).
+
+The topics that an image is found to have are set against those of its references. Its captions are scored against its
+references grouped by topic, which is the protocol of the paper's Table 1.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -46,9 +50,6 @@ def best_threshold(probabilities: np.ndarray, truth: np.ndarray) -> float:
     return float(max(THRESHOLDS, key=lambda threshold: f1(found(probabilities, threshold), truth)))
 
 
-# The by-topic protocol of the topic paper's Table 1, with its measures of topics (sections 4.2 and 4.4).
-
-
 class Group(NamedTuple):
     """The references of one image that share a topic."""
 
@@ -58,7 +59,9 @@ class Group(NamedTuple):
 
 
 @dataclass
-class Protocol:
+class ByTopicScorer:
+    """Scores captions against each group of a split's references."""
+
     model: TopicModel
     references: Captions
     scorer: Scorer

@@ -177,7 +177,7 @@ def test_a_chart_keeps_text_as_text_and_ignores_the_users_matplotlib_settings():
     curves = [Curve(HOSTILE, 0, [1], [0.5], 0)]
     svg = draw_curves(curves, "epoch")
     assert ElementTree.fromstring(svg).findtext(".//{*}title") == HOSTILE
-    assert [text.text for text in ElementTree.fromstring(svg).findall(".//{*}text")][:2] == ["1", "epoch"]
+    assert [text.text for text in ElementTree.fromstring(svg).findall(".//{*}text")][:4] == ["0", "1", "2", "epoch"]
     with matplotlib.rc_context({"lines.linewidth": 9, "svg.fonttype": "path", "svg.hashsalt": "other"}):
         assert draw_curves(curves, "epoch") == svg
 

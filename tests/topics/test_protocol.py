@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from sdrsic.metrics.scorer import Scorer
-from sdrsic.topics.evaluation import Protocol, best_threshold, diversity, f1, found, one_recall, present
+from sdrsic.topics.evaluation import ByTopicScorer, best_threshold, diversity, f1, found, one_recall, present
 from tests.helpers import topic_model
 
 RIVER, FOREST, ROOF = "there is a river", "a forest of green trees", "this house is old"
@@ -11,7 +11,7 @@ REFERENCES = {"a": [RIVER, FOREST, RIVER], "b": [ROOF]}
 
 @pytest.fixture
 def protocol():
-    return Protocol(topic_model(), REFERENCES, Scorer(["bleu1"]))
+    return ByTopicScorer(topic_model(), REFERENCES, Scorer(["bleu1"]))
 
 
 def test_the_likeliest_topic_is_always_found_and_the_threshold_has_the_best_f1():
