@@ -1,5 +1,9 @@
 """Write the report: one page, and its tables as Markdown and LaTeX. Then print the results."""
 
+import os
+
+os.environ["MPLBACKEND"] = "svg"  # a notebook hands down its own, and Matplotlib cannot be imported if it lacks that
+
 from sdrsic.formats.workspace import REPORT, Grid
 from sdrsic.metrics.base import parse_metrics
 from sdrsic.report.page import write_report

@@ -74,7 +74,7 @@ def test_the_declared_inputs_suffice_for_the_same_bytes_with_no_heavy_import(stu
         ("laptop" / path).parent.mkdir(parents=True, exist_ok=True)
         (shutil.copytree if path.is_dir() else shutil.copy)(path, "laptop" / path)
     script = "import sys, stages.report; stages.report.main(); print(*sys.modules)"
-    environment = os.environ | {"PYTHONHASHSEED": "7", DEFERRED: "1"}
+    environment = os.environ | {"PYTHONHASHSEED": "7", "MPLBACKEND": "inline_of_a_notebook"}
     done = subprocess.run([sys.executable, "-c", script], cwd="laptop", env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert {"torch", "spacy", "pandas", "dvc"}.isdisjoint(done.stdout.split())
