@@ -1,4 +1,4 @@
-"""Captions as text that can be written a row at a time."""
+"""Writing captions a batch at a time, in each format: to standard output, or to a file that can be resumed."""
 
 import csv
 import hashlib
@@ -8,7 +8,7 @@ import os
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,9 +16,11 @@ from typing import Any, NamedTuple
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import exclusive, read_versioned, write_json
 
-Row = dict[str, Any]
+FORMAT = 1  # of a progress record
 TILE_COLUMNS = ("x", "y", "width", "height")
 TOPIC_COLUMNS = ("topic", "words", "probability")
+
+Row = dict[str, Any]
 
 
 class Writer(NamedTuple):
@@ -79,12 +81,9 @@ def _feature(columns: Sequence[str], row: Row) -> str:
     return "\n" + json.dumps({"type": "Feature", "properties": properties, "geometry": row["geometry"]})
 
 
-# Where captions go: to standard output, or to a file that a later run can go on with.
-
-FORMAT = 1
-
-
 class Tally(NamedTuple):
+    """How far a run has got."""
+
     steps: int = 0  # that are done
     rows: int = 0
     empty: int = 0
@@ -93,6 +92,8 @@ class Tally(NamedTuple):
 
 
 class Printed:
+    """Standard output, which gets each batch as soon as it is done."""
+
     tally, finished = Tally(), False
 
     def __init__(self, head: str, tail: str) -> None:
@@ -107,38 +108,68 @@ class Printed:
 class Saved:
     """The file is a whole document after each batch. A hidden one beside it says whose it is and how far it got.
 
-    That one is written second, and names the bytes that it vouches for. So a run may be killed at any moment.
+    That one is written second, and names the bytes that it vouches for. So a run may be killed at any moment, and if
+    either cannot be written, the file is cut back to those bytes and closed.
     """
 
     def __init__(self, path: Path, job: str, head: str, tail: str, overwrite: bool) -> None:
-        self._path, self._job, self._tail = path, job, tail.encode()
+        self._path, self._job, self._head, self._tail = path, job, head.encode(), tail.encode()
         self._record = path.with_name(f".{path.name}.progress")
         self.tally, self.finished, self._size, self._digest = Tally(), False, 0, hashlib.sha256()
-        if path.stat().st_size and not overwrite:
-            self._resume()
+        if not (path.exists() and path.stat().st_size):
+            self._note(self.tally, b"", False)
+            with self._kept_whole():
+                path.write_bytes(self._head + self._tail)
+        elif overwrite:
+            self._note(self.tally, b"", False)
         else:
-            self._note()
-        self._head = "" if self._size else head
+            self._resume()
 
     def add(self, text: str, tally: Tally, last: bool = False) -> None:
-        content = (self._head + text).encode(errors="backslashreplace")
+        content = (b"" if self._size else self._head) + text.encode(errors="backslashreplace")
+        with self._kept_whole():
+            self._end_with(content + self._tail)
+            self._note(tally, content, last)
+
+    def _end_with(self, content: bytes) -> None:
+        """Replace whatever follows the bytes that the record vouches for."""
+        with self._path.open("r+b") as file:
+            file.seek(self._size)
+            file.write(content)
+            file.truncate()
+            os.fsync(file.fileno())
+
+    def _note(self, tally: Tally, content: bytes, finished: bool) -> None:
+        """Vouch for some more content."""
+        size, digest = self._size + len(content), self._digest.copy()
+        digest.update(content)
+        record = {"job": self._job, "size": size, "sha256": digest.hexdigest(), "finished": finished}
+        write_json(self._record, {"format": FORMAT, **record, **tally._asdict()})
+        self.tally, self.finished, self._size, self._digest = tally, finished, size, digest
+
+    @contextmanager
+    def _kept_whole(self) -> Iterator[None]:
         try:
-            with self._path.open("r+b") as file:
-                file.seek(self._size)
-                file.write(content + self._tail)
-                file.truncate()
-                os.fsync(file.fileno())
-        except OSError as error:
+            yield
+        except (OSError, SdrsicError) as error:
+            with suppress(OSError):  # the first error is the one to tell, and the next run cuts the file back too
+                self._cut_back()
+            if isinstance(error, SdrsicError):
+                raise
             raise SdrsicError(
                 f"{self._path} cannot be written ({error.strerror}). Mend that and run this again: it will resume."
             ) from None
-        self._digest.update(content)
-        self.tally, self.finished, self._size, self._head = tally, last, self._size + len(content), ""
-        self._note()
 
-    def _note(self) -> None:
-        record = {"job": self._job, "size": self._size, "sha256": self._digest.hexdigest(), "finished": self.finished}
-        write_json(self._record, {"format": FORMAT, **record, **self.tally._asdict()})
+    def _cut_back(self) -> None:
+        """End the document after its last whole batch. That takes no room that the file did not have before."""
+        ending = (b"" if self._size else self._head) + self._tail
+        os.truncate(self._path, min(self._size + len(ending), self._path.stat().st_size))
+        try:
+            self._end_with(ending)
+        except OSError:
+            if not self._size:  # there is no room even for a document without rows
+                self._path.unlink()
+            raise
 
     def _resume(self) -> None:
         fix = "Give another --output, or replace it with --overwrite."
@@ -165,5 +196,11 @@ def open_output(path: Path | None, job: str, head: str, tail: str, overwrite: bo
     if path is None:
         yield Printed(head, tail)
         return
-    with exclusive(path, f"Another process is writing {path}. Wait for it, or end it and run this again to resume."):
-        yield Saved(path, job, head, tail, overwrite)
+    lock = path.resolve().with_name(f".{path.resolve().name}.lock")
+    with exclusive(lock, f"Another process is writing {path}. Wait for it, or end it and run this again to resume."):
+        try:
+            yield Saved(path, job, head, tail, overwrite)
+        finally:
+            # While it is held, so that filelock has a waiting process start over. On Windows filelock removes it.
+            with suppress(OSError):
+                lock.unlink()

@@ -1,4 +1,5 @@
 import csv
+import hashlib
 import io
 import json
 from pathlib import Path
@@ -6,8 +7,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from sdrsic.inference.output import Tally, open_output, writer_for
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.files import exclusive
 from tests.helpers import room_for
 from tests.imagery.rasters import UTM, noise, write_raster
 
@@ -68,6 +69,62 @@ def test_a_full_disk_loses_nothing(invoke, stub, folder):
     assert Path("out.json").read_bytes() == expected
 
 
+def batches(style):
+    """A writer, and the text of three batches of two rows, each longer than a progress record."""
+    writer = writer_for(style, tiled=False, by_topic=False, alone=False)
+    rows = [{"image": f"{number}.png", "caption": "é " * 80, "geometry": None} for number in range(6)]
+    return writer, [writer.rows(rows[start : start + 2], start) for start in (0, 2, 4)]
+
+
+def save(path, writer, texts, errors=()):
+    with open_output(path, "job", writer.head, writer.tail, False) as out:
+        for step in range(out.tally.steps, len(texts)):
+            out.add(texts[step], Tally(steps=step + 1, errors=errors[: step + 1]))
+        out.add("", out.tally, last=True)
+
+
+def document(writer, texts):
+    return (writer.head + "".join(texts) + writer.tail).encode()
+
+
+@pytest.mark.parametrize("style", ["text", "csv", "json", "coco", "geojson"])
+@pytest.mark.parametrize("whole", [0, 1, 2])
+@pytest.mark.parametrize("failing", ["a row", "the last byte", "the record"])
+def test_a_failed_write_leaves_a_document_of_whole_batches_that_resumes(tmp_path, style, whole, failing):
+    (writer, texts), path = batches(style), tmp_path / "out"
+    needed = len(document(writer, texts[: whole + 1]))
+    room = {"a row": needed - 100, "the last byte": needed - 1, "the record": needed}[failing]
+    errors = ("",) * whole + ("long" * needed,) if failing == "the record" else ()
+    with room_for(room), pytest.raises(SdrsicError, match="progress" if errors else "out cannot be written"):
+        save(path, writer, texts, errors)
+    assert path.read_bytes() == document(writer, texts[:whole])
+    save(path, writer, texts)
+    assert path.read_bytes() == document(writer, texts)
+
+
+@pytest.mark.parametrize("room", [0, 300])
+def test_without_room_for_an_empty_document_there_is_no_file(tmp_path, room):
+    (writer, texts), path = batches("json"), tmp_path / "out"
+    writer = writer._replace(head="[" + " " * 400)
+    with room_for(room), pytest.raises(SdrsicError, match="run this again"):
+        save(path, writer, texts)
+    assert not path.exists()
+    save(path, writer, texts)
+    assert path.read_bytes() == document(writer, texts)
+
+
+@pytest.mark.parametrize("steps", [0, 1])
+def test_a_record_of_format_1_resumes_a_file_that_is_cut_in_a_row(tmp_path, steps):
+    (writer, texts), path = batches("json"), tmp_path / "out"
+    vouched = (writer.head + texts[0]).encode() * steps
+    path.write_bytes(document(writer, texts)[: len(vouched) + 30])
+    record = {"format": 1, "job": "job", "size": len(vouched), "sha256": hashlib.sha256(vouched).hexdigest()}
+    record |= {"finished": False, "steps": steps, "rows": 2 * steps, "empty": 0, "failed": 0, "errors": []}
+    (tmp_path / ".out.progress").write_text(json.dumps(record))
+    save(path, writer, ["not written again"] * steps + texts[steps:])
+    assert path.read_bytes() == document(writer, texts)
+
+
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
@@ -91,9 +148,12 @@ def test_a_file_that_is_not_this_runs_is_kept_until_overwrite(invoke, stub, fold
     assert Path("out.csv").read_bytes() == invoke("in", "--format=csv", *options, status=1).stdout_bytes
 
 
-def test_two_runs_cannot_share_a_file(invoke, folder):
-    with exclusive(Path("out.csv"), ""), pytest.raises(SdrsicError, match="Another process"):
-        invoke("in", "--output=out.csv")
+def test_two_runs_cannot_share_a_file_and_leave_no_lock(invoke, folder):
+    with open_output(Path("out/a.csv"), "job", "head", "", False):
+        with pytest.raises(SdrsicError, match="Another process"):
+            invoke("in", "--output=out/a.csv", "--overwrite")
+        assert Path("out/a.csv").read_text() == "head" and Path("out/.a.csv.lock").exists()
+    assert sorted(path.name for path in Path("out").iterdir()) == [".a.csv.progress", "a.csv"]
 
 
 def test_no_cell_is_a_formula(invoke, stub):
