@@ -113,9 +113,8 @@ def extraction(settings: EncoderSettings, image_list: Path, folder: Path, scratc
     sample = dict(listed[:: max(len(listed) // count, 1)][:count])
     write_image_list(scratch / "sample.csv", folder, sample)
     encoder = Encoder(settings, pick_device())
-    network = plain_network(
-        settings.architecture, find_weights(settings.weights, settings.revision, settings.architecture)
-    )[0].to(encoder.device)
+    weights = find_weights(settings.weights, settings.revision, settings.architecture)
+    network = plain_network(settings.architecture, weights).to(encoder.device)
     paths, fast, plain = [folder / path for path in sample.values()], scratch / "fast.h5", scratch / "plain.h5"
 
     product = once(

@@ -76,7 +76,7 @@ def _has_bfloat16() -> bool:
 
 def _from_torchvision(architecture: str, weights: Path, device: torch.device) -> Backbone:
     """The features that its classifier would get, and the map that they were pooled from."""
-    network = speed_up(plain_network(architecture, weights)[0], device)
+    network = speed_up(plain_network(architecture, weights), device)
     maps: list[Tensor] = []
     if hasattr(network, "avgpool"):
         network.get_submodule("avgpool").register_forward_pre_hook(lambda _, inputs: maps.append(inputs[0]))
@@ -86,15 +86,14 @@ def _from_torchvision(architecture: str, weights: Path, device: torch.device) ->
     return Backbone(lambda images: (network(images), maps.pop()), normalisation)
 
 
-def plain_network(architecture: str, weights: Path) -> tuple[nn.Module, int]:
-    """torchvision's network as it comes, without its classifier, and the width of its features."""
+def plain_network(architecture: str, weights: Path) -> nn.Module:
+    """torchvision's network as it comes, without its classifier."""
     import torchvision
 
     options = {"aux_logits": False, "init_weights": False} if architecture in INCEPTIONS else {}
     with torch.device("meta"):
         network = torchvision.models.get_model(architecture, **options)
     classifier = next((name for start, name in CLASSIFIERS.items() if architecture.startswith(start)), "fc")
-    width = network.get_submodule(classifier).in_features
     network.set_submodule(classifier, nn.Identity())
     state = _read_state(weights)
     try:  # every tensor of the network must be there
@@ -105,7 +104,7 @@ def plain_network(architecture: str, weights: Path) -> tuple[nn.Module, int]:
             f"{weights} does not hold the weights of torchvision's {architecture}. "
             "Give its state dict, or the `architecture` that this file is for."
         ) from None
-    return network.float().eval().requires_grad_(False), width
+    return network.float().eval().requires_grad_(False)
 
 
 def _read_state(path: Path) -> dict[str, Tensor]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import h5py
 import numpy as np
 
 from sdrsic.encoders.encoder import AND, Encoder, Preprocessing
@@ -94,8 +95,8 @@ class Reuse:
         for loan in self._loans:
             inside = slice(*np.searchsorted(loan.images, [start, start + len(block)]))
             if len(rows := loan.rows[inside]):
-                views = zip(*(loan.file.datasets(view, layout.side > 0) for view in range(layout.views)), strict=True)
-                found = [np.stack([read_rows(dataset, rows) for dataset in datasets], 1) for datasets in views]
+                kinds = zip(*self._datasets(loan.file), strict=True)  # pooled, and cells
+                found = [np.stack([read_rows(view, rows) for view in kind], 1) for kind in kinds]
                 paste(found, loan.columns, layout.split(block), columns[loan.network], loan.images[inside] - start)
 
     def _offers(self, path: Path, its_list: Path, hashes: np.ndarray) -> list[Loan]:
@@ -105,9 +106,7 @@ class Reuse:
             if not (shared := self._shared_networks(file)):
                 return []
             theirs = _hashes(its_list)
-            lengths = {
-                len(data) for view in range(self._layout.views) for data in file.datasets(view, self._layout.side > 0)
-            }
+            lengths = {len(dataset) for view in self._datasets(file) for dataset in view}
             if file.images != fingerprint(its_list) or lengths != {len(theirs)}:
                 say(f"Not reusing {path}: it was not made from the images of {its_list}.")
                 return []
@@ -131,11 +130,15 @@ class Reuse:
         ours, theirs = _identities(self._encoder.about), _identities(file.about)
         layouts = {identity.weights: layout for identity, layout in zip(ours, self._encoder.layouts, strict=True)}
         known = [layouts.get(identity.weights) for identity in theirs]
-        shared = {}
+        shared: dict[int, Columns] = {}
         for place, identity in enumerate(theirs):
             if identity in ours and (columns := _locate(known, place, file.layout)):
                 shared |= {number: columns for number, our in enumerate(ours) if our == identity}
         return shared
+
+    def _datasets(self, file: FeatureFile) -> list[list[h5py.Dataset]]:
+        """Those that the encoder wants, view by view."""
+        return [file.datasets(view, grid=self._layout.side > 0) for view in range(self._layout.views)]
 
     def _same_encoder(self, file: FeatureFile) -> bool:
         return file.about | {"precision": None} == self._encoder.about | {"precision": None}

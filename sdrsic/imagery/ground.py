@@ -1,4 +1,7 @@
-"""Where a raster lies on the Earth. It imports rasterio."""
+"""Where a raster and its tiles lie on the Earth: their GeoJSON polygons (RFC 7946), and which a box touches.
+
+It imports rasterio, so import it only when it is needed.
+"""
 
 import math
 from itertools import pairwise
@@ -16,9 +19,15 @@ from sdrsic.runtime.errors import SdrsicError
 
 WGS84 = "OGC:CRS84"  # longitude, then latitude
 EARTH_RADIUS = 6_371_009  # metres
+DECIMALS = 7  # of a degree: about a centimetre
+BLOCK = 4096  # tiles transformed at once
+
+Ring = list[list[float]]
 
 
 class Ground(NamedTuple):
+    """A raster's place on the map."""
+
     crs: CRS
     transform: Affine  # from column and row to the CRS
 
@@ -82,14 +91,6 @@ def _beside(path: Path, suffixes: list[str]) -> Path | None:
 def _ground(crs: CRS | None, transform: Affine) -> Ground | None:
     placed = crs and (crs.is_geographic or crs.is_projected) and not (transform.is_identity or transform.is_degenerate)
     return Ground(crs, transform) if placed else None
-
-
-# Tiles on the globe: their GeoJSON polygons (RFC 7946), and which of them a box touches.
-
-DECIMALS = 7  # of a degree: about a centimetre
-BLOCK = 4096  # tiles transformed at once
-
-Ring = list[list[float]]
 
 
 class Box(NamedTuple):

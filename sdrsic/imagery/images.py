@@ -1,4 +1,8 @@
-"""How large an image may be when it is read whole. A scene is read in windows, and may be any size."""
+"""Finding image files and opening them whole, as 8-bit RGB.
+
+Pillow reads 8-bit pictures, and rasterio the rest. An image has a limit to its size; a scene, which is read in
+windows, has none.
+"""
 
 import logging
 import os
@@ -28,36 +32,12 @@ from sdrsic.imagery.pixels import (
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import say
 
+SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".bmp", ".webp")
+SAMPLE = 1 << 16  # pixels that set the stretch of a single image
+
 MAX_SIDE = 8192  # of the largest square; other shapes may have as many pixels
 MAX_BYTES = 1 << 30  # of the file, and of all its bands once decoded
 AS_SCENE = "Cut it into tiles, or caption it as a scene with `sdrsic caption --tile SIZE`."
-
-
-def require_file(path: str | os.PathLike[str]) -> int:
-    """The size of a plain, local file."""
-    if not Path(path).is_file():
-        raise SdrsicError(f"{path} is not a file." if Path(path).exists() else f"{path} does not exist.")
-    return Path(path).stat().st_size
-
-
-def require_small_file(path: str | os.PathLike[str]) -> None:
-    if (size := require_file(path)) > MAX_BYTES:
-        raise SdrsicError(f"{path} is too large: {size:,} bytes, and one image may have {MAX_BYTES:,}. {AS_SCENE}")
-
-
-def require_few_pixels(name: str, width: int, height: int, pixel_bytes: int = 1) -> None:
-    if width * height > MAX_SIDE**2 or width * height * pixel_bytes > MAX_BYTES:
-        raise too_many_pixels(f"{name} ({width:,} × {height:,})")
-
-
-def too_many_pixels(name: str) -> SdrsicError:
-    return SdrsicError(
-        f"{name} is too large: one image may have {MAX_SIDE:,} × {MAX_SIDE:,} pixels, "
-        f"and {MAX_BYTES >> 30} GiB in all its bands. {AS_SCENE}"
-    )
-
-
-# Which reader a file needs: Pillow for 8-bit pictures, and rasterio for the rest.
 
 DRIVERS = {  # GDAL's, by a file's first bytes
     "GTiff": rb"II[*+]\0|MM\0[*+]",
@@ -72,23 +52,84 @@ GEO_KEYS, NODATA = 34735, 42113  # GeoTIFF's and GDAL's
 WEBP = 50001  # a compression that Pillow knows of but cannot decode
 QUIETLY = threading.Lock()  # held while warnings are filtered, which is not safe among threads
 
+ImageLike = str | os.PathLike[str] | Image.Image  # an image's path, or the image
+
 logging.getLogger("PIL.TiffImagePlugin").addHandler(logging.NullHandler())  # it logs each file that has many bands
 
 
-def driver_of(path: str | os.PathLike[str]) -> str | None:
-    try:
-        with Path(path).open("rb") as file:
-            start = file.read(12)
-    except OSError as error:
-        raise unreadable(str(path), error) from None
-    return next((driver for driver, magic in DRIVERS.items() if re.match(magic, start, re.DOTALL)), None)
+def walk(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> Iterator[str]:
+    """Relative paths of the files with these suffixes, in order, leaving out hidden files and archive debris."""
+    for root, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        prefix = "".join(f"{part}/" for part in Path(root).relative_to(folder).parts)
+        yield from (prefix + name for name in sorted(files) if name.lower().endswith(suffixes) and name[0] != ".")
+
+
+def open_rgb(image: ImageLike, imagery: Imagery = PLAIN, warn: bool = False) -> Image.Image:
+    """The image, upright, in the bands and on the scale of ``imagery``. Alpha is dropped and nodata is black.
+
+    ``warn`` is for an image that no survey has seen, which the scale may not suit.
+    """
+    name = _name(image)
+    if imagery.bands is None and imagery.nodata is None and imagery.scale_for(BYTES) is None:
+        with _picture(image) as picture:
+            if picture is not None and not _loses_data(picture):
+                return _upright(picture).convert("RGB")
+    pixels = read_pixels(image, imagery)
+    dtype = pixels.values.dtype.name
+    scale = imagery.scale_for(dtype)
+    if scale is None and dtype != BYTES:
+        raise SdrsicError(
+            f"{name} has {dtype} values, and the model was trained on {imagery.dtype or BYTES}. Give the values that "
+            "become black and white, as with --scale 0,3000, or stretch each image by itself with --scale auto."
+        )
+    if warn and isinstance(scale, list) and clipped(scale, sample := pixels.sample(SAMPLE)) >= MUCH_CLIPPED:
+        say(f"{name}: {describe_scale(scale, dtype, sample)}")
+    return pixels.rgb(stretch(pixels.sample(SAMPLE)) if isinstance(scale, str) else scale)
+
+
+def read_pixels(image: ImageLike, imagery: Imagery) -> Pixels:
+    """The chosen bands' own values."""
+    with _picture(image) as picture:
+        if picture is not None:
+            upright = _upright(picture)
+            plain = upright if picture.mode[0] in "IF" else upright.convert(plain_mode(picture))
+            values = np.atleast_3d(np.asarray(plain))
+            count = values.shape[2]
+            bands = choose_bands(_name(image), count, [1, 2, 3] if count > 2 else [1], imagery)
+            masked = values[..., -1] == 0 if count in (2, 4) and count not in bands else None
+            return Pixels.of(values[..., np.array(bands) - 1], [imagery.nodata], masked)
+
+    from sdrsic.imagery.rasters import open_raster
+
+    with open_raster(_name(image)) as raster:
+        require_few_pixels(raster.name, raster.width, raster.height, raster.pixel_bytes)
+        return raster.read(imagery)
+
+
+def _picture(image: ImageLike) -> AbstractContextManager[Image.Image | None]:
+    if not isinstance(image, Image.Image):
+        return open_picture(image)
+    if image.mode[0] not in "IF" and _loses_data(image):
+        raise SdrsicError("The image has more bits or bands than Pillow keeps. Give its path instead.")
+    return nullcontext(image)
+
+
+def _upright(picture: Image.Image) -> Image.Image:
+    copy = ImageOps.exif_transpose(picture)
+    copy.info.pop("transparency", None)  # a palette's, which Pillow would warn of dropping
+    return copy
+
+
+def _name(image: ImageLike) -> str:
+    return "The image" if isinstance(image, Image.Image) else os.fspath(image)
 
 
 @contextmanager
 def open_picture(path: str | os.PathLike[str]) -> Iterator[Image.Image | None]:
     """The file in Pillow, not yet decoded; or None if it takes rasterio to read it in full."""
     try:
-        require_small_file(path)
+        _require_small_file(path)
         try:
             with QUIETLY, warnings.catch_warnings(action="ignore"):  # of sizes and damage, which are errors here
                 image = Image.open(path, formats=PILLOW_FORMATS)
@@ -99,9 +140,9 @@ def open_picture(path: str | os.PathLike[str]) -> Iterator[Image.Image | None]:
             return
         with image:
             require_few_pixels(str(path), *image.size)
-            yield None if loses_data(image) or _needs_gdal(tags_of(image)) else image
+            yield None if _loses_data(image) or _needs_gdal(tags_of(image)) else image
     except Image.DecompressionBombError:
-        raise too_many_pixels(str(path)) from None
+        raise _too_many_pixels(str(path)) from None
     except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
         raise unreadable(str(path), error) from None
 
@@ -115,7 +156,7 @@ def _needs_gdal(tags: Mapping[int, Any]) -> bool:
     return sparse or NODATA in tags or tags.get(COMPRESSION) == WEBP
 
 
-def loses_data(image: Image.Image) -> bool:
+def _loses_data(image: Image.Image) -> bool:
     """Whether Pillow would drop bands, or bits: it would clip such pixels to white or shift them to black."""
     tags = tags_of(image)
     deep_tiff = max(tags.get(BITS, (8,))) > 8 or max(tags.get(SAMPLE_FORMAT, (1,))) > 1
@@ -128,84 +169,42 @@ def plain_mode(image: Image.Image) -> str:
     return image.mode if image.mode in ("L", "LA", "RGBA") else "L" if image.mode == "1" else "RGB"
 
 
+def driver_of(path: str | os.PathLike[str]) -> str | None:
+    try:
+        with Path(path).open("rb") as file:
+            start = file.read(12)
+    except OSError as error:
+        raise unreadable(str(path), error) from None
+    return next((driver for driver, magic in DRIVERS.items() if re.match(magic, start, re.DOTALL)), None)
+
+
+def require_file(path: str | os.PathLike[str]) -> int:
+    """The size of a plain, local file."""
+    if not Path(path).is_file():
+        raise SdrsicError(f"{path} is not a file." if Path(path).exists() else f"{path} does not exist.")
+    return Path(path).stat().st_size
+
+
+def _require_small_file(path: str | os.PathLike[str]) -> None:
+    if (size := require_file(path)) > MAX_BYTES:
+        raise SdrsicError(f"{path} is too large: {size:,} bytes, and one image may have {MAX_BYTES:,}. {AS_SCENE}")
+
+
+def require_few_pixels(name: str, width: int, height: int, pixel_bytes: int = 1) -> None:
+    if width * height > MAX_SIDE**2 or width * height * pixel_bytes > MAX_BYTES:
+        raise _too_many_pixels(f"{name} ({width:,} × {height:,})")
+
+
+def _too_many_pixels(name: str) -> SdrsicError:
+    return SdrsicError(
+        f"{name} is too large: one image may have {MAX_SIDE:,} × {MAX_SIDE:,} pixels, "
+        f"and {MAX_BYTES >> 30} GiB in all its bands. {AS_SCENE}"
+    )
+
+
 def damaged(name: str) -> SdrsicError:
     return SdrsicError(f"{name} is damaged or not an image. Save it as TIFF, PNG, JPEG or WebP.")
 
 
 def unreadable(name: str, error: BaseException) -> SdrsicError:
     return SdrsicError(f"{name} cannot be read ({str(error).rstrip('.')}). Replace it with a sound copy.")
-
-
-# Finding image files and opening them as 8-bit RGB.
-
-SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".bmp", ".webp")
-SAMPLE = 1 << 16  # pixels that set the stretch of a single image
-
-ImageLike = str | os.PathLike[str] | Image.Image
-
-
-def walk(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> Iterator[str]:
-    """Relative paths of the files with these suffixes, in order, leaving out hidden files and archive debris."""
-    for root, folders, files in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        prefix = "".join(f"{part}/" for part in Path(root).relative_to(folder).parts)
-        yield from (prefix + name for name in sorted(files) if name.lower().endswith(suffixes) and name[0] != ".")
-
-
-def open_rgb(source: ImageLike, imagery: Imagery = PLAIN, warn: bool = False) -> Image.Image:
-    """The image, upright, in the bands and on the scale of ``imagery``. Alpha is dropped and nodata is black.
-
-    ``warn`` is for an image that no survey has seen, which the scale may not suit.
-    """
-    name = _name(source)
-    if imagery.bands is None and imagery.nodata is None and imagery.scale_for(BYTES) is None:
-        with _picture(source) as image:
-            if image is not None and not loses_data(image):
-                return _upright(image).convert("RGB")
-    pixels = read_pixels(source, imagery)
-    dtype = pixels.values.dtype.name
-    scale = imagery.scale_for(dtype)
-    if scale is None and dtype != BYTES:
-        raise SdrsicError(
-            f"{name} has {dtype} values, and the model was trained on {imagery.dtype or BYTES}. Give the values that "
-            "become black and white, as with --scale 0,3000, or stretch each image by itself with --scale auto."
-        )
-    if warn and isinstance(scale, list) and clipped(scale, sample := pixels.sample(SAMPLE)) >= MUCH_CLIPPED:
-        say(f"{name}: {describe_scale(scale, dtype, sample)}")
-    return pixels.rgb(stretch(pixels.sample(SAMPLE)) if isinstance(scale, str) else scale)
-
-
-def read_pixels(source: ImageLike, imagery: Imagery) -> Pixels:
-    """The chosen bands' own values."""
-    with _picture(source) as image:
-        if image is not None:
-            upright = _upright(image)
-            values = np.atleast_3d(np.asarray(upright if image.mode[0] in "IF" else upright.convert(plain_mode(image))))
-            count = values.shape[2]
-            bands = choose_bands(_name(source), count, [1, 2, 3] if count > 2 else [1], imagery)
-            masked = values[..., -1] == 0 if count in (2, 4) and count not in bands else None
-            return Pixels.of(values[..., np.array(bands) - 1], [imagery.nodata], masked)
-
-    from sdrsic.imagery.rasters import open_raster
-
-    with open_raster(_name(source)) as raster:
-        require_few_pixels(raster.name, raster.width, raster.height, raster.pixel_bytes)
-        return raster.read(imagery)
-
-
-def _picture(source: ImageLike) -> AbstractContextManager[Image.Image | None]:
-    if not isinstance(source, Image.Image):
-        return open_picture(source)
-    if source.mode[0] not in "IF" and loses_data(source):
-        raise SdrsicError("The image has more bits or bands than Pillow keeps. Give its path instead.")
-    return nullcontext(source)
-
-
-def _upright(image: Image.Image) -> Image.Image:
-    copy = ImageOps.exif_transpose(image)
-    copy.info.pop("transparency", None)  # a palette's, which Pillow would warn of dropping
-    return copy
-
-
-def _name(source: ImageLike) -> str:
-    return "The image" if isinstance(source, Image.Image) else os.fspath(source)

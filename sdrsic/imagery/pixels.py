@@ -1,4 +1,4 @@
-"""How pixels become 8-bit RGB: what the user asks for, and what that comes to for a dataset."""
+"""How a file's values become 8-bit RGB: which bands are shown, on what scale, and what counts as no data."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -15,6 +15,8 @@ from sdrsic.runtime.params import Settings
 
 FORMAT = 1
 BYTES = "uint8"
+PERCENTILES = (2, 98)  # of an automatic stretch
+MUCH_CLIPPED = 0.25  # a scale that turns this share of the values black or white earns a warning
 
 
 def _bands(value: Any) -> Any:
@@ -93,13 +95,9 @@ def read_imagery(path: Path) -> Imagery:
     return Imagery.parse({name: value for name, value in content.items() if name != "format"}, "", path)
 
 
-# A file's values, before and after they are scaled to 8 bits.
-
-PERCENTILES = (2, 98)  # of an automatic stretch
-MUCH_CLIPPED = 0.25  # a scale that turns this share of the values black or white earns a warning
-
-
 class Pixels(NamedTuple):
+    """The values of the chosen bands, before they are scaled to 8 bits."""
+
     values: np.ndarray  # (H, W, 3) or (H, W, 1), in the file's own type
     missing: np.ndarray  # (H, W): nodata, which becomes black
     hidden: np.ndarray  # (H, W): nodata, transparent, masked, or 0 in every band, as in an untagged border

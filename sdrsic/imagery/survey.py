@@ -9,21 +9,10 @@ import numpy as np
 from PIL import ExifTags
 
 from sdrsic.imagery.images import GEO_KEYS, open_picture, plain_mode, read_pixels, require_few_pixels, tags_of
-from sdrsic.imagery.pixels import (
-    BYTES,
-    FORMAT,
-    Imagery,
-    ImagerySettings,
-    choose_bands,
-    describe_scale,
-    read_imagery,
-    stretch,
-)
+from sdrsic.imagery.pixels import BYTES, FORMAT, Imagery, ImagerySettings, choose_bands, describe_scale, stretch
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import write_json
 from sdrsic.runtime.progress import say
-
-__all__ = ["ImageInfo", "Imagery", "ImagerySettings", "inspect_image", "read_imagery", "survey", "write_imagery"]
 
 SAMPLED_IMAGES, SAMPLED_PIXELS = 256, 4096  # that set a dataset's stretch
 

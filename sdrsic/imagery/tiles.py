@@ -1,4 +1,4 @@
-"""Cutting a raster into tiles."""
+"""Cutting a scene into tiles, which share one scale to 8 bits so that water stays darker than sand."""
 
 import math
 from collections.abc import Iterator
@@ -13,6 +13,8 @@ from sdrsic.imagery.pixels import BYTES, Imagery, describe_scale, stretch
 from sdrsic.imagery.rasters import Raster
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import say
+
+WINDOW, WINDOWS, PIXELS = 256, 256, 4096  # the sample: so many windows with data, and so many pixels of a full one
 
 
 class Tile(NamedTuple):
@@ -54,11 +56,6 @@ class Tiling:
 
     def _count(self, length: int) -> int:
         return 1 + max(0, -(-(length - self.size) // (self.size - self.overlap)))
-
-
-# One scale to 8 bits for a whole scene, so that a tile of water stays darker than a tile of sand.
-
-WINDOW, WINDOWS, PIXELS = 256, 256, 4096  # the sample: so many windows with data, and so many pixels of a full one
 
 
 def scene_scale(raster: Raster, imagery: Imagery) -> list[float] | None:

@@ -80,7 +80,7 @@ def test_timms_vgg_has_its_dense_layers_as_convolutions(tmp_path):
         timm[f"{theirs}.weight"] = state[f"classifier.{ours}.weight"].unflatten(1, shape)
         timm[f"{theirs}.bias"] = state[f"classifier.{ours}.bias"]
     torch.save(timm | {"head.fc.bias": state["classifier.6.bias"]}, tmp_path / "timm.pth")
-    loaded = plain_network("vgg16", tmp_path / "timm.pth")[0].state_dict()
+    loaded = plain_network("vgg16", tmp_path / "timm.pth").state_dict()
     assert all(torch.equal(value[:9], state[name][:9]) for name, value in loaded.items())
 
 
