@@ -14,11 +14,10 @@ from PIL import Image
 from torch import Tensor, nn
 from torchvision import transforms
 
-from sdrsic.captioners.nic import Nic
 from sdrsic.formats.vocabulary import END, PAD, START, UNKNOWN
-from sdrsic.summarizer.model import PointerGenerator
-
-State = tuple[Tensor, Tensor]
+from sdrsic.models.layers import State
+from sdrsic.models.nic import Nic
+from sdrsic.models.summarizer import PointerGenerator
 
 
 def cell_of(lstm: nn.LSTM) -> Callable[[Tensor, State | None], State]:
@@ -79,13 +78,16 @@ def extract_singly(network: nn.Module, paths: Sequence[Path], size: int, out: Pa
             file.require_dataset("features", (len(paths), len(features)), np.float32)[row] = features
 
 
-def dense_summarizer_loss(model: PointerGenerator, sources: np.ndarray, targets: np.ndarray) -> Tensor:
+def dense_summarizer_loss(model: PointerGenerator, sources: Tensor, targets: Tensor) -> Tensor:
     """A pointer-generator that builds its distribution over the extended vocabulary at every step."""
     device, size = model.energy.device, model.words
-    unknown = [{word: size + n for n, word in enumerate(set(row[row >= size]))} for row in sources]
+    unknown = [{word: size + n for n, word in enumerate(set(row[row >= size].tolist()))} for row in sources]
     source, target = (
         torch.tensor(
-            [[w if w < size else own.get(w, UNKNOWN) for w in row] for row, own in zip(ids, unknown, strict=True)],
+            [
+                [w if w < size else own.get(w, UNKNOWN) for w in row]
+                for row, own in zip(ids.tolist(), unknown, strict=True)
+            ],
             device=device,
         )
         for ids in (sources, targets)
@@ -99,7 +101,7 @@ def dense_summarizer_loss(model: PointerGenerator, sources: np.ndarray, targets:
         features = memory.keys + model.query(state[0])[:, None]
         if model.use_coverage:
             features = features + coverage[:, :, None] * model.coverage
-        attention = ((features / 2).tanh() @ model.energy).masked_fill(memory.padding, -torch.inf).softmax(1)
+        attention = ((features / 2).tanh() @ model.energy).masked_fill(sources == PAD, -torch.inf).softmax(1)
         blended, gate = model.read_out((attention[:, None] @ memory.values)[:, 0], state[0], inputs)
         generate = gate.sigmoid()[:, None]
         words = model.softmax(blended) if model.softmax.tails else model.softmax.head(blended).softmax(1)

@@ -17,8 +17,8 @@ from torch import Tensor
 
 from benchmarks import baselines
 from benchmarks.timing import Work, gflop, matrix_products, once, race
-from sdrsic.captioners.captioner import Captioner
-from sdrsic.captioners.nic import Nic
+from sdrsic.decoding.captioner import Captioner
+from sdrsic.decoding.summarizer import SummarizerSettings
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import extract
 from sdrsic.encoders.networks import plain_network
@@ -26,11 +26,12 @@ from sdrsic.encoders.weights import EncoderSettings, find_weights
 from sdrsic.formats.dataset import read_image_list, write_image_list
 from sdrsic.formats.features import Features
 from sdrsic.metrics.cider import Cider
+from sdrsic.models.base import Schedule
+from sdrsic.models.nic import Nic
 from sdrsic.runtime.devices import pick_device
-from sdrsic.sequence.fit import Schedule, Task, make_optimizer, take_steps
-from sdrsic.summarizer.pretrain import HeadlineTask, headline_task, pretrain
-from sdrsic.summarizer.summarize import SummarizerSettings
-from sdrsic.training.task import CaptionTask
+from sdrsic.training.fit import Task, make_optimizer, take_steps
+from sdrsic.training.likelihood import CaptionTask
+from sdrsic.training.pretraining import HeadlineTask, headline_task, pretrain
 
 Figures = dict[str, Any]
 
@@ -92,7 +93,7 @@ def guidance(plain: CaptionTask, guided: CaptionTask) -> Figures:
 
 
 def search(captioner: Captioner, features: Features) -> Figures:
-    nic, settings = captioner.decoder, captioner.settings
+    nic, settings = captioner.decoder, captioner.search_settings
     assert isinstance(nic, Nic)
 
     def singly() -> list[str]:
@@ -141,7 +142,8 @@ def cider(captions: list[str], references: list[list[str]]) -> Figures:
 
 class DenseTask(HeadlineTask):
     def loss(self, rows: np.ndarray) -> Tensor:
-        sources, targets = self.corpus.sources.padded(rows), self.corpus.targets.padded(rows)
+        sides = self.corpus.sources, self.corpus.targets
+        sources, targets = (torch.as_tensor(side.padded(rows), device=self.summarizer.device) for side in sides)
         return baselines.dense_summarizer_loss(self.model, sources, targets)
 
 

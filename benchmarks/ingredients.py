@@ -18,18 +18,20 @@ import torch
 from ruamel.yaml import YAML
 
 from benchmarks.record import Row, merge, verified_commit
-from sdrsic.captioners.interface import parse_settings
+from sdrsic.decoding.captioner import Captioner
+from sdrsic.decoding.export import rarity_of
 from sdrsic.formats.dataset import read_captions, read_vocabulary
 from sdrsic.formats.workspace import METRICS, TOKENS, feature_file
 from sdrsic.metrics.diagnostics import diagnose
 from sdrsic.metrics.scorer import Scorer
-from sdrsic.runtime.checkpoints import CODE, WORK
+from sdrsic.models import parse_model
 from sdrsic.runtime.devices import keep_freed_memory
 from sdrsic.runtime.errors import exit_on_error
-from sdrsic.runtime.files import sha256
-from sdrsic.sequence.fit import History, fit
-from sdrsic.training.critical import TuningSettings, tune
-from sdrsic.training.task import CaptionTask, selecting_images
+from sdrsic.runtime.files import WORK, sha256
+from sdrsic.runtime.fingerprints import imported_fingerprints
+from sdrsic.training.fit import History, Turn, fit
+from sdrsic.training.likelihood import CaptionTask, selecting_images
+from sdrsic.training.self_critical import TuningSettings, tune
 
 INGREDIENTS = METRICS / "ingredients.csv"
 BASE: dict[str, Any] = {
@@ -39,7 +41,6 @@ BASE: dict[str, Any] = {
     "epochs": 15,
     "stop_patience": 3,
 }
-TRAINING_CODE = [file for part in ("captioners", "sequence", "training") for file in sorted(CODE.glob(f"{part}/*.py"))]
 SEARCH = ("consensus", "length_power", "members")  # these are tried on weights that were trained without them
 NOVEL = 4  # in RSICD, images with this many distinct captions seldom have one that training has
 
@@ -65,16 +66,18 @@ def measure(dataset: str, changes: dict[str, Any]) -> Row:
         values.pop("tuning", None),
     )
     load = partial(CaptionTask.load, tokens=tokens, feature_file=features, device=torch.device("cpu"))
-    vocabulary, settings = read_vocabulary(tokens / "vocabulary.json"), parse_settings(values, "changes")
-    alone = parse_settings({name: value for name, value in values.items() if name not in SEARCH}, "changes")
-    inputs = [sha256(file) for file in (features, tokens / "train.json", tokens / "val.json", *TRAINING_CODE)]
-    whole, training = load(settings.model_copy(update={"members": 1}), vocabulary, seed=0).ensemble(settings), 0.0
+    vocabulary, settings = read_vocabulary(tokens / "vocabulary.json"), parse_model(values, "changes")
+    alone = parse_model({name: value for name, value in values.items() if name not in SEARCH}, "changes")
+    inputs = [sha256(file) for file in (features, tokens / "train.json", tokens / "val.json")] + imported_fingerprints()
+    one, training = load(alone, vocabulary, seed=0).captioner, 0.0
+    whole = Captioner(settings, vocabulary, one.encoder, one.width, one.device)
+    whole.rarity = rarity_of(read_captions(tokens / "train.json"), vocabulary)
     for seed, member in enumerate(whole.members, first):
         task, key = load(alone, vocabulary, seed=seed), (inputs, alone, seed)
-        training += cached(task, key, partial(fit, task, alone, seed, dataset))
+        training += cached(task, key, partial(fit, task, alone, Turn(seed, dataset)))
         if tuning is not None:
             chosen = TuningSettings.parse(tuning, "tuning")
-            training += cached(task, (key, chosen), partial(tune, chosen, task, seed, dataset))
+            training += cached(task, (key, chosen), partial(tune, chosen, task, Turn(seed, dataset)))
         member.load_state_dict(task.captioner.decoder.state_dict())
 
     whole.network.eval()

@@ -19,23 +19,23 @@ import numpy as np
 
 from benchmarks import generated
 from benchmarks.machine import describe_machine, rounded
-from sdrsic.captioners.captioner import Captioner
-from sdrsic.captioners.nic import NicSettings
 from sdrsic.data.ingest import ingest
 from sdrsic.data.tokenizer import VocabularySettings, tokenize, tokenize_dataset
+from sdrsic.decoding.captioner import Captioner
+from sdrsic.decoding.summarizer import CoveragePhase, SummarizerSettings
 from sdrsic.encoders.extract import extract
 from sdrsic.formats.dataset import read_captions, read_vocabulary
 from sdrsic.formats.features import Features
 from sdrsic.formats.workspace import METRICS
 from sdrsic.metrics.base import STANDARD
 from sdrsic.metrics.scorer import Scorer
+from sdrsic.models.nic import NicSettings
 from sdrsic.runtime.devices import keep_freed_memory, pick_device
 from sdrsic.runtime.files import write_json
 from sdrsic.runtime.progress import say
-from sdrsic.sequence.fit import fit
-from sdrsic.summarizer.pretrain import headline_task, pretrain
-from sdrsic.summarizer.summarize import CoveragePhase, SummarizerSettings
-from sdrsic.training.task import CaptionTask
+from sdrsic.training.fit import Turn, fit
+from sdrsic.training.likelihood import CaptionTask
+from sdrsic.training.pretraining import headline_task, pretrain
 
 BUDGET_MB = 256  # the smaller size's training features fit in it; the larger's are streamed
 
@@ -64,8 +64,8 @@ def reading_features(folder: Path) -> None:
 def one_epoch(folder: Path) -> None:
     settings, vocabulary = NicSettings(architecture="nic", epochs=1), read_vocabulary(folder / "vocabulary.json")
     task = CaptionTask.load(settings, vocabulary, folder, folder / "features.h5", 0, pick_device())
-    fit(task, settings, 0, "nic")
-    task.captioner.save(folder / "model", {})
+    fit(task, settings, Turn(0, "nic"))
+    task.captioner.save(folder / "model")
 
 
 def evaluating(folder: Path) -> None:

@@ -17,24 +17,24 @@ import numpy as np
 from benchmarks import contests
 from benchmarks.contests import Figures
 from benchmarks.machine import describe_machine, rounded
-from sdrsic.captioners.captioner import Captioner
-from sdrsic.captioners.interface import parse_settings
 from sdrsic.data.annotations import read_annotations
 from sdrsic.data.tokenizer import VocabularySettings, tokenize_dataset
+from sdrsic.decoding.captioner import Captioner
+from sdrsic.decoding.summarizer import SummarizerSettings
 from sdrsic.encoders.weights import EncoderSettings
 from sdrsic.formats import workspace as paths
 from sdrsic.formats.dataset import read_captions, read_vocabulary, write_captions, write_splits
 from sdrsic.formats.features import Features, write_features
 from sdrsic.formats.workspace import Grid
-from sdrsic.guidance.loss import GuidanceSettings, guide
-from sdrsic.guidance.summaries import Summaries
+from sdrsic.models import parse_model
 from sdrsic.runtime.devices import keep_freed_memory, pick_device
 from sdrsic.runtime.errors import SdrsicError, exit_on_error
 from sdrsic.runtime.files import read_json, write_json
 from sdrsic.runtime.params import param
 from sdrsic.runtime.progress import say
-from sdrsic.summarizer.summarize import SummarizerSettings
-from sdrsic.training.task import CaptionTask
+from sdrsic.training.guidance import GuidanceSettings, guide
+from sdrsic.training.likelihood import CaptionTask
+from sdrsic.training.summaries import Summaries
 
 
 def prepare(workspace: Path, ucm: Path | None, corpus: Path | None) -> None:
@@ -52,7 +52,7 @@ def prepare(workspace: Path, ucm: Path | None, corpus: Path | None) -> None:
 
 
 def nic_task(tokens: Path, features: Path) -> CaptionTask:
-    settings = parse_settings(param("models", "nic"), "models.nic")
+    settings = parse_model(param("models", "nic"), "models.nic")
     return CaptionTask.load(settings, read_vocabulary(tokens / "vocabulary.json"), tokens, features, 0, pick_device())
 
 

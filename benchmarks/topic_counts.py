@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.record import Row, verified_commit
-from sdrsic.captioners.captioner import Captioner
+from sdrsic.decoding.captioner import Captioner
+from sdrsic.decoding.topics import TopicCaptioner
 from sdrsic.formats.dataset import read_captions
 from sdrsic.formats.features import Features
 from sdrsic.formats.workspace import METRICS, MODELS, TOKENS, Grid, Run, feature_file
@@ -20,10 +21,9 @@ from sdrsic.runtime.dvc import run_dvc
 from sdrsic.runtime.errors import SdrsicError, exit_on_error
 from sdrsic.runtime.files import read_json, write_text
 from sdrsic.runtime.params import PARAMS, param
-from sdrsic.topical.captions import TopicCaptioner
 from sdrsic.topics.evaluation import f1, one_recall, present
 from sdrsic.topics.model import TopicModel
-from sdrsic.workspace.edit import edit_yaml
+from sdrsic.workspace.params import edit_yaml
 
 COUNTS = METRICS / "topic_counts.csv"
 FIGURE = Path("docs/topic_counts.svg")
@@ -32,7 +32,7 @@ FIGURE = Path("docs/topic_counts.svg")
 def measure(run: Run, count: int) -> Row:
     with edit_yaml(PARAMS) as params:
         params["topics"].setdefault("count_for", {})[run.dataset] = count
-    if run_dvc(["repro", f"train_topic@{run.name}"]):
+    if run_dvc(["repro", f"export_topic@{run.name}"]):
         raise SdrsicError(f"Training with {count} topics failed.")
     device, lda = pick_device(), TopicModel.load(MODELS / run.name)
     val = read_captions(TOKENS / run.dataset / "val.json")

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from sdrsic.captioners.interface import WITH_TOPICS, parse_settings
+from sdrsic.decoding.summarizer import Summarizer, SummarizerSettings
 from sdrsic.formats.dataset import write_captions
 from sdrsic.formats.features import write_features
 from sdrsic.formats.vocabulary import Vocabulary
-from sdrsic.summarizer.summarize import Summarizer, SummarizerSettings
-from sdrsic.topical.task import TopicTask
+from sdrsic.models import MODELS, parse_model
 from sdrsic.topics.model import Assignments, TopicModel
-from sdrsic.training.task import CaptionTask
+from sdrsic.training.likelihood import CaptionTask
+from sdrsic.training.topics import TopicTask
 
 CPU = torch.device("cpu")
 ABOUT = {"encoder": "none", "preprocessing": {}}
@@ -38,8 +38,9 @@ def caption_task(folder, seed=0, vocabulary=VOCABULARY, **settings):
     for split in ("train", "val"):
         write_captions(folder / f"{split}.json", TRAIN)
     small = {"architecture": "nic", "width": 16, "dropout": 0.0, "feature_dropout": 0.0, "max_length": 12}
-    chosen = parse_settings(small | settings, "model")
-    topics = topic_model().words if chosen.architecture in WITH_TOPICS else ()
+    known = MODELS[settings.get("architecture", "nic")].Settings.model_fields
+    chosen = parse_model({name: value for name, value in small.items() if name in known} | settings, "model")
+    topics = topic_model().words if chosen.architecture == "topic" else ()
     return CaptionTask.load(chosen, vocabulary, folder, folder / "features.h5", seed, CPU, topics)
 
 

@@ -1,81 +1,73 @@
 """Fitting a retrieval model, and choosing on validation as for the decoders."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from sdrsic.captioners.interface import ModelSettings
-from sdrsic.captioners.retrieval.captioner import RetrievalCaptioner
-from sdrsic.captioners.retrieval.interface import Mapped
-from sdrsic.captioners.retrieval.nearest import Nearest, NearestSettings
-from sdrsic.formats.dataset import read_captions
-from sdrsic.formats.features import Features
-from sdrsic.metrics.cider import Cider
-from sdrsic.sequence.fit import History, fit
-from sdrsic.training.task import selecting_images
+from sdrsic.decoding.captioner import Captioner
+from sdrsic.models.retrieval import LinearRetriever, Nearest, NearestSettings, VectorRetriever
+from sdrsic.training.fit import History, Turn, fit
+from sdrsic.training.likelihood import CaptionTask
+from sdrsic.training.run import Method
+
+PASSES = 10  # of word2vec
 
 
 @dataclass
 class RetrievalTask:
     """Its examples are the training images."""
 
-    captioner: RetrievalCaptioner
-    features: Features
-    val_features: Features
-    val_cider: Cider
-
-    @classmethod
-    def load(cls, settings: ModelSettings, tokens: Path, feature_file: Path, seed: int, device: torch.device) -> Self:
-        train = {name: texts for name, texts in read_captions(tokens / "train.json").items() if texts}
-        val = selecting_images(read_captions(tokens / "val.json"), settings.min_distinct_captions)
-        features, val_features = (Features(feature_file, list(split), device) for split in (train, val))
-        torch.manual_seed(seed)
-        captioner = RetrievalCaptioner(settings, list(train.values()), features.about, features.width, device)
-        with torch.no_grad():
-            captioner.retriever.fit_statistics(features[block] for block in features.blocks())
-            captioner.retriever.prepare(seed)
-            captioner.retriever.index()
-        return cls(captioner, features, val_features, Cider(list(val.values())))
-
-    @property
-    def model(self) -> nn.Module:
-        return self.captioner.retriever
+    base: CaptionTask
+    model: LinearRetriever
 
     def batches(self, size: int, rng: np.random.Generator) -> list[np.ndarray]:
-        return np.array_split(rng.permutation(len(self.features)), -(-len(self.features) // size))
+        return np.array_split(rng.permutation(len(self.base.features)), -(-len(self.base.features) // size))
 
     def loss(self, rows: np.ndarray) -> Tensor:
-        assert isinstance(self.model, Mapped)
-        return self.model.loss(self.features[rows], rows)
+        return self.model.loss(self.base.features[rows], rows.tolist())
 
     def words(self, rows: np.ndarray) -> float:
         return len(rows)
 
-    @torch.no_grad()
     def validate(self) -> dict[str, float]:
-        self.captioner.retriever.index()
-        return {"val_cider": self.val_cider.score(list(self.captioner.caption_all(self.val_features)))}
+        return self.base.validate()
 
-    def fit(self, seed: int, label: str, checkpoint: Path | None = None) -> History:
-        settings, retriever = self.captioner.settings, self.captioner.retriever
-        if isinstance(retriever, Nearest) and isinstance(settings, NearestSettings):
-            return self._choose_neighbours(retriever, settings.neighbours)
-        history = fit(self, settings, seed, label, checkpoint)
-        with torch.no_grad():
-            retriever.index()
-        return history
 
-    def _choose_neighbours(self, nearest: Nearest, counts: list[int]) -> History:
-        """A row for each count, in place of each epoch."""
-        for block in self.features.blocks():
-            nearest.images[block[0] : block[-1] + 1] = nearest.place(self.features[block])
-        rows: list[dict[str, float]] = []
-        for count in sorted({min(count, len(self.features)) for count in counts}):
-            nearest.count.fill_(count)
-            rows.append({"neighbours": count, "val_cider": float(f"{self.validate()['val_cider']:.5g}")})
-        nearest.count.fill_(max(rows, key=lambda row: row["val_cider"])["neighbours"])
-        return History(rows)
+class Retrieval(Method):
+    def fit(self, task: CaptionTask, turn: Turn) -> History:
+        return fit_retriever(task, turn)
+
+
+def fit_retriever(task: CaptionTask, turn: Turn) -> History:
+    settings, network = task.captioner.settings, task.captioner.network
+    if isinstance(network, Nearest) and isinstance(settings, NearestSettings):
+        return _choose_neighbours(task, network, settings.neighbours)
+    if isinstance(network, VectorRetriever):
+        network.set_vectors(_word_vectors(task.captioner, network, turn.seed))
+    assert isinstance(network, LinearRetriever)
+    return fit(RetrievalTask(task, network), settings, turn)
+
+
+def _choose_neighbours(task: CaptionTask, nearest: Nearest, counts: list[int]) -> History:
+    """A row for each count, in place of each epoch."""
+    rows: list[dict[str, float]] = []
+    for count in sorted({min(count, len(task.features)) for count in counts}):
+        nearest.count.fill_(count)
+        rows.append({"neighbours": count, "val_cider": float(f"{task.validate()['val_cider']:.5g}")})
+    nearest.count.fill_(max(rows, key=lambda row: row["val_cider"])["neighbours"])
+    return History(rows)
+
+
+def _word_vectors(captioner: Captioner, network: VectorRetriever, seed: int) -> Tensor:
+    """Skip-gram on the training captions alone, on one thread so that it repeats."""
+    from gensim.models import Word2Vec
+
+    sentences = [captioner.vocabulary.decode(words).split() for words in network.captions]
+    vectors = torch.zeros_like(network.vectors)
+    learnt = Word2Vec(
+        sentences, vector_size=vectors.shape[1], sg=1, min_count=1, epochs=PASSES, seed=seed, workers=1
+    ).wv
+    vectors[captioner.vocabulary.encode(learnt.index_to_key)] = torch.tensor(learnt.vectors).to(vectors)
+    return vectors

@@ -1,0 +1,1 @@
+"""From a network to captions: beam search, sampling, consensus and ensembles."""

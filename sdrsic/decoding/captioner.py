@@ -1,0 +1,189 @@
+"""A network with its settings, vocabulary and search: features in, captions out, kept as a model folder."""
+
+import copy
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from sdrsic.decoding.consensus import PoolConsensus, sample_consensus
+from sdrsic.decoding.ensemble import Ensemble
+from sdrsic.decoding.search import Step, beam_search, penalising_repeats
+from sdrsic.decoding.speedups import accelerated
+from sdrsic.formats.features import About, Features
+from sdrsic.formats.model_folder import ABOUT, read_about, read_tensors, write_model
+from sdrsic.formats.vocabulary import END, PAD, START, UNKNOWN, Ragged, Vocabulary
+from sdrsic.metrics.cider import Rarity
+from sdrsic.models import MODELS, parse_model
+from sdrsic.models.base import Decoder, DecoderSettings, ModelSettings, Network, Schedule, Sizes
+from sdrsic.models.layers import State
+from sdrsic.models.own import trusted_code
+from sdrsic.models.retrieval import Retriever
+from sdrsic.models.topic import TopicDecoder, TopicSettings
+from sdrsic.runtime.devices import to_device
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.progress import progress
+
+BATCH = 256  # images captioned at once
+SAMPLES_AT_ONCE = 2048
+TRAINING_ONLY = {*Schedule.model_fields, "min_distinct_captions", "selection"}
+
+Pool = Sequence[Sequence[str]]  # each training image's captions
+
+
+def pool_vocabulary(pool: Pool) -> Vocabulary:
+    return Vocabulary.from_counts(Counter(word for text in set(chain(*pool)) for word in text.split()))
+
+
+class Captioner:
+    def __init__(
+        self,
+        settings: ModelSettings,
+        vocabulary: Vocabulary,
+        encoder: About,
+        width: int,
+        device: torch.device,
+        topics: Sequence[Sequence[str]] = (),
+        pool: Pool = (),
+    ) -> None:
+        """With random weights. ``width`` is the features'; ``topics`` has each topic's words, for a topic model."""
+        self.settings, self.vocabulary, self.encoder, self.width = settings, vocabulary, encoder, width
+        self.device, self.topics, self.pool = device, [tuple(words) for words in topics], pool
+        self.rarity: Rarity | None = None  # of the training captions' n-grams, by which a consensus weighs them
+        self.training: dict[str, Any] = {}  # where the weights came from
+        kind = settings.network_class()
+        self.attends, self.code = kind.attends, kind.code
+        ids = [[vocabulary.encode(text.split()) for text in texts] for texts in pool]
+        sizes = Sizes(width, len(vocabulary), len(topics), encoder.get("cell_width", 0), ids)
+        several = isinstance(settings, DecoderSettings) and settings.members > 1
+        self.network: Network = accelerated((Ensemble if several else kind)(settings, sizes), device)
+
+    @property
+    def decoder(self) -> Decoder:
+        assert isinstance(self.network, Decoder)
+        return self.network
+
+    @property
+    def search_settings(self) -> DecoderSettings:
+        assert isinstance(self.settings, DecoderSettings)
+        return self.settings
+
+    @property
+    def members(self) -> list[Network]:
+        return list(self.network.members) if isinstance(self.network, Ensemble) else [self.network]
+
+    def searching(self, settings: ModelSettings) -> Self:
+        """The same network under another search."""
+        other = copy.copy(self)
+        other.settings = settings
+        return other
+
+    def caption(self, features: Tensor) -> list[str]:
+        return [caption for caption, _ in self.caption_scored(features)]
+
+    def caption_all(self, features: Features) -> Iterator[str]:
+        with progress("Captioning", len(features)) as advance:
+            for block in features.blocks(BATCH):
+                yield from self.caption(features[block])
+                advance(len(block))
+
+    @torch.no_grad()
+    def caption_scored(self, features: Tensor) -> list[tuple[str, float]]:
+        """A caption for each row of features, and a confidence in it from 0 to 1.
+
+        That is the geometric mean of its words' probabilities, or the cosine that retrieved it.
+        """
+        if not isinstance(self.network, Retriever):
+            return self.search(self.decoder.embed(features))
+        candidates, cosines = self.network.retrieve(features)
+        chosen = (numbers[0] if len(numbers) == 1 else self._pool_consensus.choose(numbers) for numbers in candidates)
+        captions = [self.vocabulary.decode(self.network.captions[number]) for number in chosen]
+        return list(zip(captions, cosines.clamp(0, 1).tolist(), strict=True))
+
+    @cached_property
+    def _pool_consensus(self) -> PoolConsensus:
+        assert isinstance(self.network, Retriever)
+        return PoolConsensus(self.network.captions, self.network.of_image)
+
+    @torch.no_grad()
+    def search(self, images: Tensor) -> list[tuple[str, float]]:
+        """The same from a decoder's embeddings."""
+        how = self.search_settings
+        if how.consensus:
+            assert self.rarity is not None
+            parts = map(self.steps, images.split(max(SAMPLES_AT_ONCE // how.consensus, 1)))
+            found = list(
+                chain(*(sample_consensus(*part, how.consensus, how.max_length, self.rarity) for part in parts))
+            )
+        else:
+            found = beam_search(*self.steps(images), how.beam, how.max_length, how.length_power)
+        return [(self.vocabulary.decode(ids), math.exp(mean)) for ids, mean in found]
+
+    def steps(self, images: Tensor) -> tuple[Step, State]:
+        """What a search starts from: a step that writes real words only, and the first state."""
+        decoder = self.decoder
+
+        def step(words: Tensor, state: State) -> tuple[Tensor, State]:
+            logits, state = decoder.step(words, state)
+            return words_only(logits.log_softmax(1), words), state
+
+        if isinstance(decoder, TopicDecoder) and isinstance(self.settings, TopicSettings):
+            # H favours the topic's words alike at every step, written or not, which the penalty offsets.
+            return penalising_repeats(step, decoder.begin(images), self.settings.repeat_penalty * decoder.phi.any(0))
+        return step, decoder.begin(images)
+
+    @torch.no_grad()
+    def look(self, features: Tensor, captions: Sequence[str]) -> list[np.ndarray]:
+        """If it ``attends``, where each caption's words looked: (words, side, side), each map summing to 1."""
+        ids = Ragged.of([[START, *self.vocabulary.encode(text.split())][:-1] for text in captions])
+        words, side = to_device(ids.padded(np.arange(len(ids))), self.device), self.encoder["grid"]
+        maps = self.decoder.look(self.decoder.embed(features), words).cpu().numpy()
+        return [one[:length].reshape(-1, side, side) for one, length in zip(maps, ids.lengths, strict=True)]
+
+    def save(self, folder: Path) -> None:
+        about = {
+            "settings": self.settings.model_dump(exclude=TRAINING_ONLY),
+            "encoder": self.encoder,
+            "feature_width": self.width,
+            "training": self.training | self.settings.model_dump(include=TRAINING_ONLY),
+            **({"pool": self.pool} if self.pool else {"topics": self.topics, "vocabulary": self.vocabulary.words}),
+        }
+        ngrams = {name: torch.tensor(part) for name, part in self.rarity._asdict().items()} if self.rarity else {}
+        write_model(folder, about, self.network.state_dict(), ngrams, self.code)
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> Self:
+        about = read_about(folder)
+        try:
+            architecture, training, pool = about["settings"]["architecture"], about["training"], about.get("pool", ())
+            code = b"" if architecture in MODELS else trusted_code(folder, architecture)
+            values = about["settings"] | {name: training[name] for name in TRAINING_ONLY if name in training}
+            settings = parse_model(values, "settings", folder / ABOUT, code)
+            vocabulary = pool_vocabulary(pool) if pool else Vocabulary(about["vocabulary"])
+            encoder, topics = dict(about["encoder"]), about.get("topics", ())
+            captioner = cls(settings, vocabulary, encoder, about["feature_width"], device, topics, pool)
+            weights, ngrams = read_tensors(folder, about)
+            captioner.network.eval().load_state_dict(weights)
+            if ngrams:
+                captioner.rarity = Rarity(ngrams["hashes"].numpy(), ngrams["values"].numpy(), ngrams["unseen"].item())
+        except (KeyError, TypeError, ValueError, AttributeError, RuntimeError, SafetensorError, FileNotFoundError):
+            raise SdrsicError(
+                f"{folder} is damaged: its files are incomplete or do not belong together. "
+                "Copy it again, or restore it with `dvc checkout`."
+            ) from None
+        captioner.training = training
+        return captioner
+
+
+def words_only(scores: Tensor, previous: Tensor) -> Tensor:
+    """Rule out special tokens, and the end of a caption that has no word yet, from (N, V) scores, in place."""
+    scores[:, END].masked_fill_(previous == START, -torch.inf)
+    return scores.index_fill_(1, previous.new_tensor([PAD, START, UNKNOWN]), -torch.inf)

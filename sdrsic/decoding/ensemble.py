@@ -1,0 +1,42 @@
+"""Several decoders of one kind, trained from different seeds, that write one caption from their mean probabilities."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sdrsic.models.base import Decoder, DecoderSettings, Sizes
+from sdrsic.models.layers import State
+
+
+class Ensemble(Decoder):
+    members: Any  # decoders
+
+    def __init__(self, settings: DecoderSettings, sizes: Sizes) -> None:
+        super().__init__(settings, sizes._replace(features=0))  # each member standardises for itself
+        self.members = nn.ModuleList(settings.network_class()(settings, sizes) for _ in range(settings.members))
+
+    def embed(self, features: Tensor) -> Tensor:
+        return torch.cat([member.embed(features) for member in self.members], 1)
+
+    def begin(self, images: Tensor) -> State:
+        return tuple(part for member, own in self._shares(images) for part in member.begin(own))
+
+    def step(self, words: Tensor, state: State) -> tuple[Tensor, State]:
+        size = len(state) // len(self.members)
+        results = [member.step(words, state[n * size : (n + 1) * size]) for n, member in enumerate(self.members)]
+        return _log_mean([logits for logits, _ in results]), tuple(part for _, own in results for part in own)
+
+    def forward(self, images: Tensor, words: Tensor) -> Tensor:
+        return _log_mean([member(own, words) for member, own in self._shares(images)])
+
+    def look(self, images: Tensor, words: Tensor) -> Tensor:
+        return torch.stack([member.look(own, words) for member, own in self._shares(images)]).mean(0)
+
+    def _shares(self, images: Tensor) -> list[tuple[Decoder, Tensor]]:
+        return list(zip(self.members, images.chunk(len(self.members), 1), strict=True))
+
+
+def _log_mean(logits: list[Tensor]) -> Tensor:
+    return torch.stack(logits).log_softmax(2).logsumexp(0) - math.log(len(logits))

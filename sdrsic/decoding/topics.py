@@ -1,0 +1,145 @@
+"""Captions under topics: those that an image is found to have, or those that are asked for."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sdrsic.decoding.captioner import BATCH, Captioner
+from sdrsic.formats.features import Features
+from sdrsic.models.topic import TopicDecoder, TopicSettings
+from sdrsic.runtime.devices import to_device
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.progress import progress
+from sdrsic.topics.evaluation import found
+from sdrsic.topics.model import TopicModel
+
+SUGGESTED = 3  # topics, for an unknown word
+PLAIN = {"length_power": 0, "repeat_penalty": 0, "stress": [1], "consensus": 0}  # the paper's search
+
+
+@dataclass(frozen=True)
+class TopicCaption:
+    """One caption of an image, with the topic that it was written under."""
+
+    caption: str
+    topic: int
+    words: tuple[str, ...]  # the topic's, likeliest first
+    probability: float  # the topic's predicted share of the image's captions
+
+
+class TopicCaptioner:
+    """A captioner that takes a topic, with the LDA model that it was trained on."""
+
+    def __init__(self, captioner: Captioner, lda: TopicModel) -> None:
+        assert isinstance(captioner.decoder, TopicDecoder) and isinstance(captioner.settings, TopicSettings)
+        self.captioner, self.decoder, self.settings, self.lda = captioner, captioner.decoder, captioner.settings, lda
+
+    def plain(self) -> Self:
+        """The same weights, searched without the aids that the paper lacks."""
+        return type(self)(self.captioner.searching(self.settings.model_copy(update=PLAIN)), self.lda)
+
+    @property
+    def threshold(self) -> float:
+        return self.decoder.threshold.item()
+
+    @torch.no_grad()
+    def probabilities(self, features: Tensor) -> np.ndarray:
+        """(B, K): Eq. 5."""
+        return self.decoder.predict(self.decoder.see(features)).sigmoid().cpu().numpy()
+
+    def found(self, features: Tensor) -> list[list[int]]:
+        """Each image's topics, the likeliest first."""
+        probabilities = self.probabilities(features)
+        ranked = np.argsort(-probabilities, kind="stable")
+        return [
+            row[chosen[row]].tolist() for row, chosen in zip(ranked, found(probabilities, self.threshold), strict=True)
+        ]
+
+    @torch.no_grad()
+    def under(self, features: Tensor, topics: Sequence[Sequence[int]]) -> list[list[TopicCaption]]:
+        """Each image's caption under each of its ``topics``."""
+        pairs = np.array([(image, topic) for image, wanted in enumerate(topics) for topic in wanted])
+        seen, probabilities = self.decoder.see(features), self.probabilities(features)
+        captions: list[list[TopicCaption]] = [[] for _ in topics]
+        for block in np.split(pairs, range(BATCH, len(pairs), BATCH)):
+            texts = self._on_topic(seen[to_device(block[:, 0], seen.device)], block[:, 1])
+            for (image, topic), text in zip(block.tolist(), texts, strict=True):
+                words = self.captioner.topics[topic]
+                captions[image].append(TopicCaption(text, topic, words, float(probabilities[image, topic])))
+        return captions
+
+    def _on_topic(self, seen: Tensor, topics: np.ndarray) -> list[str]:
+        """Search at each stress in turn until LDA gives the caption its topic. Failing that, the first try stands."""
+        captions: dict[int, str] = {}
+        astray = np.arange(len(topics))
+        for stress in self.settings.stress:
+            rows, wanted = (to_device(array, seen.device) for array in (astray, topics[astray]))
+            texts = [text for text, _ in self.captioner.search(self.decoder.about(seen[rows], wanted, stress))]
+            fits = topics[astray] == self.lda.label(texts)
+            tried = zip(astray.tolist(), texts, fits, strict=True)
+            captions |= {row: text for row, text, fit in tried if fit or row not in captions}
+            if not len(astray := astray[~fits]):
+                break
+        return list(captions.values())
+
+    def resolve(self, topic: int | str) -> int:
+        """The topic with this number, or the one in which this word is likeliest."""
+        count, word = len(self.captioner.topics), str(topic).strip().lower()
+        if word.removeprefix("-").isdecimal():
+            if len(word) > 9 or not 0 <= int(word) < count:
+                raise SdrsicError(f"There is no topic {word}: this model's topics are 0 to {count - 1}.")
+            return int(word)
+        known = self._topic_of_words()
+        if word in known:
+            return known[word]
+        nearest: dict[int, str] = {}
+        for other in difflib.get_close_matches(word[:100], known, len(known) or 1, cutoff=0):
+            nearest.setdefault(known[other], other)
+        lines = (
+            f"\n  {other}: topic {number} ({', '.join(self.captioner.topics[number][:5])})"
+            for number, other in list(nearest.items())[:SUGGESTED]
+        )
+        raise SdrsicError(
+            f"No topic has the word {topic!r}. Give a topic's number or word. The nearest:{''.join(lines)}"
+        )
+
+    def _topic_of_words(self) -> dict[str, int]:
+        probabilities, topics = self.decoder.phi.max(0)
+        rows = zip(self.captioner.vocabulary.words, probabilities.tolist(), topics.tolist(), strict=True)
+        return {word: topic for word, probability, topic in rows if probability}
+
+
+def without_repeats(captions: Sequence[TopicCaption]) -> list[TopicCaption]:
+    """Where several topics give one caption, the first keeps it."""
+    distinct: dict[str, TopicCaption] = {}
+    for caption in captions:
+        distinct.setdefault(caption.caption, caption)
+    return list(distinct.values())
+
+
+def topic_predictions(
+    captioner: TopicCaptioner, features: Features, names: list[str], given: list[list[int]]
+) -> Iterator[dict[str, Any]]:
+    """A row for each image and topic: those predicted, the likeliest first, and then the other ``given`` ones."""
+    plain = captioner.plain()
+    with progress("Captioning by topic", len(features)) as advance:
+        for block in features.blocks(BATCH):
+            predicted = captioner.found(features[block])
+            wanted = [list(dict.fromkeys(own + given[image])) for image, own in zip(block, predicted, strict=True)]
+            searched = (search.under(features[block], wanted) for search in (captioner, plain))
+            for image, own, captions, unaided in zip(block, predicted, *searched, strict=True):
+                for aided, other in zip(captions, unaided, strict=True):
+                    yield {
+                        "file_name": names[image],
+                        "topic": aided.topic,
+                        "probability": round(aided.probability, 4),
+                        "predicted": aided.topic in own,
+                        "caption": aided.caption,
+                        "plain_caption": other.caption,
+                    }
+            advance(len(block))

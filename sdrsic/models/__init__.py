@@ -1,0 +1,46 @@
+"""The networks, one file each, in plain torch. Importing a file registers its models."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from sdrsic.formats.workspace import DECODERS
+from sdrsic.models import attention, glstm, nic, own, retrieval, topic, transformer
+from sdrsic.models.base import MODELS, ModelSettings
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.params import PARAMS
+
+__all__ = ["MODELS", "attention", "glstm", "nic", "parse_model", "part_settings", "retrieval", "topic", "transformer"]
+
+
+def parse_model(values: object, name: str, file: Path = PARAMS, code: bytes = b"") -> ModelSettings:
+    """Validate a model's block against the settings of its architecture: a registered one, or the user's ``code``."""
+    architecture = values.get("architecture") if isinstance(values, dict) else None
+    if str(architecture) in MODELS:
+        kind = MODELS[str(architecture)].Settings
+    elif code:
+        kind = own.settings_class(str(architecture), code)
+    else:
+        raise SdrsicError(
+            f"{file}: {name}.architecture is {architecture!r}: it should be one of {', '.join(MODELS)}, "
+            f"or the NAME of a file {DECODERS}/NAME.py."
+        )
+    settings = kind.parse(values, name, file)
+    settings.selecting(name, file)
+    return settings
+
+
+def part_settings(model: str, block: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """A block of params.yaml with its defaults filled in, as what ``training`` reads and what only the ``search`` does.
+
+    A user's own decoder might size itself by a search setting, so one that its file names belongs to both.
+    """
+    code, values = own.workspace_code(block.get("architecture")), dict(block)
+    guidance = values.pop("guidance", None)
+    settings = parse_model(values, f"models.{model}", code=code)
+    training = {
+        "model": settings.model_dump(exclude={name for name in settings.SEARCH if name.encode() not in code}),
+        "guidance": guidance,
+        "decoder": hashlib.md5(code, usedforsecurity=False).hexdigest() if code else None,
+    }
+    return {"training": training, "search": settings.model_dump(include=set(settings.SEARCH))}

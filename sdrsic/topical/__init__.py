@@ -1,1 +1,0 @@
-"""Topic-specific captioning: training with topics, captioning under them, and the by-topic protocol."""

@@ -1,0 +1,214 @@
+"""The fit loop: selection on validation, learning-rate decay, early stopping and resuming."""
+
+import io
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sdrsic.models.base import Schedule
+from sdrsic.runtime.devices import rank, world
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import write_bytes
+from sdrsic.runtime.progress import TRAINING, clock, log, progress, reach
+from sdrsic.runtime.torchrun import from_first, mean_over_ranks
+
+STRETCH = 300  # steps between checkpoints within an epoch
+
+Loss = Callable[[np.ndarray], Tensor]
+
+
+class Task(Protocol):
+    """A model with its data."""
+
+    @property
+    def model(self) -> nn.Module:
+        """Everything that is learnt."""
+
+    def batches(self, size: int, rng: np.random.Generator) -> Sequence[np.ndarray]:
+        """One epoch, as arrays of example numbers."""
+
+    def loss(self, rows: np.ndarray) -> Tensor:
+        """The mean loss per word of these examples."""
+
+    def words(self, rows: np.ndarray) -> float:
+        """How many words that mean is over."""
+
+    def validate(self) -> dict[str, float]:
+        """Validation scores. The first one, higher being better, selects the epoch."""
+
+
+class Turn(NamedTuple):
+    """One call of ``fit``: a model's training, or that of one member of an ensemble."""
+
+    seed: int
+    label: str
+    checkpoint: Path | None = None
+    member: int = 0
+    members: int = 1
+
+    def phase(self, name: str) -> "Turn":
+        """A further call for the same model, with a checkpoint of its own."""
+        checkpoint = self.checkpoint and self.checkpoint.with_stem(f"{self.checkpoint.stem}-{name}")
+        return self._replace(label=f"{self.label}, {name}", checkpoint=checkpoint)
+
+
+@dataclass
+class History:
+    """One row per epoch, the epoch whose weights were kept, and how far the next epoch has come."""
+
+    rows: list[dict[str, float]] = field(default_factory=list)
+    best_epoch: int = 0
+    best_score: float = -math.inf
+    steps: int = 0
+    loss: float = 0  # summed over those steps
+
+    @property
+    def epochs_without_gain(self) -> int:
+        return len(self.rows) - self.best_epoch
+
+
+@dataclass
+class Checkpoint:
+    """All that a run needs to go on, and the file that it is kept in."""
+
+    path: Path | None
+    model: nn.Module
+    optimizer: torch.optim.Optimizer
+    history: History = field(default_factory=History)
+    best: dict[str, Tensor] = field(default_factory=dict)
+
+    def save(self) -> None:
+        if self.path and rank() == 0:
+            state = {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict(), "best": self.best}
+            content = io.BytesIO()  # torch would report a full disk as a bare RuntimeError
+            torch.save(state | {"history": vars(self.history), "random": torch.get_rng_state()}, content)
+            write_bytes(self.path, content.getbuffer())
+
+    def load(self) -> bool:
+        if not self.path or not self.path.exists():
+            return False
+        saved = torch.load(self.path, map_location="cpu", weights_only=True)
+        self.model.load_state_dict(saved["model"])
+        self.optimizer.load_state_dict(saved["optimizer"])
+        self.history, self.best = History(**saved["history"]), saved["best"]
+        torch.set_rng_state(saved["random"])  # for whatever is made after a finished run
+        return True
+
+
+def make_optimizer(model: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
+    if schedule.optimizer == "adagrad":
+        return torch.optim.Adagrad(model.parameters(), schedule.learning_rate, initial_accumulator_value=0.1)
+    return torch.optim.Adam(model.parameters(), schedule.learning_rate, fused=True)
+
+
+class _Forward(nn.Module):
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.model, self.forward = task.model, task.loss
+
+
+def shared_loss(task: Task) -> Loss:
+    """Each rank takes a part of the same batch, so that the gradient is the one that a single process would find.
+
+    DistributedDataParallel averages over ranks, so each part is weighted by its words.
+    """
+    if world() == 1:
+        return task.loss
+    # A part may have no word of some cluster of the summarizer's softmax.
+    network = nn.parallel.DistributedDataParallel(_Forward(task), find_unused_parameters=True)
+
+    def loss(rows: np.ndarray) -> Tensor:
+        own = rows[rank() :: world()]
+        if not len(own):  # it must still join the exchange of gradients
+            return network(rows[:1]) * 0
+        return network(own) * (world() * task.words(own) / task.words(rows))
+
+    return loss
+
+
+def take_steps(
+    model: nn.Module, loss: Loss, optimizer: torch.optim.Optimizer, batches: Iterable[np.ndarray], clip_norm: float
+) -> float:
+    """Take one step per batch and return the sum of the losses, which is the only value read back from the device."""
+    model.train()
+    parameters = list(model.parameters())
+    total = torch.zeros((), device=parameters[0].device)
+    for rows in batches:
+        value = loss(rows)
+        optimizer.zero_grad()
+        value.backward()
+        nn.utils.clip_grad_norm_(parameters, clip_norm, foreach=total.device.type != "mps")
+        optimizer.step()
+        total += value.detach()
+    return mean_over_ranks(total)
+
+
+def _finish_epoch(task: Task, loss: Loss, run: Checkpoint, schedule: Schedule, seed: int, heading: str) -> float:
+    """Train on what is left of the epoch, and return its mean loss."""
+    history = run.history
+    rng = np.random.default_rng([seed, len(history.rows) + 1])
+    first_seed, batches = int(rng.integers(1 << 62)), task.batches(schedule.batch_size, rng)
+    with progress(heading, len(batches) - history.steps) as advance:
+
+        def counted(stretch: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+            for rows in stretch:
+                yield rows
+                advance(1)
+
+        for start in range(history.steps, len(batches), STRETCH):
+            torch.manual_seed(first_seed + start * world() + rank())
+            stretch = counted(batches[start : start + STRETCH])
+            history.loss += take_steps(run.model, loss, run.optimizer, stretch, schedule.clip_norm)
+            if not math.isfinite(history.loss):
+                raise SdrsicError(f"{heading}: the loss is {history.loss}. Lower learning_rate in params.yaml.")
+            history.steps = start + STRETCH
+            if history.steps < len(batches):
+                run.save()
+    mean, history.steps, history.loss = history.loss / len(batches), 0, 0
+    return mean
+
+
+def fit(task: Task, schedule: Schedule, turn: Turn) -> History:
+    """Train, and leave the model in evaluation mode with the weights of its best epoch.
+
+    The run is saved to its checkpoint after each epoch and each stretch within one, and resumes from it. Every
+    stretch is seeded by its place, so a resumed run equals an unbroken one.
+    """
+    model, label = task.model, turn.label
+    run = Checkpoint(turn.checkpoint, model, make_optimizer(model, schedule))
+    if run.load():
+        log(f"{label}: resuming after epoch {len(run.history.rows)} and {run.history.steps} steps")
+    history, rates, step_loss = run.history, run.optimizer.param_groups[0], shared_loss(task)
+
+    while len(history.rows) < schedule.epochs and history.epochs_without_gain < schedule.stop_patience:
+        epoch, start = len(history.rows) + 1, time.monotonic()
+        reach(TRAINING, (turn.member + (epoch - 1) / schedule.epochs) / turn.members)
+        heading = f"{label}, epoch {epoch}/{schedule.epochs}"
+        loss = _finish_epoch(task, step_loss, run, schedule, turn.seed, heading)
+        model.eval()
+        with torch.no_grad():
+            scores = from_first(task.validate)
+
+        row = {"loss": loss, **scores, "learning_rate": rates["lr"]}
+        history.rows.append({"epoch": epoch} | {name: float(f"{value:.5g}") for name, value in row.items()})
+        name, score = next(iter(scores.items()))
+        if score > history.best_score:
+            history.best_epoch, history.best_score = epoch, score
+            run.best = {key: value.detach().clone() for key, value in model.state_dict().items()}
+        elif history.epochs_without_gain % schedule.decay_patience == 0:
+            rates["lr"] *= schedule.decay
+        run.save()
+        left = clock((time.monotonic() - start) * ((turn.members - turn.member) * schedule.epochs - epoch))
+        mark = " (best)" if history.best_epoch == epoch else ""
+        log(f"{heading}: loss {loss:.3f}, {name} {score:.1f}{mark}, at most {left} left")
+
+    model.load_state_dict(run.best)
+    model.eval()
+    return history

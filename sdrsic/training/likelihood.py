@@ -1,0 +1,165 @@
+"""A captioner with its data, and the loss that all decoders start from: the likelihood of the captions (Eq. 1)."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sdrsic.decoding.captioner import Captioner, pool_vocabulary
+from sdrsic.formats.dataset import Captions, read_captions
+from sdrsic.formats.features import Features
+from sdrsic.formats.vocabulary import END, PAD, START, Ragged, Vocabulary
+from sdrsic.metrics.cider import Cider
+from sdrsic.models.base import ModelSettings
+from sdrsic.models.retrieval import Retriever
+from sdrsic.runtime.devices import to_device
+from sdrsic.runtime.progress import say
+
+
+@dataclass
+class Pairs:
+    """Repeats of a pair are folded into one, weighted by their number. That leaves Eq. 1 as it is."""
+
+    images: np.ndarray  # (P,) each pair's image, by its place in the captions; increasing
+    captions: Ragged  # each ends in END
+    weights: np.ndarray  # (P,)
+    texts: list[str]
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+
+def fold(captions: Captions, vocabulary: Vocabulary) -> Pairs:
+    images, ids, weights, distinct = [], [], [], []
+    for image, texts in enumerate(captions.values()):
+        for text, count in Counter(texts).items():
+            images.append(image)
+            ids.append([*vocabulary.encode(text.split()), END])
+            weights.append(count)
+            distinct.append(text)
+    return Pairs(np.array(images), Ragged.of(ids), np.array(weights, np.float32), distinct)
+
+
+def preceding(captions: np.ndarray) -> np.ndarray:
+    """What a decoder reads to write padded captions (B, T): the start token, and each word but the last."""
+    return np.where(captions == PAD, PAD, np.pad(captions[:, :-1], [(0, 0), (1, 0)], constant_values=START))
+
+
+@dataclass
+class Batch:
+    """B pairs after the decoder has read them. Their N words come caption by caption."""
+
+    pairs: np.ndarray  # (N,) the pair that each word belongs to
+    steps: np.ndarray  # (N,) its place there
+    images: Tensor  # (B, ·) image embeddings
+    words: Tensor  # (B, T) what the decoder read
+    logits: Tensor  # (N, V)
+    targets: Tensor  # (N,)
+    weights: Tensor  # (N,) how often each word's pair occurs
+
+
+class Likelihood(nn.Module):
+    """Eq. 1's terms: each target word's log-probability under the decoder alone."""
+
+    def forward(self, batch: Batch) -> Tensor:
+        return -F.cross_entropy(batch.logits, batch.targets, reduction="none")
+
+
+@cache
+def _all_select(varied: int, images: int, distinct: int) -> None:
+    """Said once, however many members ask."""
+    say(f"Only {varied} of {images} validation images have {distinct} distinct captions, so all of them select.")
+
+
+def selecting_images(val: Captions, distinct: int) -> Captions:
+    """The validation images with enough distinct captions. On RSICD the others reward memorised templates."""
+    varied = {name: texts for name, texts in val.items() if len(set(texts)) >= distinct}
+    if len(varied) >= max(len(val) / 4, 2):
+        return varied
+    _all_select(len(varied), len(val), distinct)
+    return val
+
+
+@dataclass
+class CaptionTask:
+    captioner: Captioner
+    pairs: Pairs
+    views: list[Features]  # of the training images: as they are, then turned
+    val_features: Features
+    val_cider: Cider
+    objective: nn.Module  # Batch -> (N,) log-likelihoods; it may have weights of its own
+
+    @classmethod
+    def load(
+        cls,
+        settings: ModelSettings,
+        vocabulary: Vocabulary,
+        tokens: Path,
+        feature_file: Path,
+        seed: int,
+        device: torch.device,
+        topics: Sequence[Sequence[str]] = (),
+    ) -> Self:
+        """An untrained captioner with the training and validation splits. The test split is not read."""
+        train, kind, pool = read_captions(tokens / "train.json"), settings.network_class(), []
+        val = selecting_images(read_captions(tokens / "val.json"), settings.min_distinct_captions)
+        if issubclass(kind, Retriever):
+            train = {name: texts for name, texts in train.items() if texts}
+            pool = list(train.values())
+            vocabulary = pool_vocabulary(pool)
+        first, val_features = (Features(feature_file, list(split), device, kind.attends) for split in (train, val))
+        turns = range(1, 1 if pool else first.layout.views)
+        views = [first, *(Features(feature_file, list(train), device, kind.attends, view) for view in turns)]
+
+        torch.manual_seed(seed)
+        captioner = Captioner(settings, vocabulary, first.about, first.width, device, topics, pool)
+        words = [vocabulary.encode(" ".join(texts).split()) for texts in train.values()]
+        captioner.network.prepare(lambda: (first[block] for block in first.blocks()), words)
+        return cls(captioner, fold(train, vocabulary), views, val_features, Cider(list(val.values())), Likelihood())
+
+    @property
+    def features(self) -> Features:
+        return self.views[0]
+
+    @property
+    def model(self) -> nn.Module:
+        return nn.ModuleDict({"network": self.captioner.network, "objective": self.objective})
+
+    def view(self) -> Features:
+        """The training images for one batch, all turned alike."""
+        return self.views[int(torch.randint(len(self.views), ()))] if len(self.views) > 1 else self.features
+
+    def send(self, array: np.ndarray) -> Tensor:
+        return to_device(array, self.features.device)
+
+    def batches(self, size: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """The LSTM skips padding, so batches are drawn freely and not by length."""
+        return np.array_split(rng.permutation(len(self.pairs)), -(-len(self.pairs) // size))
+
+    def read(self, rows: np.ndarray, images: Tensor | None = None) -> Batch:
+        """``images`` are the pairs' embeddings, where the features alone do not decide them."""
+        decoder, captions = self.captioner.decoder, self.pairs.captions.padded(rows)
+        if images is None:
+            images = decoder.embed(self.view()[self.pairs.images[rows]])
+        (owners, steps), words = np.nonzero(captions != PAD), self.send(preceding(captions))
+        targets, weights = self.send(captions[owners, steps]), self.send(self.pairs.weights[rows[owners]])
+        return Batch(rows[owners], steps, images, words, decoder(images, words), targets, weights)
+
+    def loss(self, rows: np.ndarray) -> Tensor:
+        batch = self.read(rows)
+        return -(self.objective(batch) @ batch.weights) / batch.weights.sum()
+
+    def words(self, rows: np.ndarray) -> float:
+        return float(self.pairs.captions.lengths[rows] @ self.pairs.weights[rows])
+
+    def validate(self) -> dict[str, float]:
+        """CIDEr of captions that are decoded freely, by the search that selects."""
+        selecting = self.captioner.searching(self.captioner.settings.selecting())
+        return {"val_cider": self.val_cider.score(list(selecting.caption_all(self.val_features)))}

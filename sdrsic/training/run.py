@@ -1,0 +1,84 @@
+"""One run of the grid, from its cached inputs to its weights and curves. Every training stage is ``train_run``."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sdrsic.decoding.captioner import Captioner
+from sdrsic.encoders.weights import EncoderSettings, require_origin
+from sdrsic.formats.dataset import read_vocabulary
+from sdrsic.formats.features import Features
+from sdrsic.formats.workspace import DATASETS, METRICS, TOKENS, TRAINED, Run, feature_file, read_settings
+from sdrsic.models import parse_model
+from sdrsic.models.own import workspace_code
+from sdrsic.runtime.checkpoints import work_folder
+from sdrsic.runtime.devices import go_on_alone, pick_device
+from sdrsic.runtime.files import write_csv
+from sdrsic.runtime.params import param
+from sdrsic.training.fit import History, Turn, fit
+from sdrsic.training.likelihood import CaptionTask
+
+
+class Method:
+    """How a run's model is taught. This one uses the likelihood alone; each other family changes what it needs."""
+
+    curves = "curves"  # the folder of metrics/ that gets the history
+    topics: Sequence[Sequence[str]] = ()
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.stored = run, read_settings(run.model, "training")
+        self.vocabulary = read_vocabulary(TOKENS / run.dataset / "vocabulary.json")
+        self.reads: list[Path] = []  # any further inputs, which a checkpoint must match
+        self.own_settings: dict[str, Any] = {}  # the same for settings
+
+    def fit(self, task: CaptionTask, turn: Turn) -> History:
+        return fit(task, task.captioner.settings, turn)
+
+    def describe(self, epoch: int | list[int]) -> dict[str, Any]:
+        """What the model folder says of its training."""
+        return self.run._asdict() | {"guidance": self.own_settings or None, "epoch": epoch}
+
+    def finish(self, folder: Path) -> None:
+        """Write any further outputs."""
+
+
+def train_run(method: Method, out: Path = TRAINED) -> None:
+    """Seed s of an ensemble of M has the members that seeds sM to sM + M - 1 would train alone."""
+    run, device, values = method.run, pick_device(), method.stored["model"]
+    name, code = f"models.{run.model}", workspace_code(values["architecture"])
+    count = values.get("members", 1)
+    alone = parse_model(values | {"members": 1} if count > 1 else values, name, code=code)
+    tokens, features = TOKENS / run.dataset, _checked_features(run)
+    inputs = [features, tokens / "train.json", tokens / "val.json", tokens / "vocabulary.json", *method.reads]
+
+    with work_folder(f"{method.curves}-{run.name}", (method.stored, method.own_settings), inputs) as work:
+        members, histories = [], []
+        for place in range(count):
+            label = f"{run.name}, member {place + 1}/{count}" if count > 1 else run.name
+            turn = Turn(run.seed * count + place, label, work / f"checkpoint-{place}.pt", place, count)
+            task = CaptionTask.load(alone, method.vocabulary, tokens, features, turn.seed, device, method.topics)
+            histories.append(method.fit(task, turn))
+            members.append(task.captioner)
+        go_on_alone()
+
+        whole = members[0]
+        if count > 1:
+            whole = Captioner(
+                parse_model(values, name, code=code), whole.vocabulary, whole.encoder, whole.width, device
+            )
+            for empty, member in zip(whole.members, members, strict=True):
+                empty.load_state_dict(member.network.state_dict())
+        epochs = [history.best_epoch for history in histories]
+        whole.training = method.describe(epochs if count > 1 else epochs[0])
+        whole.save(out / run.name)
+        numbered = [{"member": number} | row for number, history in enumerate(histories, 1) for row in history.rows]
+        write_csv(METRICS / method.curves / f"{run.name}.csv", numbered if count > 1 else histories[0].rows)
+        method.finish(out / run.name)
+
+
+def _checked_features(run: Run) -> Path:
+    encoder = run.encoder
+    expected = EncoderSettings.parse(param("encoders", encoder), f"encoders.{encoder}").expects()
+    path = feature_file(run.dataset, encoder)
+    require_origin(Features(path, [], pick_device()), DATASETS / run.dataset / "images.csv", expected)
+    return path

@@ -1,0 +1,124 @@
+"""Self-critical training (Rennie et al. 2017): a trained decoder learns from the CIDEr of its own samples.
+
+A sample's baseline is the mean reward of its image's other samples (Luo 2020). Two things guard against broken
+endings: the end token counts as a word of the n-grams, and a caption that stops in mid-phrase earns nothing.
+"""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from sdrsic.decoding.captioner import Captioner, words_only
+from sdrsic.decoding.search import sample
+from sdrsic.formats.vocabulary import END, PAD
+from sdrsic.formats.workspace import UNTUNED, Run
+from sdrsic.metrics.cider import Rarity, Texts, mean_cider
+from sdrsic.metrics.diagnostics import EndingChecker
+from sdrsic.models.base import Count, Rate, Schedule
+from sdrsic.models.layers import unpadded
+from sdrsic.runtime.devices import pick_device
+from sdrsic.runtime.progress import say
+from sdrsic.runtime.torchrun import from_first
+from sdrsic.training.fit import History, Turn, fit
+from sdrsic.training.likelihood import CaptionTask, preceding
+from sdrsic.training.run import Method
+
+
+class TuningSettings(Schedule):
+    epochs: Count = 3
+    batch_size: Count = 32  # images
+    learning_rate: Rate = 1e-4
+    samples: int = Field(default=5, ge=2)  # of each image
+
+
+class SelfCriticalTask:
+    """Its examples are the training images, each weighted as its captions are together."""
+
+    def __init__(self, base: CaptionTask, samples: int) -> None:
+        pairs, self.base, self.samples = base.pairs, base, samples
+        self.rarity = Rarity.of(Texts(pairs.captions.padded(np.arange(len(pairs))), pairs.images))
+        self.weights, self.endings = np.bincount(pairs.images, pairs.weights), EndingChecker(pairs.texts)
+        self.captioner = base.captioner.searching(base.captioner.settings.selecting())
+
+    @property
+    def model(self) -> nn.Module:
+        return self.base.captioner.decoder
+
+    def batches(self, size: int, rng: np.random.Generator) -> list[np.ndarray]:
+        images = rng.permutation(np.flatnonzero(self.weights))
+        return np.array_split(images, -(-len(images) // size))
+
+    def rewards(self, captions: np.ndarray, images: np.ndarray) -> np.ndarray:
+        """(N,): of padded captions (N, T) with their END."""
+        pairs = self.base.pairs
+        own = np.flatnonzero(np.isin(pairs.images, images))
+        references = Texts(pairs.captions.padded(own), pairs.images[own])
+        scores = mean_cider(Texts(captions, images), references, pairs.weights[own], self.rarity)
+        return scores * np.array([self._is_whole(ids) for ids in captions.tolist()])
+
+    def _is_whole(self, ids: list[int]) -> bool:
+        return END in ids and not self.endings.is_broken(self.base.captioner.vocabulary.decode(ids[: ids.index(END)]))
+
+    def loss(self, rows: np.ndarray) -> Tensor:
+        """Samples are drawn from the very distribution that is differentiated: the same dropout, the same words.
+
+        Otherwise the decoder learns to make bad samples unlikely only where it is trained, and falls apart.
+        """
+        captioner, device = self.captioner, self.base.features.device
+        decoder = captioner.decoder.train()
+        images = decoder.embed(self.base.view()[rows])
+        for module in decoder.modules():
+            module.training = isinstance(module, nn.RNNBase)  # cuDNN has no backward pass otherwise
+        draws = torch.rand(len(rows), self.samples, captioner.search_settings.max_length).to(device)
+        with torch.no_grad():
+            captions = sample(*captioner.steps(images), draws)[0].cpu().numpy()
+
+        rewards = self.rewards(captions, rows.repeat(self.samples)).reshape(len(rows), -1)
+        gains = (rewards - rewards.mean(1, keepdims=True)) * self.weights[rows, None] / (self.samples - 1)
+        (owners, steps), send = np.nonzero(captions != PAD), self.base.send
+        words = send(preceding(captions))
+        logits = words_only(decoder(images.repeat_interleave(self.samples, 0), words).clone(), unpadded(words, words))
+        surprise = F.cross_entropy(logits, send(captions[owners, steps]), reduction="none")
+        return surprise @ send(gains.flatten()[owners].astype(np.float32)) / self.words(rows)
+
+    def words(self, rows: np.ndarray) -> float:
+        return float(self.weights[rows].sum())
+
+    def validate(self) -> dict[str, float]:
+        return self.base.validate()
+
+
+def tune(settings: TuningSettings, task: CaptionTask, turn: Turn) -> History:
+    """The untuned weights are epoch 0, and are kept unless an epoch beats them on validation."""
+    decoder = task.captioner.decoder.eval()
+    untuned, before = copy.deepcopy(decoder.state_dict()), from_first(task.validate)["val_cider"]
+    history = fit(SelfCriticalTask(task, settings.samples), settings, turn.phase("tuning"))
+    if history.best_score <= before:
+        say(f"{turn.label}: tuning did not raise val_cider above {before:.1f}, so the untuned weights are kept")
+        decoder.load_state_dict(untuned)
+        history.best_epoch = 0
+    history.rows.insert(0, {"epoch": 0, "loss": 0, "val_cider": float(f"{before:.5g}"), "learning_rate": 0})
+    return history
+
+
+class SelfCritical(Method):
+    """Each member goes on from the weights that it was trained to."""
+
+    curves = "tuning"
+
+    def __init__(self, run: Run, settings: TuningSettings) -> None:
+        super().__init__(run)
+        self.settings, self.untuned = settings, Captioner.load(UNTUNED / run.name, pick_device())
+        self.reads, self.own_settings = sorted((UNTUNED / run.name).iterdir()), settings.model_dump()
+
+    def fit(self, task: CaptionTask, turn: Turn) -> History:
+        task.captioner.network.load_state_dict(self.untuned.members[turn.member].state_dict())
+        return tune(self.settings, task, turn)
+
+    def describe(self, epoch: int | list[int]) -> dict[str, Any]:
+        return self.untuned.training | {"tuning": self.own_settings | {"epoch": epoch}}

@@ -1,0 +1,111 @@
+"""Training the topic-specific captioner: each caption under its LDA topic, jointly with the topic predictor."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sdrsic.decoding.topics import TopicCaptioner
+from sdrsic.formats.dataset import Captions, read_captions
+from sdrsic.formats.features import Features
+from sdrsic.formats.vocabulary import Vocabulary
+from sdrsic.formats.workspace import TOKENS, TOPICS, Run
+from sdrsic.models.topic import TopicDecoder
+from sdrsic.topics.evaluation import best_threshold, f1, found, present
+from sdrsic.topics.model import Assignments, TopicModel
+from sdrsic.training.fit import History, Turn, fit
+from sdrsic.training.likelihood import CaptionTask
+from sdrsic.training.run import Method
+
+
+def over_vocabulary(model: TopicModel, vocabulary: Vocabulary, train: Captions) -> np.ndarray:
+    """Eq. 7's φ, (K, V). LDA knows lemmas, so each one's probability is shared among its words by their counts."""
+    counts = Counter(word for texts in train.values() for text in texts for word in text.split())
+    words = [(word, model.lexicon[word]) for word in vocabulary.words if word in model.lexicon]
+    totals: Counter[int] = Counter()
+    for word, column in words:
+        totals[column] += counts[word]
+    phi = np.zeros((len(model), len(vocabulary)))
+    for word, column in words:
+        phi[:, vocabulary.ids[word]] = model.counts[:, column] * counts[word] / totals[column]
+    return phi / np.maximum(phi.sum(1, keepdims=True), 1e-30)
+
+
+@dataclass
+class TopicTask:
+    """A ``CaptionTask`` with topics. Shapes: P pairs, K topics."""
+
+    base: CaptionTask
+    captioner: TopicCaptioner
+    topics: np.ndarray  # (P,) each pair's topic
+    targets: np.ndarray  # (images, K) each training image's mean distribution
+    val_features: Features
+    val_truth: np.ndarray  # (images, K) booleans
+
+    @classmethod
+    def of(
+        cls,
+        base: CaptionTask,
+        model: TopicModel,
+        known: Assignments,
+        train: Captions,
+        val: Captions,
+        features: Features,
+    ) -> "TopicTask":
+        """``features`` are those of all of ``val``, on which the threshold is chosen."""
+        captioner = TopicCaptioner(base.captioner, model)
+        decoder = captioner.decoder
+        decoder.phi.copy_(torch.as_tensor(over_vocabulary(model, base.captioner.vocabulary, train)))
+        with torch.no_grad():  # start from each topic's share, or the first steps would be spent on learning it
+            decoder.predictor.bias.copy_(torch.as_tensor(known.images.mean(0)).logit(1e-6))
+        topic_of = {
+            text: topic for name in train for text, topic in zip(train[name], known.captions[name], strict=True)
+        }
+        topics = np.array([topic_of[text] for text in base.pairs.texts])
+        return cls(base, captioner, topics, known.images, features, present(model.label_images(val), len(model)))
+
+    @property
+    def model(self) -> TopicDecoder:
+        return self.captioner.decoder
+
+    def batches(self, size: int, rng: np.random.Generator) -> list[np.ndarray]:
+        return self.base.batches(size, rng)
+
+    def loss(self, rows: np.ndarray) -> Tensor:
+        """Eq. 15, per word. Each pair adds the binary cross-entropy of its image's topics (Eq. 6) to its words'."""
+        base, images = self.base, self.base.pairs.images[rows]
+        seen = self.model.see(base.view()[images])
+        batch = base.read(rows, self.model.about(seen, base.send(self.topics[rows])))
+        targets, weights = base.send(self.targets[images]), base.send(base.pairs.weights[rows])
+        topics = F.binary_cross_entropy_with_logits(self.model.predict(seen), targets, reduction="none").sum(1)
+        return (topics @ weights - base.objective(batch) @ batch.weights) / batch.weights.sum()
+
+    def words(self, rows: np.ndarray) -> float:
+        return self.base.words(rows)
+
+    def validate(self) -> dict[str, float]:
+        """Also sets the threshold, which is thus kept with the weights of its epoch."""
+        captioner, features = self.captioner, self.val_features
+        probabilities = np.concatenate([captioner.probabilities(features[block]) for block in features.blocks()])
+        self.model.threshold.fill_(best_threshold(probabilities, self.val_truth))
+        return self.base.validate() | {"val_topic_f1": f1(found(probabilities, captioner.threshold), self.val_truth)}
+
+
+class ByTopic(Method):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.lda = TopicModel.load(TOPICS / run.dataset)
+        self.topics, self.reads = self.lda.words, sorted((TOPICS / run.dataset).iterdir())
+
+    def fit(self, task: CaptionTask, turn: Turn) -> History:
+        train, val = (read_captions(TOKENS / self.run.dataset / f"{split}.json") for split in ("train", "val"))
+        known, features = Assignments.load(TOPICS / self.run.dataset), task.features
+        topical = TopicTask.of(task, self.lda, known, train, val, Features(features.path, list(val), features.device))
+        return fit(topical, task.captioner.settings, turn)
+
+    def finish(self, folder: Path) -> None:
+        self.lda.save(folder)
