@@ -1,15 +1,18 @@
-# raw folder -> ingest -+-> image list -> extract ------------+
-#                       +-> captions -> tokenize -+-> topics -+-> train -> decode -> score, by_topic -> summary -> report
-# headline corpus -> pretrain --------------------+-> summarize
+# raw folder -> ingest -+-> extract -> features ----+
+#                       +-> tokenize -+-> topics ---+-> train -> export -> decode -> score -> summary -> report
+# headline corpus -> pretrain --------+-> summarize +
 #
-# ${key} joins the values of a stage's matrix with hyphens. A stage depends on its data, then on the code it imports,
-# less the code that cannot change what it writes: gate.py, launch.py, paths.py, runtime.py and each __init__.py.
+# A stage lists its data, then its script and the folders of code that it imports. data/code/FOLDER stands for
+# sdrsic/FOLDER, less its comments and messages. ${key} joins the values of a stage's matrix with hyphens.
 
 vars:
-  - sdrsic_format: 1
+  - sdrsic_format: 2
 
 stages:
-  find_code:  # these three run once in each clone or experiment: they link the code, and stop if the data is absent
+
+  # Getting ready
+
+  find_code:  # these three run once in each clone: they link the code, and stop if the data is absent
     cmd: python -m sdrsic.workspace.find
     outs:
       - .work/found-code: {cache: false}
@@ -25,27 +28,45 @@ stages:
     foreach: ${grid.corpora}
     do: *find
 
+  code:  # a fingerprint of what each folder does
+    cmd: python -m stages.code
+    deps: [.work/found-code, stages/code.py, sdrsic/runtime/fingerprints.py,
+           sdrsic/formats, sdrsic/imagery, sdrsic/data, sdrsic/encoders, sdrsic/metrics,
+           sdrsic/models, sdrsic/topics, sdrsic/decoding, sdrsic/training]
+    outs: [data/code]
+
+  settings:  # parts each model's settings for training from those for its search
+    cmd: python -m stages.settings
+    params: [models]
+    deps: [decoders, stages/settings.py, data/code/formats, data/code/models]
+    outs: [data/settings]
+
+  # Data
+
   demo:
     foreach: ${demo}
     do:
       cmd: python -m stages.demo ${item}
-      deps:
-        - .work/found-code
-        - stages/demo.py
-        - sdrsic
+      deps: [stages/demo.py, data/code/formats, data/code/data]
+      outs: ["data/raw/${item}"]
+
+  unpack:  # writes out any images that are embedded in Parquet
+    foreach: ${grid.datasets}
+    do:
+      cmd: python -m stages.unpack ${item}
+      params: ["datasets.${item}"]
+      deps: [".work/found/${item}", "data/raw/${item}",
+             stages/unpack.py, data/code/formats, data/code/imagery, data/code/data]
       outs:
-        - data/raw/${item}
+        - .work/unpacked/${item}: {cache: false}
 
   ingest:
     foreach: ${grid.datasets}
     do:
       cmd: python -m stages.ingest ${item}
       params: ["datasets.${item}"]
-      deps:
-        - .work/found/${item}
-        - data/raw/${item}
-        - stages/ingest.py
-        - sdrsic
+      deps: [".work/unpacked/${item}", "data/raw/${item}",
+             stages/ingest.py, data/code/formats, data/code/imagery, data/code/data]
       outs:
         - data/datasets/${item}/images.csv
         - data/datasets/${item}/splits.json
@@ -58,32 +79,13 @@ stages:
     do:
       cmd: python -m stages.tokenize ${item}
       params: [vocabulary]
-      deps:
-        - data/datasets/${item}/splits.json
-        - data/datasets/${item}/captions.json
-        - stages/tokenize.py
-        - sdrsic
+      deps: ["data/datasets/${item}/splits.json", "data/datasets/${item}/captions.json",
+             stages/tokenize.py, data/code/formats, data/code/data]
       outs:
         - data/tokens/${item}/train.json
         - data/tokens/${item}/val.json
         - data/tokens/${item}/test.json
         - data/tokens/${item}/vocabulary.json
-
-  topics:
-    foreach: ${grid.datasets}
-    do:
-      cmd: python -m stages.topics ${item}
-      params: [topics]
-      deps:
-        - data/tokens/${item}/train.json
-        - stages/topics.py
-        - sdrsic
-      outs:
-        - data/topics/${item}
-      metrics:
-        - metrics/topics/${item}.json: {cache: false}
-      plots:
-        - metrics/topics/${item}.csv: {cache: false, x: topic, y: captions}
 
   extract:
     matrix:
@@ -91,26 +93,32 @@ stages:
       encoder: ${grid.encoders}
     cmd: python -m stages.extract ${item.dataset} ${item.encoder}
     params: ["encoders.${item.encoder}"]
-    deps:
-      - data/datasets/${item.dataset}/images.csv
-      - data/datasets/${item.dataset}/imagery.json
-      - stages/extract.py
-      - sdrsic
-    outs:
-      - data/features/${key}.h5
+    deps: [&images "data/datasets/${item.dataset}/images.csv", "data/datasets/${item.dataset}/imagery.json",
+           stages/extract.py, data/code/formats, data/code/imagery, data/code/encoders]
+    outs: ["data/features/${key}.h5"]
+
+  # What the two papers work out from the training captions
+
+  topics:
+    foreach: ${grid.datasets}
+    do:
+      cmd: python -m stages.topics ${item}
+      params: [topics]
+      deps: ["data/tokens/${item}/train.json", stages/topics.py, data/code/formats, data/code/topics]
+      outs: ["data/topics/${item}"]
+      metrics:
+        - metrics/topics/${item}.json: {cache: false}
+      plots:
+        - metrics/topics/${item}.csv: {cache: false, x: topic, y: captions}
 
   pretrain:
     foreach: ${grid.corpora}
     do:
       cmd: python -m stages.pretrain ${item}
       params: [summarizer]
-      deps:
-        - .work/found/${item}
-        - data/raw/${item}
-        - stages/pretrain.py
-        - sdrsic
-      outs:
-        - data/summarizers/${item}
+      deps: [".work/found/${item}", "data/raw/${item}", stages/pretrain.py,
+             data/code/formats, data/code/metrics, data/code/models, data/code/decoding, data/code/training]
+      outs: ["data/summarizers/${item}"]
       metrics:
         - metrics/summarizers/${item}.json: {cache: false}
       plots:
@@ -121,80 +129,54 @@ stages:
       dataset: ${grid.datasets}
       corpus: ${grid.corpora}
     cmd: python -m stages.summarize ${item.dataset} ${item.corpus}
-    deps:
-      - data/tokens/${item.dataset}/train.json
-      - data/summarizers/${item.corpus}
-      - stages/summarize.py
-      - sdrsic
-    outs:
-      - data/summaries/${key}
+    deps: [&train "data/tokens/${item.dataset}/train.json", "data/summarizers/${item.corpus}", stages/summarize.py,
+           data/code/formats, data/code/metrics, data/code/models, data/code/decoding, data/code/training]
+    outs: ["data/summaries/${key}"]
     metrics:
       - metrics/summaries/${key}.json: {cache: false}
 
-  decoders:
-    cmd: python -m stages.decoders
-    params: [models]
-    deps:
-      - .work/found-code
-      - decoders
-      - stages/decoders.py
-      - sdrsic
-    outs:
-      - data/decoders
+  # Training: a stage for each family of models, since DVC cannot vary dependencies with a setting
 
-  train_plain: &train
+  train_plain: &training
     matrix: &plain
       dataset: ${grid.datasets}
       encoder: ${grid.encoders}
       model: ${grid.models.plain}
       seed: ${grid.seeds}
     cmd: python -m stages.train_plain ${item.dataset} ${item.encoder} ${item.model} ${item.seed}
-    params: ["models.${item.model}", "encoders.${item.encoder}"]
-    deps:
-      - data/features/${item.dataset}-${item.encoder}.h5
-      - data/datasets/${item.dataset}/images.csv
-      - data/tokens/${item.dataset}/train.json
-      - data/tokens/${item.dataset}/val.json
-      - data/tokens/${item.dataset}/vocabulary.json
-      - data/decoders/${item.model}.py
-      - stages/train_plain.py
-      - sdrsic
-    outs:
-      - data/models/${key}
+    params: ["encoders.${item.encoder}"]
+    deps: [&settings "data/settings/${item.model}.training.json",
+           &features "data/features/${item.dataset}-${item.encoder}.h5", *images, *train,
+           &val "data/tokens/${item.dataset}/val.json", &words "data/tokens/${item.dataset}/vocabulary.json",
+           stages/train_plain.py, data/code/formats, data/code/encoders, data/code/metrics,
+           data/code/models, data/code/decoding, data/code/training]
+    outs: ["data/trained/${key}"]
     plots:
-      - metrics/curves/${key}.csv: {cache: false, x: epoch, y: val_cider}
+      - &curves {"metrics/curves/${key}.csv": {cache: false, x: epoch, y: val_cider}}
 
   train_tuned:
-    <<: *train
+    <<: *training
     matrix: &tuned
       dataset: ${grid.datasets}
       encoder: ${grid.encoders}
       model: ${grid.models.tuned}
       seed: ${grid.seeds}
     cmd: python -m stages.train_plain ${item.dataset} ${item.encoder} ${item.model} ${item.seed} untuned
-    outs:
-      - data/untuned/${key}
+    outs: ["data/untuned/${key}"]
 
   tune:
+    <<: *training
     matrix: *tuned
     cmd: python -m stages.tune ${item.dataset} ${item.encoder} ${item.model} ${item.seed}
-    params: ["models.${item.model}", "encoders.${item.encoder}", "tuning.${item.model}"]
-    deps:
-      - data/untuned/${key}
-      - data/features/${item.dataset}-${item.encoder}.h5
-      - data/datasets/${item.dataset}/images.csv
-      - data/tokens/${item.dataset}/train.json
-      - data/tokens/${item.dataset}/val.json
-      - data/tokens/${item.dataset}/vocabulary.json
-      - data/decoders/${item.model}.py
-      - stages/tune.py
-      - sdrsic
-    outs:
-      - data/models/${key}
+    params: ["encoders.${item.encoder}", "tuning.${item.model}"]
+    deps: [*settings, *features, *images, *train, *val, *words, "data/untuned/${key}",
+           stages/tune.py, data/code/formats, data/code/encoders, data/code/metrics,
+           data/code/models, data/code/decoding, data/code/training]
     plots:
       - metrics/tuning/${key}.csv: {cache: false, x: epoch, y: val_cider}
 
   train_guided:
+    <<: *training
     matrix: &guided
       dataset: ${grid.datasets}
       encoder: ${grid.encoders}
@@ -202,286 +184,184 @@ stages:
       corpus: ${grid.corpora}
       seed: ${grid.seeds}
     cmd: python -m stages.train_guided ${item.dataset} ${item.encoder} ${item.model} ${item.corpus} ${item.seed}
-    params: ["models.${item.model}", "encoders.${item.encoder}"]
-    deps:
-      - data/features/${item.dataset}-${item.encoder}.h5
-      - data/datasets/${item.dataset}/images.csv
-      - data/tokens/${item.dataset}/train.json
-      - data/tokens/${item.dataset}/val.json
-      - data/tokens/${item.dataset}/vocabulary.json
-      - data/summaries/${item.dataset}-${item.corpus}
-      - data/summarizers/${item.corpus}
-      - data/decoders/${item.model}.py
-      - stages/train_guided.py
-      - sdrsic
-    outs:
-      - data/models/${key}
+    deps: [*settings, *features, *images, *train, *val, *words,
+           "data/summaries/${item.dataset}-${item.corpus}", "data/summarizers/${item.corpus}",
+           stages/train_guided.py, data/code/formats, data/code/encoders, data/code/metrics,
+           data/code/models, data/code/decoding, data/code/training]
     metrics:
       - metrics/guidance/${key}.json: {cache: false}
     plots:
-      - metrics/curves/${key}.csv: {cache: false, x: epoch, y: val_cider}
+      - *curves
       - metrics/guidance/${key}.csv: {cache: false, x: step, y: alpha}
 
   train_topic:
+    <<: *training
     matrix: &topic
       dataset: ${grid.datasets}
       encoder: ${grid.encoders}
       model: ${grid.models.topic}
       seed: ${grid.seeds}
     cmd: python -m stages.train_topic ${item.dataset} ${item.encoder} ${item.model} ${item.seed}
-    params: ["models.${item.model}", "encoders.${item.encoder}"]
-    deps:
-      - data/features/${item.dataset}-${item.encoder}.h5
-      - data/datasets/${item.dataset}/images.csv
-      - data/tokens/${item.dataset}/train.json
-      - data/tokens/${item.dataset}/val.json
-      - data/tokens/${item.dataset}/vocabulary.json
-      - data/topics/${item.dataset}
-      - stages/train_topic.py
-      - sdrsic
-    outs:
-      - data/models/${key}
-    plots:
-      - metrics/curves/${key}.csv: {cache: false, x: epoch, y: val_cider}
+    deps: [*settings, *features, *images, *train, *val, *words, &topics "data/topics/${item.dataset}",
+           stages/train_topic.py, data/code/formats, data/code/encoders, data/code/metrics,
+           data/code/models, data/code/topics, data/code/decoding, data/code/training]
 
   train_retrieval:
+    <<: *training
     matrix: &retrieval
       dataset: ${grid.datasets}
       encoder: ${grid.encoders}
       model: ${grid.models.retrieval}
       seed: ${grid.seeds}
     cmd: python -m stages.train_retrieval ${item.dataset} ${item.encoder} ${item.model} ${item.seed}
-    params: ["models.${item.model}", "encoders.${item.encoder}"]
-    deps:
-      - data/features/${item.dataset}-${item.encoder}.h5
-      - data/datasets/${item.dataset}/images.csv
-      - data/tokens/${item.dataset}/train.json
-      - data/tokens/${item.dataset}/val.json
-      - stages/train_retrieval.py
-      - sdrsic
+    deps: [*settings, *features, *images, *train, *val, *words,
+           stages/train_retrieval.py, data/code/formats, data/code/encoders, data/code/metrics,
+           data/code/models, data/code/decoding, data/code/training]
     outs:
-      - data/models/${key}
+      - data/trained/${key}
       - metrics/curves/${key}.csv: {cache: false}
+    plots: []
+
+  # From weights to captions
+
+  export_plain: &export  # the model folder: weights and search. The last one stays until the next is whole
+    matrix: *plain
+    cmd: python -m stages.export ${item.dataset} ${item.model} ${key}
+    deps: ["data/trained/${key}", "data/settings/${item.model}.search.json", *train,
+           stages/export.py, data/code/formats, data/code/metrics, data/code/models, data/code/decoding]
+    outs:
+      - data/models/${key}: {persist: true}
+  export_tuned: {<<: *export, matrix: *tuned}
+  export_guided: {<<: *export, matrix: *guided}
+  export_topic: {<<: *export, matrix: *topic}
+  export_retrieval: {<<: *export, matrix: *retrieval}
 
   decode_plain: &decode
     matrix: *plain
     cmd: python -m stages.decode ${item.dataset} ${item.encoder} ${key}
-    deps:
-      - data/models/${key}
-      - data/features/${item.dataset}-${item.encoder}.h5
-      - data/datasets/${item.dataset}/images.csv
-      - data/datasets/${item.dataset}/splits.json
-      - stages/decode.py
-      - sdrsic
-    outs:
-      - data/predictions/${key}
-
-  decode_tuned:
-    <<: *decode
-    matrix: *tuned
-
-  decode_guided:
-    <<: *decode
-    matrix: *guided
-
-  decode_topic:  # under each image's likeliest topic
-    <<: *decode
-    matrix: *topic
-    deps:
-      - data/models/${key}
-      - data/features/${item.dataset}-${item.encoder}.h5
-      - data/datasets/${item.dataset}/images.csv
-      - data/datasets/${item.dataset}/splits.json
-      - stages/decode.py
-      - sdrsic
-
-  decode_retrieval:
-    <<: *decode
-    matrix: *retrieval
-    deps:
-      - data/models/${key}
-      - data/features/${item.dataset}-${item.encoder}.h5
-      - data/datasets/${item.dataset}/images.csv
-      - data/datasets/${item.dataset}/splits.json
-      - stages/decode.py
-      - sdrsic
-
-  outside:
-    foreach: ${grid.models.outside}
-    do:
-      cmd: python -m stages.outside ${item.dataset} ${item.file} ${item.dataset}-outside-${key}-0
-      deps:
-        - ${item.file}
-        - data/datasets/${item.dataset}/splits.json
-        - stages/outside.py
-        - sdrsic
-      outs:
-        - data/predictions/${item.dataset}-outside-${key}-0
+    deps: ["data/models/${key}", *features, *images, &splits "data/datasets/${item.dataset}/splits.json",
+           stages/decode.py, data/code/formats, data/code/encoders, data/code/metrics,
+           data/code/models, data/code/decoding]
+    outs: ["data/predictions/${key}"]
+  decode_tuned: {<<: *decode, matrix: *tuned}
+  decode_guided: {<<: *decode, matrix: *guided}
+  decode_topic: {<<: *decode, matrix: *topic}  # under each image's likeliest topic
+  decode_retrieval: {<<: *decode, matrix: *retrieval}
 
   decode_by_topic:  # under each topic that is predicted, and each that the references have
     matrix: *topic
     cmd: python -m stages.decode_by_topic ${item.dataset} ${item.encoder} ${key}
-    deps:
-      - data/models/${key}
-      - data/features/${item.dataset}-${item.encoder}.h5
-      - data/datasets/${item.dataset}/images.csv
-      - data/tokens/${item.dataset}/val.json
-      - data/tokens/${item.dataset}/test.json
-      - stages/decode_by_topic.py
-      - sdrsic
-    outs:
-      - data/topic_predictions/${key}
+    deps: ["data/models/${key}", *features, *images, *val, &test "data/tokens/${item.dataset}/test.json",
+           stages/decode_by_topic.py, data/code/formats, data/code/encoders, data/code/metrics,
+           data/code/models, data/code/topics, data/code/decoding]
+    outs: ["data/topic_predictions/${key}"]
+
+  outside:  # another system's captions
+    foreach: ${grid.models.outside}
+    do:
+      cmd: python -m stages.outside ${item.dataset} ${item.file} ${item.dataset}-outside-${key}-0
+      deps: ["${item.file}", *splits, stages/outside.py, data/code/formats, data/code/imagery, data/code/data]
+      outs: [&outside "data/predictions/${item.dataset}-outside-${key}-0"]
+
+  # Scores
 
   score_plain: &score
     matrix: *plain
     cmd: python -m stages.score ${item.dataset} ${key}
     params: [metrics]
-    deps:
-      - data/predictions/${key}
-      - data/tokens/${item.dataset}/train.json
-      - data/tokens/${item.dataset}/val.json
-      - data/tokens/${item.dataset}/test.json
-      - stages/score.py
-      - sdrsic
+    deps: ["data/predictions/${key}", *train, *val, *test,
+           stages/score.py, data/code/formats, data/code/encoders, data/code/metrics]
     outs:
       - data/statistics/${key}.json
       - metrics/scores/${key}.json: {cache: false}
       - metrics/stamps/${key}.json: {cache: false}
-
-  score_tuned:
-    <<: *score
-    matrix: *tuned
-
-  score_guided:
-    <<: *score
-    matrix: *guided
-
-  score_topic:
-    <<: *score
-    matrix: *topic
-
-  score_retrieval:
-    <<: *score
-    matrix: *retrieval
+  score_tuned: {<<: *score, matrix: *tuned}
+  score_guided: {<<: *score, matrix: *guided}
+  score_topic: {<<: *score, matrix: *topic}
+  score_retrieval: {<<: *score, matrix: *retrieval}
 
   score_outside:
     foreach: ${grid.models.outside}
     do:
       cmd: python -m stages.score ${item.dataset} ${item.dataset}-outside-${key}-0
       params: [metrics]
-      deps:
-        - data/predictions/${item.dataset}-outside-${key}-0
-        - data/tokens/${item.dataset}/train.json
-        - data/tokens/${item.dataset}/val.json
-        - data/tokens/${item.dataset}/test.json
-        - stages/score.py
-        - sdrsic
+      deps: [*outside, *train, *val, *test,
+             stages/score.py, data/code/formats, data/code/encoders, data/code/metrics]
       outs:
         - data/statistics/${item.dataset}-outside-${key}-0.json
         - metrics/scores/${item.dataset}-outside-${key}-0.json: {cache: false}
         - metrics/stamps/${item.dataset}-outside-${key}-0.json: {cache: false}
 
-  by_topic_plain: &by_topic
+  by_topic_plain: &by_topic  # against the references of each topic in turn
     matrix: *plain
     cmd: python -m stages.by_topic ${item.dataset} ${key} single
     params: [metrics]
-    deps:
-      - data/predictions/${key}
-      - data/tokens/${item.dataset}/val.json
-      - data/tokens/${item.dataset}/test.json
-      - data/topics/${item.dataset}
-      - stages/by_topic.py
-      - sdrsic
+    deps: ["data/predictions/${key}", *val, *test, *topics,
+           stages/by_topic.py, data/code/formats, data/code/encoders, data/code/metrics, data/code/topics]
     outs:
       - metrics/by_topic/${key}.json: {cache: false}
+  by_topic_tuned: {<<: *by_topic, matrix: *tuned}
+  by_topic_guided: {<<: *by_topic, matrix: *guided}
+  by_topic_retrieval: {<<: *by_topic, matrix: *retrieval}
 
-  by_topic_tuned:
+  by_topic_topic:
     <<: *by_topic
-    matrix: *tuned
-
-  by_topic_guided:
-    <<: *by_topic
-    matrix: *guided
-
-  by_topic_retrieval:
-    <<: *by_topic
-    matrix: *retrieval
+    matrix: *topic
+    cmd: python -m stages.by_topic ${item.dataset} ${key} several
+    deps: ["data/topic_predictions/${key}", *val, *test, *topics,
+           stages/by_topic.py, data/code/formats, data/code/encoders, data/code/metrics, data/code/topics]
 
   by_topic_outside:
     foreach: ${grid.models.outside}
     do:
       cmd: python -m stages.by_topic ${item.dataset} ${item.dataset}-outside-${key}-0 single
       params: [metrics]
-      deps:
-        - data/predictions/${item.dataset}-outside-${key}-0
-        - data/tokens/${item.dataset}/val.json
-        - data/tokens/${item.dataset}/test.json
-        - data/topics/${item.dataset}
-        - stages/by_topic.py
-        - sdrsic
+      deps: [*outside, *val, *test, *topics,
+             stages/by_topic.py, data/code/formats, data/code/encoders, data/code/metrics, data/code/topics]
       outs:
         - metrics/by_topic/${item.dataset}-outside-${key}-0.json: {cache: false}
 
-  by_topic_topic:
-    <<: *by_topic
-    matrix: *topic
-    cmd: python -m stages.by_topic ${item.dataset} ${key} several
-    deps:
-      - data/topic_predictions/${key}
-      - data/tokens/${item.dataset}/val.json
-      - data/tokens/${item.dataset}/test.json
-      - data/topics/${item.dataset}
-      - stages/by_topic.py
-      - sdrsic
-
-  summary:
-    cmd: python -m stages.summary
-    params: [grid, metrics]
-    deps:
-      - metrics/scores
-      - metrics/by_topic
-      - stages/summary.py
-      - sdrsic
+  summary:  # means over seeds
+    cmd: python -m stages.summary scores
+    params: [grid]
+    deps: [metrics/scores, stages/summary.py, data/code/formats, data/code/metrics]
     outs:
       - metrics/spread.json: {cache: false}
-      - metrics/by_topic.json: {cache: false}
-      - metrics/by_topic_validation.json: {cache: false}
     metrics:
       - metrics/summary.json: {cache: false}
       - metrics/validation.json: {cache: false}
+
+  summary_by_topic:
+    cmd: python -m stages.summary by_topic
+    params: [grid]
+    deps: [metrics/by_topic, stages/summary.py, data/code/formats, data/code/metrics]
+    outs:
+      - metrics/by_topic.json: {cache: false}
+      - metrics/by_topic_validation.json: {cache: false}
+
+  # The report
 
   thumbnails:
     foreach: ${grid.datasets}
     do:
       cmd: python -m stages.thumbnails ${item}
-      deps:
-        - data/datasets/${item}/images.csv
-        - data/datasets/${item}/imagery.json
-        - data/datasets/${item}/splits.json
-        - stages/thumbnails.py
-        - sdrsic
-      outs:
-        - data/thumbnails/${item}.json
+      deps: ["data/datasets/${item}/images.csv", "data/datasets/${item}/imagery.json",
+             "data/datasets/${item}/splits.json",
+             stages/thumbnails.py, data/code/formats, data/code/imagery, data/code/data]
+      outs: ["data/thumbnails/${item}.json"]
 
   stamp:
     foreach: ${grid.datasets}
     do:
       cmd: python -m stages.stamp ${item}
-      deps:
-        - data/datasets/${item}/audit.json
-        - data/datasets/${item}/captions.json
-        - data/thumbnails/${item}.json
-        - stages/stamp.py
-        - sdrsic
+      deps: ["data/datasets/${item}/audit.json", "data/datasets/${item}/captions.json",
+             "data/thumbnails/${item}.json", stages/stamp.py, data/code/formats]
       outs:
         - metrics/stamps/${item}.json: {cache: false}
 
   report:  # a matrix's outputs cannot be listed here, so metrics/stamps/ stands for those that are not in git
     cmd: python -m stages.report
     params: [grid, metrics]
-    deps:
-      - metrics
-      - stages/report.py
-      - sdrsic
-    outs:
-      - report
+    deps: [metrics, stages/report.py, sdrsic/report,
+           data/code/formats, data/code/imagery, data/code/data, data/code/encoders, data/code/metrics]
+    outs: [report]

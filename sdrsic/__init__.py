@@ -2,7 +2,7 @@
 
     import sdrsic
 
-    model = sdrsic.load("data/models/ucm-resnet50-sdrsic-news-0")
+    model = sdrsic.train("my_images")
     model.caption("photo.tif")
 
 The names in ``__all__`` are the whole public API; every submodule is internal.
@@ -11,18 +11,21 @@ The names in ``__all__`` are the whole public API; every submodule is internal.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from sdrsic.api import load, score, train
 from sdrsic.runtime.errors import SdrsicError
 
 if TYPE_CHECKING:
-    from sdrsic.api import Model, load
-    from sdrsic.captioners.own import OwnDecoder
-    from sdrsic.topical.captions import TopicCaption
+    from sdrsic.decoding.topics import TopicCaption
+    from sdrsic.inference.model import Model
+    from sdrsic.models.own import OwnDecoder
 
-__all__ = ["Model", "OwnDecoder", "SdrsicError", "TopicCaption", "load"]
+__all__ = ["Model", "OwnDecoder", "SdrsicError", "TopicCaption", "load", "score", "train"]
+
+_NEED_TORCH = {"Model": "inference.model", "OwnDecoder": "models.own", "TopicCaption": "decoding.topics"}
 
 
 def __getattr__(name: str) -> Any:
     """Import torch only once a model is asked for."""
-    if name in __all__:
-        return getattr(import_module("sdrsic.captioners.own" if name == "OwnDecoder" else "sdrsic.api"), name)
-    raise AttributeError(f"module 'sdrsic' has no attribute {name!r}")
+    if name in _NEED_TORCH:
+        return getattr(import_module(f"{__name__}.{_NEED_TORCH[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

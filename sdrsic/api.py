@@ -1,113 +1,21 @@
-"""Loading a model folder and captioning images with it."""
+"""The Python interface, which the commands call. Each function imports what it needs, so scoring loads no torch."""
 
+import contextlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-from PIL import Image
-from torch import Tensor
-
-from sdrsic.captioners.base import ABOUT, BaseCaptioner
-from sdrsic.captioners.captioner import Captioner
-from sdrsic.captioners.loading import load_captioner
-from sdrsic.encoders.encoder import Encoder
-from sdrsic.encoders.extract import encode_images
-from sdrsic.encoders.weights import is_downloaded
-from sdrsic.imagery.images import ImageLike
-from sdrsic.imagery.pixels import ImagerySettings
-from sdrsic.inference.attention import draw_attention
-from sdrsic.runtime.devices import pick_device, to_device
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.topical.captions import TopicCaption, TopicCaptioner, without_repeats
-from sdrsic.topics.model import TopicModel
+from sdrsic.runtime.progress import say
+
+if TYPE_CHECKING:
+    from sdrsic.inference.model import Model
+    from sdrsic.metrics.base import Score
 
 Place = str | os.PathLike[str]
-
-
-class Model:
-    """A trained captioner with the encoder that it was trained on. Get one from ``load``."""
-
-    def __init__(self, encoder: Encoder, captioner: BaseCaptioner, lda: TopicModel | None = None) -> None:
-        self._encoder, self._captioner, self._lda = encoder, captioner, lda
-
-    def caption(self, image: ImageLike) -> str:
-        """Caption one image: a path or a PIL image."""
-        return self.caption_many([_single(image, "caption")])[0]
-
-    def caption_many(self, images: Iterable[ImageLike]) -> list[str]:
-        """Caption several images, in order. This is faster than one at a time."""
-        if isinstance(images, str):
-            raise TypeError("caption_many() takes several images; see caption()")
-        return [text for batch in encode_images(self._encoder, images) for text, _ in self._scored(batch)]
-
-    def draw_attention(self, image: ImageLike) -> Image.Image:
-        """The image, followed by a copy for each word of its caption that shows where that word looked."""
-        look, pixels = self._looking(), self._encoder.pixels(_single(image, "draw_attention"))
-        [(caption, maps)] = look(self._encoder.encode(np.stack([pixels])))
-        return draw_attention(Image.fromarray(pixels), caption, maps)
-
-    @property
-    def topics(self) -> list[tuple[str, ...]]:
-        """Each topic's words, by its number. A model that takes no topics has none."""
-        return list(self._captioner.topics)
-
-    def caption_topics(self, image: ImageLike) -> list[TopicCaption]:
-        """One caption for each topic found in the image, the likeliest first, without repeats."""
-        return self._topical(None)(*encode_images(self._encoder, [_single(image, "caption_topics")]))[0]
-
-    def caption_topic(self, image: ImageLike, topic: int | str) -> TopicCaption:
-        """The caption under one topic, given by its number or by a word."""
-        return self._topical(topic)(*encode_images(self._encoder, [_single(image, "caption_topic")]))[0][0]
-
-    def _sent(self, features: np.ndarray) -> Tensor:
-        """On the device, and without a grid that the captioner does not read."""
-        return to_device(
-            features if self._captioner.attends else features[:, : self._captioner.width], self._encoder.device
-        )
-
-    def _scored(self, features: np.ndarray) -> list[tuple[str, float]]:
-        return self._captioner.caption_scored(self._sent(features))
-
-    def _looking(self) -> Callable[[np.ndarray], list[tuple[str, np.ndarray]]]:
-        """From a batch of features to each image's caption, and its words' attention."""
-        if not self._captioner.attends:
-            raise SdrsicError(
-                f"This model is a `{self._captioner.settings.architecture}`, which has no attention to draw. "
-                "Use an `attention` or `transformer` model."
-            )
-
-        def look(batch: np.ndarray) -> list[tuple[str, np.ndarray]]:
-            features = self._sent(batch)
-            captions = self._captioner.caption(features)
-            return list(zip(captions, self._captioner.look(features, captions), strict=True))
-
-        return look
-
-    def _topical(self, topic: int | str | None) -> Callable[[np.ndarray], list[list[TopicCaption]]]:
-        """From a batch of features to each image's captions: under ``topic``, or else under those that it has."""
-        if self._lda is None or not isinstance(self._captioner, Captioner):
-            raise SdrsicError(
-                f"This model is a `{self._captioner.settings.architecture}`, which has no topics. "
-                "Use one that grid.models.topic trained."
-            )
-        captioner = TopicCaptioner(self._captioner, self._lda)
-        asked = None if topic is None else captioner.resolve(topic)
-
-        def under(batch: np.ndarray) -> list[list[TopicCaption]]:
-            features = self._sent(batch)
-            wanted = captioner.found(features) if asked is None else [[asked]] * len(features)
-            return list(map(without_repeats, captioner.under(features, wanted)))
-
-        return under
-
-
-def _single(image: ImageLike, method: str) -> ImageLike:
-    if not isinstance(image, str | os.PathLike | Image.Image):
-        hint = "; see caption_many()" if method == "caption" else ""
-        raise TypeError(f"{method}() takes a path or a PIL image, not {type(image).__name__}{hint}")
-    return image
+Scale = Sequence[float] | Literal["auto"]
+ByImage = Mapping[Any, str | Sequence[str]]
 
 
 def load(
@@ -116,9 +24,11 @@ def load(
     device: str | None = None,
     weights: Place | Sequence[Place] | None = None,
     bands: Sequence[int] | None = None,
-    scale: Sequence[float] | Literal["auto"] | None = None,
+    scale: Scale | None = None,
     nodata: float | None = None,
-) -> Model:
+    beam: int | None = None,
+    consensus: int | None = None,
+) -> "Model":
     """Open a model folder.
 
     ``device`` is ``cpu``, ``cuda``, ``cuda:N`` or ``mps``; by default, the best there is. ``weights`` is a local
@@ -127,28 +37,86 @@ def load(
 
     Images are read as the training images were, unless ``bands`` (red, green and blue, counted from 1), ``scale`` (the
     values of black and white, or ``auto`` to stretch each image by itself) or ``nodata`` says otherwise.
+
+    The search is the model's own, unless ``beam`` asks for a beam search of that width, or ``consensus`` for the
+    consensus of that many samples.
     """
-    folder, where = Path(folder), pick_device(device)
-    given = ImagerySettings.parse({"bands": bands, "scale": scale, "nodata": nodata}, "", Path("load()"))
-    captioner = load_captioner(folder, where)
-    parts = [captioner.encoder, *captioner.encoder.get("joined", [])]
-    copies = [weights] if isinstance(weights, str | os.PathLike) else list(weights or [])
-    if copies and len(copies) != len(parts):
-        names = " and ".join(str(part.get("weights")) for part in parts)
-        raise SdrsicError(f"{folder} was trained on {names}. Give one copy of the weights for each, in that order.")
-    found = [os.fspath(copy) for copy in copies] or [_locate(str(part.get("weights")), folder) for part in parts]
-    first, *joined = (part | {"weights": place} for part, place in zip(parts, found, strict=True))
-    encoder = Encoder.from_about(first | {"joined": joined}, folder / ABOUT, where, given)
-    return Model(encoder, captioner, TopicModel.load(folder) if captioner.topics else None)
+    from sdrsic.imagery.pixels import ImagerySettings
+    from sdrsic.inference.model import open_model
+    from sdrsic.runtime.devices import pick_device
+
+    imagery = ImagerySettings.parse({"bands": bands, "scale": scale, "nodata": nodata}, "", Path("load()"))
+    copies = [os.fspath(copy) for copy in ([weights] if isinstance(weights, str | os.PathLike) else weights or [])]
+    return open_model(Path(folder), pick_device(device), copies, imagery, _given(beam=beam, consensus=consensus))
 
 
-def _locate(weights: str, folder: Path) -> str:
-    """A relative path in params.yaml is relative to the workspace, which is one of the model's parent folders."""
-    for root in (*folder.resolve().parents, Path()):
-        if (path := root / Path(weights).expanduser()).exists():
-            return str(path)
-    if is_downloaded(weights):
-        return weights
-    raise SdrsicError(
-        f"{folder} was trained on the encoder weights {weights}, which are not here. Give --weights PATH."
-    )
+def train(
+    path: Place,
+    *,
+    workspace: Place | None = None,
+    encoder: str | None = None,
+    check_content: bool = False,
+    bands: Sequence[int] | None = None,
+    scale: Scale | None = None,
+    nodata: float | None = None,
+    **reading: Any,
+) -> "Model":
+    """Train the recommended model on a folder of captioned images. Call it again to resume, or after the data changes.
+
+    The work is kept in ``workspace``, by default NAME-captioner after the folder. ``encoder`` names one in place of the
+    recipe's. ``check_content`` reads every file again, to notice one that was replaced by another of its size and time.
+    ``reading`` takes the other settings of a dataset, such as ``image_column`` or ``split``.
+
+    It changes the process's working directory while it runs.
+    """
+    from sdrsic.data.dataset import DatasetSettings
+    from sdrsic.formats.workspace import MODELS, Grid
+    from sdrsic.report.terminal import best_run
+    from sdrsic.runtime.params import param
+    from sdrsic.workspace.create import dataset_name, prepare_recipe
+    from sdrsic.workspace.repro import train_and_score
+    from sdrsic.workspace.sources import add_source
+
+    imagery = _given(bands=bands, scale=scale, nodata=nodata)
+    settings = DatasetSettings.parse(_given(**reading, imagery=imagery or None), "", Path("train()"))
+    if not Path(path).exists():
+        raise SdrsicError(f"{path} does not exist. Give the folder that holds the dataset.")
+    data = Path(path).resolve()
+    folder = data if data.is_dir() else data.parent
+    name = dataset_name(folder)
+    home = Path(workspace or f"{name}-captioner")
+    prepare_recipe(home, folder, encoder)
+    with contextlib.chdir(home):
+        added = add_source(name, data, corpus=False, flags=settings.model_dump(exclude_unset=True))
+        say(f"Added {name}: {added.holds}.")
+        train_and_score(added.size, check_content)
+        if not (run := best_run(Grid.of(param("grid")))):
+            raise SdrsicError(f"The grid of {home} has no model to train. List one under grid.models.")
+        return load(MODELS / run.name)
+
+
+def score(
+    predictions: Place | ByImage, references: Place | ByImage, *, semantic: bool = False, **reading: Any
+) -> dict[str, "Score"]:
+    """BLEU, METEOR, ROUGE-L and CIDEr ×100, by name, of the images that ``predictions`` has.
+
+    Each side is a path, or a dict from an image to its caption or its references. Each score is a float whose
+    ``signature`` says how it was made. ``semantic`` adds that metric; METEOR is left out if there is no Java.
+    ``reading`` takes the settings that say how to read a file of references, such as ``image_column``.
+    """
+    from sdrsic.data.predictions import match_predictions
+    from sdrsic.data.reading import ReadOptions
+    from sdrsic.metrics.base import NO_JAVA, STANDARD, TITLES
+    from sdrsic.metrics.scorer import Scorer
+
+    options = ReadOptions.parse(_given(**reading), "", Path("score()"))
+    with Scorer(TITLES if semantic else STANDARD) as scorer:
+        matched = match_predictions(predictions, references, options)
+        scores = scorer.score(matched.captions, matched.references)
+    for note in matched.notes + [f"{NO_JAVA}."] * ("meteor" not in scores):
+        say(note)
+    return scores
+
+
+def _given(**arguments: Any) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}

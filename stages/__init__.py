@@ -6,11 +6,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from sdrsic.runtime.checkpoints import WORK, require_valid_params
 from sdrsic.runtime.devices import LAUNCHED, keep_freed_memory
 from sdrsic.runtime.errors import exit_on_error
-from sdrsic.runtime.files import exclusive
-from sdrsic.runtime.torchrun import OPTIONS, launch, process_group
+from sdrsic.runtime.files import WORK, exclusive
+from sdrsic.runtime.params import require_valid_params
+from sdrsic.runtime.torchrun import OPTIONS, end_with, launch, process_group
 
 gc.disable()  # until `run`: searching torch for garbage while it is imported takes a quarter of a short stage
 
@@ -26,8 +26,9 @@ def run(stage: Callable[..., None], parallel: bool = False) -> None:
         if LAUNCHED in os.environ:
             with process_group():
                 return stage(*arguments)
+        if "DVC_STAGE" in os.environ:
+            end_with(os.getppid())
         require_valid_params()
-        # A stage outlives a DVC that is killed, and DVC's own locks do not.
         with exclusive(WORK / "locks" / name, f"{name} is still running in another process. End it: its work is kept."):
             if parallel and os.environ.get(OPTIONS):
                 raise SystemExit(launch(f"stages.{module}", arguments))

@@ -1,14 +1,13 @@
 """Caption the validation and test images under the topics predicted for them, and under their references' topics."""
 
-from sdrsic.captioners.captioner import Captioner
+from sdrsic.decoding.captioner import Captioner
+from sdrsic.decoding.topics import TopicCaptioner, topic_predictions
 from sdrsic.encoders.weights import require_origin
 from sdrsic.formats.dataset import HELD_OUT, read_captions
 from sdrsic.formats.features import Features
 from sdrsic.formats.workspace import DATASETS, MODELS, TOKENS, TOPIC_PREDICTIONS, feature_file
 from sdrsic.runtime.devices import pick_device
 from sdrsic.runtime.files import write_json
-from sdrsic.topical.captions import TopicCaptioner
-from sdrsic.topical.predictions import predictions
 from sdrsic.topics.model import TopicModel
 from stages import run
 
@@ -20,7 +19,7 @@ def main(dataset: str, encoder: str, name: str) -> None:
         references = read_captions(TOKENS / dataset / f"{split}.json")
         features = Features(feature_file(dataset, encoder), list(references), device)
         require_origin(features, DATASETS / dataset / "images.csv", captioner.captioner.encoder)
-        rows = predictions(captioner, features, list(references), lda.label_images(references))
+        rows = topic_predictions(captioner, features, list(references), lda.label_images(references))
         write_json(TOPIC_PREDICTIONS / name / f"{split}.json", list(rows))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import extract
 from sdrsic.encoders.weights import EncoderSettings
-from sdrsic.formats.workspace import CODE, DATASETS, RAW, feature_file
+from sdrsic.formats.workspace import CODE, DATASETS, feature_file, image_folder
 from sdrsic.imagery.pixels import read_imagery
 from sdrsic.runtime.checkpoints import work_folder
 from sdrsic.runtime.devices import pick_device
@@ -20,7 +20,7 @@ def main(dataset: str, encoder: str) -> None:
     network = Encoder(settings, pick_device(), read_imagery(DATASETS / dataset / "imagery.json"))
     images, out = DATASETS / dataset / "images.csv", feature_file(dataset, encoder)
     with work_folder(f"extract-{out.stem}", network.about, [images]) as work:
-        extract(network, images, RAW / dataset, out, work, earlier_features())
+        extract(network, images, image_folder(dataset), out, work, earlier_features())
 
 
 def earlier_features() -> Iterator[tuple[Path, Path]]:

@@ -1,13 +1,13 @@
 """Train the summarizer on a headline corpus."""
 
+from sdrsic.decoding.summarizer import SummarizerSettings
 from sdrsic.formats.workspace import METRICS, RAW, SUMMARIZERS
 from sdrsic.runtime.checkpoints import work_folder
 from sdrsic.runtime.devices import go_on_alone, pick_device
 from sdrsic.runtime.files import write_csv, write_json
 from sdrsic.runtime.params import param
-from sdrsic.summarizer.corpus import find_corpus
-from sdrsic.summarizer.pretrain import headline_task, pretrain
-from sdrsic.summarizer.summarize import SummarizerSettings
+from sdrsic.training.corpus import find_corpus
+from sdrsic.training.pretraining import headline_task, pretrain
 from stages import run
 
 

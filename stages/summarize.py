@@ -1,11 +1,11 @@
 """Summarize each training image's captions, and cache the word probabilities that the loss needs."""
 
+from sdrsic.decoding.summarizer import Summarizer
 from sdrsic.formats.dataset import read_captions
 from sdrsic.formats.workspace import METRICS, SUMMARIES, SUMMARIZERS, TOKENS
-from sdrsic.guidance.summaries import describe, summarize_captions
 from sdrsic.runtime.devices import pick_device
 from sdrsic.runtime.files import write_json
-from sdrsic.summarizer.summarize import Summarizer
+from sdrsic.training.summaries import describe, summarize_captions
 from stages import run
 
 

@@ -1,12 +1,12 @@
 """Shrink the images that the report shows."""
 
 from sdrsic.data.thumbnails import make_thumbnails, write_thumbnails
-from sdrsic.formats.workspace import DATASETS, RAW, THUMBNAILS
+from sdrsic.formats.workspace import DATASETS, THUMBNAILS, image_folder
 from stages import run
 
 
 def main(dataset: str) -> None:
-    write_thumbnails(THUMBNAILS / f"{dataset}.json", make_thumbnails(DATASETS / dataset, RAW / dataset))
+    write_thumbnails(THUMBNAILS / f"{dataset}.json", make_thumbnails(DATASETS / dataset, image_folder(dataset)))
 
 
 if __name__ == "__main__":

@@ -3,14 +3,12 @@
 from sdrsic.data.tokenizer import VocabularySettings, tokenize_dataset
 from sdrsic.formats.workspace import DATASETS, TOKENS
 from sdrsic.runtime.params import param
-from sdrsic.runtime.progress import say
 from stages import run
 
 
 def main(dataset: str) -> None:
     settings = VocabularySettings.parse(param("vocabulary"), "vocabulary")
-    vocabulary = tokenize_dataset(DATASETS / dataset, TOKENS / dataset, settings)
-    say(f"{dataset}: a vocabulary of {len(vocabulary):,}")
+    tokenize_dataset(DATASETS / dataset, TOKENS / dataset, settings)
 
 
 if __name__ == "__main__":

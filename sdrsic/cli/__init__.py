@@ -6,20 +6,20 @@ from typing import Annotated
 
 import typer
 
-from sdrsic.cli import add, audit, caption, compare, download, init, preset, repro, score, train
+from sdrsic.cli import caption, data, pipeline, scores
 from sdrsic.runtime.errors import exit_on_error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(train.train)
-app.command()(init.init)
-app.command()(add.add)
-app.command()(audit.audit)
-app.command()(download.download)
-app.command()(preset.preset)
-app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(repro.repro)
+app.command()(pipeline.train)
+app.command()(pipeline.init)
+app.command()(data.add)
+app.command()(data.audit)
+app.command()(data.download)
+app.command()(pipeline.preset)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(pipeline.repro)
 app.command()(caption.caption)
-app.command()(score.score)
-app.command()(compare.compare)
+app.command()(scores.score)
+app.command()(scores.compare)
 
 
 def _print_version(asked: bool) -> None:

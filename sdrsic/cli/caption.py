@@ -1,3 +1,5 @@
+"""`sdrsic caption`."""
+
 import hashlib
 from enum import StrEnum
 from pathlib import Path
@@ -5,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sdrsic import api
 from sdrsic.runtime.errors import SdrsicError
 
 if TYPE_CHECKING:
@@ -29,6 +32,12 @@ def caption(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --output and start again.")] = False,
     weights: Annotated[
         list[Path] | None, typer.Option(metavar="PATH", help="A local copy of the encoder's weights; one per network.")
+    ] = None,
+    beam: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=1000, help="Search with a beam this wide.")
+    ] = None,
+    consensus: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=1000, help="Take the consensus of this many samples.")
     ] = None,
     attention: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw here where each word looked.")] = None,
     topics: Annotated[bool, typer.Option("--topics", help="One caption for each topic found.")] = False,
@@ -71,15 +80,14 @@ def caption(
     if output:
         _require_plain_file(output)
 
-    from sdrsic.api import load
     from sdrsic.inference.batch import Files, Pictures, describer, run
     from sdrsic.inference.output import open_output, writer_for
     from sdrsic.runtime.devices import keep_freed_memory
     from sdrsic.runtime.progress import say
 
     keep_freed_memory()
-    loaded = load(model, weights=weights, **given.model_dump())
-    describe, encoder = describer(loaded, by_topic, topic, bool(attention)), loaded._encoder
+    loaded = api.load(model, weights=weights, beam=beam, consensus=consensus, **given.model_dump())
+    describe, encoder = describer(loaded, by_topic, topic, bool(attention)), loaded.encoder
     job: Job = Files(images, encoder)
     if tiled:
         from sdrsic.imagery.ground import Box
@@ -89,7 +97,8 @@ def caption(
         job = Scenes(images, encoder, tile, overlap or 0, box, polygons=style == Format.GEOJSON)
     alone = len(paths) == 1 and paths[0].is_file()
     writer = writer_for(style, tiled, by_topic, alone)
-    identity = _identity(model, job, style, topics, topic, given, alone, attention) if output else ""
+    search = [] if beam is None and consensus is None else [beam, consensus]
+    identity = _identity(model, job, style, topics, topic, given, alone, attention, *search) if output else ""
     with open_output(output, identity, writer.head, writer.tail, overwrite) as out:
         if out.finished:
             say(f"{output} is already complete. --overwrite would make it again.")

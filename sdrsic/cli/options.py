@@ -1,4 +1,4 @@
-"""Flags that say how to read a dataset. Each sets the parameter of its name under ``datasets.NAME``."""
+"""Flags that several commands share. Most set the parameter of their name under ``datasets.NAME``."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -40,6 +40,12 @@ SkipUnreadable = Annotated[
 Bands = Annotated[str | None, _flag("--bands", "R,G,B", "The bands for red, green and blue, counted from 1.")]
 Scale = Annotated[str | None, _flag("--scale", "LOW,HIGH", "The values that become black and white, or auto.")]
 Nodata = Annotated[str | None, _flag("--nodata", "VALUE", "The value of pixels that hold no data.")]
+
+
+CheckContent = Annotated[
+    bool,
+    typer.Option("--check-content", help="Read every file, to notice one replaced by another of its size and time."),
+]
 
 
 def given(settings: "type[Settings]", **flags: Any) -> dict[str, Any]:

@@ -1,18 +1,36 @@
 """From a user's folder to the image list, the splits, the raw captions, the imagery and the audit."""
 
+import shutil
 from pathlib import Path
 
+from sdrsic.data import parquet
+from sdrsic.data.annotations import unpacked
 from sdrsic.data.audit import audit
 from sdrsic.data.dataset import Dataset, DatasetSettings, examine, split_problems
 from sdrsic.data.reading import Problem, printable
 from sdrsic.formats.dataset import SPLITS, Splits, write_captions, write_image_list, write_splits
+from sdrsic.formats.workspace import NOTHING_UNPACKED
+from sdrsic.imagery.images import walk
 from sdrsic.imagery.survey import write_imagery
 from sdrsic.runtime.errors import SdrsicError, some
-from sdrsic.runtime.files import write_json
-from sdrsic.runtime.progress import say
+from sdrsic.runtime.files import sha256, write_json
+from sdrsic.runtime.progress import log, say
 
 UNUSABLE = ("missing_images", "unreadable_images", "ambiguous_images")
 LISTED = 20  # images of each kind
+
+
+def unpack(source: Path, folder: Path, settings: DatasetSettings) -> str:
+    """Make ``folder`` hold the images that ``source`` embeds, or remove it. The text returned changes with them."""
+    if source.resolve() == folder.resolve():  # the Parquet files are gone, and this is all that there is
+        return NOTHING_UNPACKED
+    with unpacked(source, settings, folder.parent) as fresh:
+        if folder.exists():
+            shutil.rmtree(folder)
+        if fresh == source:
+            return NOTHING_UNPACKED
+        fresh.rename(folder)
+    return "".join(f"{sha256(source / table)}\n" for table in walk(source, parquet.SUFFIXES))
 
 
 def ingest(folder: Path, out: Path, settings: DatasetSettings | None = None) -> Splits:
@@ -33,6 +51,7 @@ def ingest(folder: Path, out: Path, settings: DatasetSettings | None = None) -> 
     write_splits(out / "splits.json", splits)
     write_captions(out / "captions.json", {entry.name: entry.captions for entry in entries})
     write_json(out / "audit.json", audit(dataset))
+    log(f"{out.name}: " + ", ".join(f"{len(images):,} {split}" for split, images in splits.items()) + " images")
     return splits
 
 
@@ -52,12 +71,12 @@ def announce(dataset: Dataset, settings: DatasetSettings) -> None:
     """Say what was read, and everything that was left out or taken for something else."""
     annotations = dataset.annotations
     columns = f", columns {some(annotations.columns, 6)}" if annotations.columns else ""
-    say(printable(f"Read {some(annotations.files)}{columns}."))
+    log(printable(f"Read {some(annotations.files)}{columns}."))
     for problem in dataset.problems:
-        say(f"{'Skipping: ' if problem.kind in UNUSABLE else ''}{problem}")
+        log(f"{'Skipping: ' if problem.kind in UNUSABLE else ''}{problem}")
     if dataset.seed is not None:
         groups = f" and each {printable(settings.group_by)}" if settings.group_by else ""
-        say(f"Split the images with seed {dataset.seed}, keeping identical ones{groups} together.")
+        log(f"Split the images with seed {dataset.seed}, keeping identical ones{groups} together.")
 
 
 def _listed(problem: Problem) -> str:

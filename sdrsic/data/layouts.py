@@ -44,9 +44,8 @@ from sdrsic.runtime.errors import SdrsicError, some
 
 COCO_REFERENCES = 5  # a few COCO images have six or seven; the topic paper keeps five
 
-RAW = re.compile(r"raw(_\d+)?")  # the keys of NWPU's captions
+RAW = re.compile(r"raw(_\d+)?")
 
-# The lines of Flickr's files.
 TOKEN = re.compile(r"([^\t#]+)#\d+(?:[\t ](.*))?")  # 1000268201.jpg#0, a tab, the caption
 FIRST_TOKEN = re.compile(r"[^\t#]+#\d+\t|[^\s#]+\.\w+#\d+ ")
 PIPES = re.compile(r"([^|]+)\|\s*\d+\s*\|?(.*)")  # one row of Flickr30k's results.csv lacks its second bar
@@ -54,7 +53,6 @@ PIPES = re.compile(r"([^|]+)\|\s*\d+\s*\|?(.*)")  # one row of Flickr30k's resul
 DELIMITERS = ",;\t|"
 
 MAX_SIDECAR_BYTES = 1_000_000
-# Text files that are not captions.
 ABOUT = re.compile(r"read_?me|licen[cs]e|copying|notes?|classes|labels|requirements|sources?")
 
 

@@ -19,7 +19,7 @@ from sdrsic.imagery.images import ImageLike
 from sdrsic.runtime.devices import go_on_alone, rank, setting, workers, world
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import PARTIAL, write_bytes
-from sdrsic.runtime.progress import progress, say
+from sdrsic.runtime.progress import EXTRACTING, progress, say
 
 PART = 128  # images; a multiple of the default batches, so that resuming and sharing leave each batch as it is
 
@@ -52,7 +52,7 @@ def extract(
     if len(left) < len(own):
         say(f"{out.stem}: resuming after {len(own) - len(left):,} of {len(own):,} parts")
 
-    with progress(f"Extracting {out.stem}", sum(len(part.images) for part in left)) as advance:
+    with progress(f"Extracting {out.stem}", sum(len(part.images) for part in left), EXTRACTING) as advance:
         for networks, group in groupby(left, lambda part: part.networks):
             _encode_parts(encoder.only(networks), list(group), image_list, folder, advance)
 

@@ -1,14 +1,18 @@
-"""Where a workspace keeps things. dvc.yaml names the same places."""
+"""A workspace: where it keeps things, and the grid of runs in its params.yaml. dvc.yaml names the same places."""
 
+import json
 import re
 from itertools import product
 from pathlib import Path
-from typing import Annotated, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
 from pydantic import AfterValidator, Field
 
-from sdrsic.runtime.files import sha256, write_json
+from sdrsic.runtime.files import WORK, read_versioned, sha256, write_json
 from sdrsic.runtime.params import Settings
+
+FORMAT = 2  # `sdrsic_format` in dvc.yaml
+SETTINGS_FORMAT = 1
 
 DECODERS = Path("decoders")
 RAW = Path("data/raw")
@@ -21,7 +25,6 @@ FEATURES = Path("data/features")
 SUMMARIZERS = Path("data/summarizers")
 SUMMARIES = Path("data/summaries")
 TOPICS = Path("data/topics")
-MODEL_CODE = Path("data/decoders")
 MODELS = Path("data/models")
 TRAINED = Path("data/trained")
 PREVIOUS = Path("data/previous")
@@ -33,12 +36,9 @@ THUMBNAILS = Path("data/thumbnails")
 METRICS = Path("metrics")
 REPORT = Path("report")
 
-
-def feature_file(dataset: str, encoder: str) -> Path:
-    return FEATURES / f"{dataset}-{encoder}.h5"
-
-
-# The grid of params.yaml: which models are trained, on what, and the name of each run.
+# Marks are in neither git nor DVC's cache, so the stages that leave them run once in every copy of a workspace.
+CODE_MARK, FOUND_MARKS, UNPACKED_MARKS = WORK / "found-code", WORK / "found", WORK / "unpacked"
+FOUND, NOTHING_UNPACKED = "found\n", "nothing to unpack\n"
 
 DEMO_DATASET, DEMO_CORPUS = "demo", "demo_news"
 OUTSIDE = "outside"  # the family of outside predictions, and what stands for their encoder
@@ -131,10 +131,26 @@ class Grid(Settings):
         return f"{run.model}-{run.corpus}" if run.corpus in self.corpora[1:] else run.model
 
 
-# Hashes, kept in git, of the report's cached inputs.
-#
-# DVC cannot list a matrix's outputs as dependencies, and a folder of them is incomplete after a partial pull. So the
-# report depends on metrics/, where a stamp changes whenever one of those inputs does.
+def image_folder(dataset: str) -> Path:
+    """The user's folder, unless its images are embedded in Parquet and so were written out."""
+    return UNPACKED / dataset if (UNPACKED / dataset).is_dir() else RAW / dataset
+
+
+def feature_file(dataset: str, encoder: str) -> Path:
+    return FEATURES / f"{dataset}-{encoder}.h5"
+
+
+def settings_file(model: str, part: str) -> Path:
+    """Of a model's ``training`` or ``search`` settings, which the `settings` stage keeps apart."""
+    return SETTINGS / f"{model}.{part}.json"
+
+
+def settings_text(values: dict[str, Any]) -> str:
+    return json.dumps({"format": SETTINGS_FORMAT, "settings": values}, indent=2, sort_keys=True) + "\n"
+
+
+def read_settings(model: str, part: str) -> dict[str, Any]:
+    return dict(read_versioned(settings_file(model, part), SETTINGS_FORMAT)["settings"])
 
 
 def report_inputs(grid: Grid) -> list[Path]:
@@ -149,4 +165,9 @@ def report_inputs(grid: Grid) -> list[Path]:
 
 
 def write_stamp(name: str, *files: Path) -> None:
+    """Note in git the hashes of some of those inputs.
+
+    DVC cannot list a matrix's outputs as dependencies, and a folder of them is incomplete after a partial pull. So the
+    report depends on metrics/, where a stamp changes whenever one of its inputs does.
+    """
     write_json(METRICS / "stamps" / f"{name}.json", {file.as_posix(): sha256(file) for file in files})

@@ -1,4 +1,4 @@
-"""What there is to caption, as numbered steps, so that a run can start at any of them."""
+"""Captioning many things at once, be they files or tiles, as numbered steps so that a run can start at any of them."""
 
 import io
 import os
@@ -11,14 +11,18 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from PIL import Image
 
-from sdrsic.api import Model
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import batch_size, encode_batches, prefetch
 from sdrsic.inference.attention import draw_attention
+from sdrsic.inference.model import Model, with_attention, with_confidence, with_topics
 from sdrsic.inference.output import Printed, Row, Saved, Tally, Writer
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import write_bytes
 from sdrsic.runtime.progress import progress, say
+
+SUFFIX = ".attention.png"
+
+Describe = Callable[[np.ndarray], list[list[Row]]]  # from a batch of features to each image's captions
 
 
 class Step(NamedTuple):
@@ -66,13 +70,8 @@ def stamp(path: str) -> tuple[object, ...]:
     return path, status.st_size, status.st_mtime_ns
 
 
-# Saving a picture of each caption's attention.
-
-SUFFIX = ".attention.png"
-
-
 class Pictures:
-    """They keep the images' names and subfolders, so no two share a file."""
+    """Saves a picture of each caption's attention. They keep the images' names and subfolders, so none clash."""
 
     def __init__(self, folder: Path, images: Sequence[str], encoder: Encoder) -> None:
         self._folder, self._encoder = folder, encoder
@@ -88,18 +87,15 @@ def _whole(path: str) -> Path:
     return Path(os.path.normpath(Path(path).absolute()))
 
 
-# A job through a model and into its output, a batch at a time.
-
-Describe = Callable[[np.ndarray], list[list[Row]]]  # from a batch of features to each image's captions
-
-
 def describer(model: Model, by_topic: bool, topic: str | None, attention: bool = False) -> Describe:
     if attention:
-        look = model._looking()
+        look = with_attention(model)
         return lambda batch: [[{"caption": text, "attention": maps}] for text, maps in look(batch)]
     if not by_topic:
-        return lambda batch: [[{"caption": text, "confidence": round(p, 4)}] for text, p in model._scored(batch)]
-    under = model._topical(topic)
+        return lambda batch: [
+            [{"caption": text, "confidence": round(p, 4)}] for text, p in with_confidence(model)(batch)
+        ]
+    under = with_topics(model, topic)
     return lambda batch: [
         [vars(caption) | {"probability": round(caption.probability, 4)} for caption in found] for found in under(batch)
     ]

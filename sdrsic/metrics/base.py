@@ -38,14 +38,15 @@ class Score(float):
     """A number that carries a ``signature`` of how it was made. Scores are comparable if their signatures are equal."""
 
     signature: str
+    images: int  # how many were scored
 
-    def __new__(cls, value: float, signature: str) -> Self:
+    def __new__(cls, value: float, signature: str, images: int) -> Self:
         score = super().__new__(cls, value)
-        score.signature = signature
+        score.signature, score.images = signature, images
         return score
 
-    def __reduce__(self) -> tuple[type[Self], tuple[float, str]]:
-        return type(self), (float(self), self.signature)
+    def __reduce__(self) -> tuple[type[Self], tuple[float, str, int]]:
+        return type(self), (float(self), self.signature, self.images)
 
 
 class Metric(ABC):

@@ -47,7 +47,7 @@ class Scorer:
         """The scores, and what each image adds to them."""
         statistics = {metric.name: metric.statistics(captions, references) for metric in self._metrics}
         scores = {
-            name: Score(round(float(value), 2), metric.signature(name, references))
+            name: Score(round(float(value), 2), metric.signature(name, references), len(captions))
             for metric in self._metrics
             for name, value in metric.scores(statistics[metric.name].sum(axis=0)).items()
         }

@@ -11,12 +11,23 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from sdrsic.formats.dataset import read_image_list, read_splits
-from sdrsic.formats.workspace import DATASETS, DEMO_DATASET, METRICS, MODELS, OUTSIDE, RAW, REPORT, Grid, Run
+from sdrsic.formats.workspace import (
+    DATASETS,
+    DEMO_DATASET,
+    METRICS,
+    MODELS,
+    OUTSIDE,
+    RAW,
+    REPORT,
+    Grid,
+    Run,
+    image_folder,
+)
 from sdrsic.metrics.base import DIAGNOSTIC_TITLES, NO_JAVA, TITLES, TOPIC_TITLES
 from sdrsic.report.results import read_by_topic
 from sdrsic.runtime.files import read_json
+from sdrsic.runtime.progress import DEFERRED
 
-DEFERRED = "_SDRSIC_PRINTS_RESULTS"  # `sdrsic repro` sets this, and prints the results once DVC has had its last word
 BY_TOPIC = {name: TITLES[name] for name in ("bleu4", "cider")} | TOPIC_TITLES
 UNLIMITED = 1_000_000  # a width at which rich neither wraps nor cuts a row
 
@@ -58,7 +69,7 @@ def print_closing(grid: Grid, metrics: Collection[str]) -> None:
 
 def closing(grid: Grid, metrics: Collection[str], command: str = "sdrsic", root: Path = Path()) -> Iterator[str]:
     """The results, and a command to try next. Paths are printed from ``root``."""
-    summary, validation = read_json(METRICS / "summary.json"), read_json(METRICS / "validation.json")
+    summary = read_json(METRICS / "summary.json")
     seeds = f"mean ± standard deviation of {len(grid.seeds)} seeds" if len(grid.seeds) > 1 else f"seed {grid.seeds[0]}"
     spread, scored = read_json(METRICS / "spread.json"), set(metrics)
     for dataset, encoders in summary.items():
@@ -76,17 +87,23 @@ def closing(grid: Grid, metrics: Collection[str], command: str = "sdrsic", root:
     if (page := REPORT / "index.html").exists():
         yield f"\nIntervals, curves and every test caption are in the report:\n  {root / page}"
 
-    def validation_cider(run: Run) -> float:
+    if not (best := best_run(grid)):
+        return
+    start = f"  {command} caption {shlex.quote(_example(best.dataset, root))} --model"
+    if topical := next((run for run in grid.runs() if run.model in grid.models.topic and run.encoder != OUTSIDE), None):
+        yield f"\nCaption an image once for each of its topics:\n{start} {root / MODELS / topical.name} --topics"
+    yield f"\nCaption an image:\n{start} {shlex.quote(str(root / MODELS / best.name))}"
+
+
+def best_run(grid: Grid) -> Run | None:
+    """Of the first dataset's trained models, the one with the best CIDEr on validation."""
+    validation = read_json(METRICS / "validation.json")
+
+    def cider(run: Run) -> float:
         return float(validation.get(run.dataset, {}).get(run.encoder, {}).get(grid.label(run), {}).get("cider", 0))
 
     trained = [run for run in grid.runs() if run.dataset == grid.datasets[0] and run.encoder != OUTSIDE]
-    if not trained:
-        return
-    best = max(trained, key=validation_cider)
-    start = f"  {command} caption {shlex.quote(_example(best.dataset, root))} --model"
-    if topical := next((run for run in trained if run.model in grid.models.topic), None):
-        yield f"\nCaption an image once for each of its topics:\n{start} {root / MODELS / topical.name} --topics"
-    yield f"\nCaption an image:\n{start} {shlex.quote(str(root / MODELS / best.name))}"
+    return max(trained, key=cider, default=None)
 
 
 def _rows(encoders: Mapping[str, Rows]) -> Rows:
@@ -100,5 +117,7 @@ def _example(dataset: str, root: Path) -> str:
         return "IMAGE"
     test = read_splits(ingested / "splits.json")["test"]
     return str(
-        root / RAW / dataset / next(path for name, path in read_image_list(ingested / "images.csv") if name in test)
+        root
+        / image_folder(dataset)
+        / next(path for name, path in read_image_list(ingested / "images.csv") if name in test)
     )

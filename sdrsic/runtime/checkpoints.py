@@ -6,17 +6,13 @@ So checkpoints go in an undeclared folder, named for everything that the run dep
 
 import hashlib
 import shutil
-import subprocess
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sdrsic.runtime.files import sha256, write_text
-from sdrsic.runtime.params import PARAMS, read_yaml
+from sdrsic.runtime.files import WORK, sha256
+from sdrsic.runtime.fingerprints import imported_fingerprints
 
-WORK = Path(".work")
-CODE = Path(__file__).parents[1]
 FINISHED = "finished"
 
 
@@ -26,8 +22,7 @@ def work_folder(stage: str, settings: object, inputs: Iterable[Path]) -> Iterato
 
     It outlasts the stage, since DVC may yet fail to record the outputs, as on a full disk, and then deletes them.
     """
-    files = [*inputs, *sorted(CODE.rglob("*.py")), *sorted(Path("stages").glob("*.py"))]
-    digest = hashlib.sha256(repr((settings, [sha256(file) for file in files])).encode()).hexdigest()
+    digest = hashlib.sha256(ascii((settings, list(map(sha256, inputs)), imported_fingerprints())).encode()).hexdigest()
     folder = WORK / stage / digest[:16]
     (folder.parent / FINISHED).unlink(missing_ok=True)
     clear_finished()
@@ -40,21 +35,3 @@ def clear_finished() -> None:
     """Remove the folders of stages that DVC has moved on from. Several ranks may do so at once."""
     for mark in list(WORK.glob(f"*/{FINISHED}")):
         shutil.rmtree(mark.parent, ignore_errors=True)
-
-
-# No stage starts until all of params.yaml has been checked, so that a typo is not found an hour into a run.
-#
-# The check imports every settings class. It runs in a process of its own, so that a stage need not depend on all
-# that code, and only when params.yaml has changed since it last passed.
-
-PASSED = WORK / "checked-params"
-
-
-def require_valid_params() -> None:
-    read_yaml(PARAMS)
-    digest = sha256(PARAMS)
-    if PASSED.is_file() and PASSED.read_text(encoding="utf-8") == digest:
-        return
-    if subprocess.run([sys.executable, "-m", "sdrsic.workspace.check"], check=False).returncode:
-        raise SystemExit(1)
-    write_text(PASSED, digest)

@@ -1,9 +1,14 @@
 """The one exception that stands for a user's mistake, and how programs end on it."""
 
+import shlex
+import shutil
 import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+
+NO_MEMORY = ("can't allocate memory", "out of memory")  # as torch says it of a CPU, and of a GPU
 
 
 class SdrsicError(Exception):
@@ -24,6 +29,12 @@ def exit_on_error() -> Iterator[None]:
     except (SdrsicError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         raise SystemExit(1) from None
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(phrase in str(error) for phrase in NO_MEMORY):
+            raise
+        advice = "Lower the size that needs it, such as a model's `width` or `batch_size`, or a search's `beam`."
+        print(f"Error: There is not enough memory for this. {advice}", file=sys.stderr)
+        raise SystemExit(1) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None
 
@@ -32,3 +43,13 @@ def some(items: Sequence[object], limit: int = 3) -> str:
     """List the first few items for a message: ``a, b, c and 7 more``."""
     shown = ", ".join(map(str, items[:limit]))
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"
+
+
+def own_command() -> str:
+    """For a command that the user can paste: ``sdrsic``, or its full path where the environment is not activated."""
+    script, on_path = Path(sys.executable).with_name("sdrsic"), shutil.which("sdrsic")
+    if Path(sys.argv[0]).name == "sdrsic":
+        script = Path(sys.argv[0]).absolute()
+    if not script.exists():
+        return f"{shlex.quote(sys.executable)} -m sdrsic"
+    return "sdrsic" if on_path and script.samefile(on_path) else shlex.quote(str(script))

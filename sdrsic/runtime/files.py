@@ -12,6 +12,7 @@ from typing import Any
 
 from sdrsic.runtime.errors import SdrsicError
 
+WORK = Path(".work")  # a workspace's scratch files
 PARTIAL = ".partial"
 PATIENCE = 1.0  # seconds to wait for a lock, whose holder may just have been killed
 

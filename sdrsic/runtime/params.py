@@ -1,6 +1,8 @@
 """params.yaml, and settings classes that refuse unknown or out-of-range values by name."""
 
 import difflib
+import subprocess
+import sys
 import typing
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,8 +13,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import WORK, sha256, write_text
 
-PARAMS = Path("params.yaml")
+PARAMS, PIPELINE_FILE = Path("params.yaml"), Path("dvc.yaml")
+CHECKED = WORK / "checked-params"
 
 
 class Settings(BaseModel):
@@ -41,6 +45,8 @@ def _describe(settings: type[BaseModel], problem: Mapping[str, Any], name: str) 
         close = difflib.get_close_matches(str(key), known, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"Known: {', '.join(known)}."
         return f"{where} is not a known parameter. {hint}"
+    if problem["type"] == "value_error" and not problem["loc"]:  # of the block as a whole
+        return f"{where}: {problem['ctx']['error']}."
     if problem["type"] == "missing":
         return f"{where} is missing."
     if problem["type"] == "model_type":
@@ -70,3 +76,20 @@ def param(*keys: str) -> Any:
             raise SdrsicError(f"{PARAMS}: {'.'.join(keys)} is missing.")
         value = value[key]
     return value
+
+
+def require_valid_params() -> None:
+    """No stage starts until all of params.yaml has been checked, so that a typo is not found an hour into a run.
+
+    The check imports every settings class. It runs in a process of its own, so that a stage need not depend on all
+    that code, and only when the settings or the pipeline have changed since it last passed.
+    """
+    read_yaml(PARAMS)
+    digest = sha256(PARAMS) + sha256(PIPELINE_FILE)
+    if CHECKED.is_file() and CHECKED.read_text(encoding="utf-8") == digest:
+        return
+    command = [sys.executable, "-X", "utf8", "-m", "sdrsic.workspace.check"]
+    done = subprocess.run(command, stderr=subprocess.PIPE, encoding="utf-8", errors="replace", check=False)
+    if done.returncode:
+        raise SdrsicError(done.stderr.strip().removeprefix("Error: ") or f"The check of {PARAMS} was killed.")
+    write_text(CHECKED, digest)

@@ -11,6 +11,8 @@ from sdrsic.runtime.devices import rank
 
 LOG_INTERVAL = 20.0  # seconds between progress lines when there is no terminal
 FOLLOWED = "_SDRSIC_FOLLOWED"  # set when `follow` shows one progress for all the stages, in place of their own
+DEFERRED = "_SDRSIC_PRINTS_RESULTS"  # set when `sdrsic` prints the results, once DVC has had its last word
+EXTRACTING, TRAINING, SCORING = "Extracting features", "Training", "Scoring"  # the steps of a followed run
 MARK = "\x1e"  # starts a line that is meant for `follow`
 LINES = 5  # that `follow` writes for a whole run when there is no terminal, beside one for each step
 
@@ -78,16 +80,18 @@ class Forecast:
     """
 
     def __init__(self, costs: Mapping[str, float]) -> None:
-        self._costs, self.step, self._first = costs, "", (0.0, 0.0)
+        self._costs, self._step, self._first = costs, "", (0.0, 0.0)
+        self._pace: float | None = None
 
     def update(self, step: str, share: float, now: float) -> tuple[float, float | None]:
         """The share of the whole run that is done, and the seconds left once there is a pace."""
-        if step != self.step or share < self._first[0]:
-            self.step, self._first = step, (share, now)
+        if step != self._step or share < self._first[0]:
+            self._step, self._first = step, (share, now)
         steps = list(self._costs)
         left = (1 - share) * self._costs[step] + sum(self._costs[later] for later in steps[steps.index(step) + 1 :])
-        timed = (share - self._first[0]) * self._costs[step]
-        return 1 - left / sum(self._costs.values()), (now - self._first[1]) * left / timed if timed else None
+        if timed := (share - self._first[0]) * self._costs[step]:
+            self._pace = (now - self._first[1]) / timed
+        return 1 - left / sum(self._costs.values()), self._pace and self._pace * left
 
 
 @contextmanager

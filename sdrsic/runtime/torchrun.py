@@ -8,13 +8,18 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TYPE_CHECKING, TypeVar
 
-from sdrsic.runtime.devices import LAUNCHED, pick_device, rank
+from sdrsic.runtime.devices import LAUNCHED, pick_device, rank, world
 from sdrsic.runtime.errors import SdrsicError, exit_on_error
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+T = TypeVar("T")
 OPTIONS, PREFIX = "SDRSIC_TORCHRUN", "SDRSIC_LAUNCHER"
 PATIENCE = timedelta(hours=12)  # the other ranks wait while the first one validates, or extracts a longer share
 
@@ -65,6 +70,25 @@ def process_group() -> Iterator[None]:
         raise SdrsicError(f"Rank {rank()} lost touch with the others: {str(error).splitlines()[0]}") from None
     finally:
         dist.destroy_process_group()
+
+
+def mean_over_ranks(value: "Tensor") -> float:
+    if world() > 1:
+        import torch.distributed as dist
+
+        dist.all_reduce(value)
+    return value.item() / world()
+
+
+def from_first(compute: Callable[[], T]) -> T:
+    """Compute on the first rank and tell the others, so that all take the same decisions."""
+    result: list[T | None] = [compute() if rank() == 0 else None]
+    if world() > 1:
+        import torch.distributed as dist
+
+        dist.broadcast_object_list(result)
+    assert result[0] is not None
+    return result[0]
 
 
 def _torchrun() -> None:

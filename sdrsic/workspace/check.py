@@ -4,19 +4,30 @@ from collections import Counter
 from itertools import chain, product
 from typing import Any, Literal
 
-from sdrsic.captioners.code import workspace_code
-from sdrsic.captioners.interface import ARCHITECTURES, BUILT_IN, RETRIEVERS, WITH_TOPICS, model_class, parse_model
+import psutil
+import torch
+from rich.filesize import decimal
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
 from sdrsic.data.dataset import DatasetSettings
 from sdrsic.data.tokenizer import VocabularySettings
+from sdrsic.decoding.summarizer import SummarizerSettings
 from sdrsic.encoders.weights import EncoderSettings
 from sdrsic.formats.workspace import DECODERS, DEMO_CORPUS, DEMO_DATASET, Grid
-from sdrsic.guidance.loss import GuidanceSettings
 from sdrsic.metrics.base import parse_metrics
+from sdrsic.models import MODELS, parse_model
+from sdrsic.models.base import DecoderSettings, ModelSettings, Sizes
+from sdrsic.models.own import workspace_code
 from sdrsic.runtime.errors import SdrsicError, exit_on_error
 from sdrsic.runtime.params import PARAMS, Settings, read_yaml
-from sdrsic.summarizer.summarize import SummarizerSettings
 from sdrsic.topics.lda import LdaSettings
-from sdrsic.training.critical import TuningSettings
+from sdrsic.training.guidance import GuidanceSettings
+from sdrsic.training.self_critical import TuningSettings
+from sdrsic.workspace.upgrade import require_upgraded
+
+COPIES = 5  # of the weights in training: with their gradients, Adam's two moments and the best epoch's
+SMALLEST_DATA = Sizes(features=1, words=5, topics=1, cell_width=1)
 
 
 class Params(Settings):
@@ -42,9 +53,12 @@ def check_params(values: dict[str, Any]) -> None:
         EncoderSettings.parse(block, f"encoders.{name}")
     for name, block in params.models.items():
         architecture = block.get("architecture")
-        if (code := workspace_code(architecture)) and architecture in BUILT_IN:
+        if (code := workspace_code(architecture)) and architecture in MODELS:
             raise SdrsicError(f"{DECODERS}/{architecture}.py has the name of a built-in architecture. Rename it.")
-        parse_model({key: value for key, value in block.items() if key != "guidance"}, f"models.{name}", code=code)
+        own = {key: value for key, value in block.items() if key != "guidance"}
+        settings = parse_model(own, f"models.{name}", code=code)
+        if not code and name in chain(*params.grid.models.trained().values()):
+            _require_memory(name, settings)
         if "guidance" in block:
             GuidanceSettings.parse(block["guidance"], f"models.{name}.guidance")
     for name, block in params.tuning.items():
@@ -56,6 +70,30 @@ def check_params(values: dict[str, Any]) -> None:
         or _dataset_problem(params)
     ):
         raise SdrsicError(f"{PARAMS}: {problem}")
+
+
+def _require_memory(name: str, settings: ModelSettings) -> None:
+    """Count a decoder's weights without making them. Its data can only add to them."""
+    if not isinstance(settings, DecoderSettings):
+        return
+    try:
+        with torch.device("meta"), _Uninitialised():
+            network = settings.network_class()(settings, SMALLEST_DATA)
+        needed = (COPIES + settings.members - 1) * sum(weights.nbytes for weights in network.parameters())
+    except (RuntimeError, TypeError):  # a size that 64 bits cannot count
+        needed = 1 << 63
+    if needed > (memory := psutil.virtual_memory().total):
+        raise SdrsicError(
+            f"{PARAMS}: models.{name} needs over {decimal(needed)} of memory to train, and this machine has "
+            f"{decimal(memory)}. Lower its `width`, which is {settings.width:,}."
+        )
+
+
+class _Uninitialised(TorchFunctionMode):
+    """Skips the drawing of first weights, which on the meta device would import torch's compiler."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return kwargs["tensor"] if function is nn.init.normal_ else function(*args, **kwargs or {})
 
 
 def _grid_problem(params: Params) -> str | None:
@@ -84,15 +122,15 @@ def _grid_problem(params: Params) -> str | None:
 
 
 def _family_problem(name: str, block: dict[str, Any], listed: str) -> str | None:
-    if block["architecture"] in WITH_TOPICS + RETRIEVERS:
-        topical = block["architecture"] in WITH_TOPICS
-        family, reason = ("topic", "takes topics") if topical else ("retrieval", "retrieves captions")
+    family = MODELS[block["architecture"]].family if block["architecture"] in MODELS else "plain"
+    if family != "plain":
+        reason = "takes topics" if family == "topic" else "retrieves captions"
         if "guidance" in block:
             return f"models.{name} {reason}, and cannot have a `guidance` block as well. Remove it."
     elif "guidance" in block:
         family, reason = "guided", "has a `guidance` block"
     else:
-        family, reason = "plain", "has no `guidance` block and takes no topics"
+        reason = "has no `guidance` block and takes no topics"
     if family != "plain" and block.get("members", 1) > 1:
         return f"models.{name} {reason}, and cannot be an ensemble as well. Remove its `members`."
     fits = family == listed or (family, listed) == ("plain", "tuned")
@@ -102,7 +140,7 @@ def _family_problem(name: str, block: dict[str, Any], listed: str) -> str | None
 def _attention_problem(params: Params) -> str | None:
     for model, encoder in product(chain(*params.grid.models.trained().values()), params.grid.encoders):
         kind = params.models[model]["architecture"]
-        if kind in ARCHITECTURES and model_class(kind).attends and not params.encoders[encoder].get("grid"):
+        if kind in MODELS and MODELS[kind].attends and not params.encoders[encoder].get("grid"):
             return (
                 f"models.{model} attends over a grid of features, and encoders.{encoder} caches none. "
                 "Add `grid: 7` to that block, or list dinov2_small_grid in its place."
@@ -133,4 +171,5 @@ def _demo_problem(params: Params) -> str | None:
 
 if __name__ == "__main__":
     with exit_on_error():
+        require_upgraded()
         check_params(read_yaml(PARAMS))

@@ -1,5 +1,8 @@
-"""A new workspace: git, DVC, the pipeline and a first commit."""
+"""A new workspace, with git, DVC and the pipeline; and the one that `sdrsic train` keeps for a folder of data."""
 
+import contextlib
+import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -7,23 +10,30 @@ from pathlib import Path
 from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET
 from sdrsic.runtime.dvc import run_dvc
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.files import write_text
-from sdrsic.workspace.edit import edit_yaml, refill
+from sdrsic.runtime.files import PARTIAL, exclusive, write_text
+from sdrsic.runtime.params import PARAMS, read_yaml
+from sdrsic.workspace.find import ABOUT_DECODERS
 from sdrsic.workspace.links import PIPELINE, link_code
-from sdrsic.workspace.upgrade import GIVEN, dataset_block
+from sdrsic.workspace.params import apply_preset, dataset_block, edit_yaml, refill
+from sdrsic.workspace.upgrade import GIVEN
 
 FILES = {
     ".gitignore": "/data/\n/.work/\n/dvc_plots/\n/report/\n/sdrsic\n/stages\n__pycache__/\n*.partial\n",
     ".dvcignore": "__pycache__/\n*.pyc\n*.partial\n.DS_Store\n",
-    "decoders/README.md": "A decoder of your own is one file here, `NAME.py`, for a model's `architecture: NAME`.\n",
+    "decoders/README.md": ABOUT_DECODERS,
     ".gitattributes": "* text=auto eol=lf\n",
 }
+TRAINED_FROM = Path("data/trained-from")  # the folder whose model `sdrsic train` keeps here
 DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 
 
 def create_workspace(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise SdrsicError(f"{folder} already exists and is not an empty folder. Choose a new one.")
+    _fill(folder)
+
+
+def _fill(folder: Path) -> None:
     if not shutil.which("git"):
         raise SdrsicError("A workspace needs git, which is not installed. Install it and try again.")
 
@@ -55,3 +65,41 @@ def _git(folder: Path, *arguments: str) -> None:
     done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, check=False)
     if done.returncode:
         raise SdrsicError(f"git failed in {folder}: {done.stderr.decode(errors='replace').strip()}")
+
+
+def dataset_name(folder: Path) -> str:
+    """The folder's name, as near as the grid allows."""
+    name = re.sub(r"[^a-z0-9]+", "_", folder.name.lower()).strip("_")[:30]
+    return name if name[:1].isalpha() and name not in (DEMO_DATASET, DEMO_CORPUS) else f"data_{name}".strip("_")
+
+
+def prepare_recipe(workspace: Path, folder: Path, encoder: str | None) -> None:
+    """Make it, with the `best` preset. One that was made for the same data keeps its settings, and so its work."""
+    if Path(os.path.realpath(workspace)).is_relative_to(folder):
+        raise SdrsicError(f"The workspace {workspace} would be inside {folder}. Give --workspace a folder outside it.")
+    mark = workspace / TRAINED_FROM
+    known = read_yaml((workspace if mark.exists() else PIPELINE) / PARAMS)["encoders"]
+    if encoder and encoder not in known:
+        raise SdrsicError(f"--encoder is {encoder}: it should be one of {', '.join(known)}.")
+    if not mark.exists():
+        _create_for(workspace, folder)
+    elif (earlier := mark.read_text(encoding="utf-8")) != ascii(str(folder)):
+        raise SdrsicError(f"{workspace} holds the model for {earlier}. Give another --workspace.")
+    if encoder:
+        with edit_yaml(workspace / PARAMS) as params:
+            refill(params["grid"]["encoders"], [encoder])
+
+
+def _create_for(workspace: Path, folder: Path) -> None:
+    """While it is being made it holds a sign, by which a later run knows that it may clear it and start again."""
+    sign = workspace / f".sdrsic-train{PARTIAL}"
+    if workspace.exists() and not sign.exists() and (not workspace.is_dir() or any(workspace.iterdir())):
+        raise SdrsicError(f"{workspace} exists, and `sdrsic train` did not make it. Give another --workspace.")
+    with exclusive(sign, f"Another `sdrsic train` is making {workspace}. Wait for it."):
+        for leftover in set(workspace.iterdir()) - {sign}:
+            shutil.rmtree(leftover) if leftover.is_dir() and not leftover.is_symlink() else leftover.unlink()
+        _fill(workspace)
+        with contextlib.chdir(workspace):
+            apply_preset("best", [DEMO_DATASET])  # until the data is added in its place
+        write_text(workspace / TRAINED_FROM, ascii(str(folder)))
+    sign.unlink(missing_ok=True)

@@ -1,21 +1,19 @@
 """The pipeline's first stages, which make sure of the git-ignored links before DVC deletes any output.
 
 They run from the installed package, since a clone or a queued experiment has no code until they have linked it.
-Each leaves a mark that is in neither git nor DVC's cache, so each runs once in every copy of a workspace.
 """
 
 import os
 import sys
 from pathlib import Path
 
-from sdrsic.formats.workspace import DECODERS, RAW, Grid
-from sdrsic.runtime.checkpoints import WORK, require_valid_params
-from sdrsic.runtime.errors import SdrsicError, exit_on_error
+from sdrsic.formats.workspace import CODE_MARK, DECODERS, FOUND, FOUND_MARKS, RAW, Grid
+from sdrsic.runtime.errors import SdrsicError, exit_on_error, own_command
 from sdrsic.runtime.files import write_text
-from sdrsic.runtime.params import param
+from sdrsic.runtime.params import param, require_valid_params
 from sdrsic.workspace.links import link, link_code, refresh_copies
 
-CODE_MARK, DATA_MARKS = WORK / "found-code", WORK / "found"
+ABOUT_DECODERS = "A decoder of your own is one file here, `NAME.py`, for a model's `architecture: NAME`.\n"
 
 
 def find_code() -> None:
@@ -29,8 +27,9 @@ def find_code() -> None:
     for path in [*(RAW / found.name for found in (home / RAW).glob("*") if found.name not in param("demo")), *weights]:
         if not os.path.lexists(path) and (home / path).exists() and not path.is_absolute():
             link(Path(), path, home / path)
-    DECODERS.mkdir(exist_ok=True)
-    write_text(CODE_MARK, "")
+    if not any(DECODERS.glob("*")):  # DVC would warn of an empty folder
+        write_text(DECODERS / "README.md", ABOUT_DECODERS)
+    write_text(CODE_MARK, FOUND)
 
 
 def mark_data(grid: Grid) -> list[str]:
@@ -38,14 +37,14 @@ def mark_data(grid: Grid) -> list[str]:
     missing = [name for name in grid.datasets + grid.corpora if name not in param("demo") and not (RAW / name).exists()]
     for name in grid.datasets + grid.corpora:
         if name in missing:
-            (DATA_MARKS / name).unlink(missing_ok=True)
+            (FOUND_MARKS / name).unlink(missing_ok=True)
         else:
-            write_text(DATA_MARKS / name, "")
+            write_text(FOUND_MARKS / name, FOUND)
     return missing
 
 
-def not_here(name: str, grid: Grid, command: str) -> SdrsicError:
-    flag = "--corpus " if name in grid.corpora else ""
+def not_here(name: str, grid: Grid) -> SdrsicError:
+    command, flag = own_command(), "--corpus " if name in grid.corpora else ""
     return SdrsicError(
         f"{RAW / name} leads nowhere. Link it with `{command} add {flag}{name} PATH`, "
         f"or work from a remote without it: `{command} repro --pull --allow-missing`."
@@ -58,4 +57,4 @@ if __name__ == "__main__":
         find_code()
         grid = Grid.of(param("grid"))
         for name in set(sys.argv[1:]).intersection(mark_data(grid)):
-            raise not_here(name, grid, "sdrsic")
+            raise not_here(name, grid)

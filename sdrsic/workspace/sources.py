@@ -1,25 +1,29 @@
-"""Bringing a user's dataset or corpus into the grid."""
+"""What the grid starts from: a user's datasets and corpora, and the encoders' weights."""
 
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sdrsic.data.annotations import unpacked
 from sdrsic.data.dataset import DatasetSettings
 from sdrsic.data.ingest import announce, read_dataset
 from sdrsic.data.reading import is_image
+from sdrsic.encoders.weights import EncoderSettings, find_weights, is_downloaded, is_hub_name
 from sdrsic.formats.dataset import SPLITS
-from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET, RAW, Grid, check_name
+from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET, RAW, UNPACKED, Grid, check_name, feature_file
 from sdrsic.imagery.survey import survey
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.params import PARAMS, param, read_yaml
 from sdrsic.runtime.progress import say
-from sdrsic.summarizer.corpus import find_corpus, read_pairs
-from sdrsic.workspace.edit import edit_yaml, refill
+from sdrsic.training.corpus import find_corpus, read_pairs
 from sdrsic.workspace.links import link
-from sdrsic.workspace.unpacked import UNPACKED, keep_unpacked
-from sdrsic.workspace.upgrade import dataset_block
+from sdrsic.workspace.params import dataset_block, edit_yaml, refill
+
+
+class Added(NamedTuple):
+    size: int  # in images, or in training pairs
+    holds: str  # the same in words
 
 
 def require_free_name(name: str, corpus: bool) -> None:
@@ -32,8 +36,8 @@ def require_free_name(name: str, corpus: bool) -> None:
         raise SdrsicError(f"The name {name} is taken. Choose another.")
 
 
-def add_source(name: str, path: Path, corpus: bool, flags: Mapping[str, Any] | None = None) -> str:
-    """Check the folder, link it and list it; the first real one replaces the demo. Returns what it holds.
+def add_source(name: str, path: Path, corpus: bool, flags: Mapping[str, Any] | None = None) -> Added:
+    """Check the folder, link it and list it; the first real one replaces the demo.
 
     ``flags`` are changes to a dataset's block in params.yaml.
     """
@@ -47,11 +51,11 @@ def add_source(name: str, path: Path, corpus: bool, flags: Mapping[str, Any] | N
         raise SdrsicError("--corpus takes no other option: those are for datasets. Leave them out.")
 
     if corpus:
-        holds, changes = _describe_corpus(folder), None
+        added, changes = _describe_corpus(folder), None
         link(Path(), RAW / name, folder)
     else:
         named = {"annotations": [path.name]} if path.is_file() and not is_image(path.name) else {}
-        holds, changes = _link_dataset(name, folder, {**named, **(flags or {})})
+        added, changes = _link_dataset(name, folder, {**named, **(flags or {})})
     section, demo = ("corpora", DEMO_CORPUS) if corpus else ("datasets", DEMO_DATASET)
     with edit_yaml(PARAMS) as params:
         listed, generated = params["grid"][section], params.get("demo") or []
@@ -63,10 +67,10 @@ def add_source(name: str, path: Path, corpus: bool, flags: Mapping[str, Any] | N
             block.update(changes)
             if changes:
                 block.fa.set_block_style()
-    return holds
+    return added
 
 
-def _link_dataset(name: str, folder: Path, changes: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+def _link_dataset(name: str, folder: Path, changes: dict[str, Any]) -> tuple[Added, dict[str, Any]]:
     """Refuse what ingestion would refuse. Returns what the dataset holds, and the changes with the split's seed."""
     blocks = read_yaml(PARAMS).get("datasets")
     before = (blocks.get(name) if isinstance(blocks, dict) else None) or {}
@@ -81,16 +85,39 @@ def _link_dataset(name: str, folder: Path, changes: dict[str, Any]) -> tuple[str
         dataset = read_dataset(place, settings)
         announce(dataset, settings)
         survey(place, {dataset.paths[image]: info for image, info in dataset.infos.items()}, settings.imagery)
-        link(Path(), RAW / name, folder if place == folder else keep_unpacked(name, place, folder, settings))
+    link(Path(), RAW / name, folder)
     if dataset.seed is not None:
         changes["split_seed"] = dataset.seed
 
     entries = dataset.entries
     counts, captions = Counter(entry.split for entry in entries), sum(len(entry.captions) for entry in entries)
     splits = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS)
-    return f"{len(entries):,} images ({splits}) with {captions:,} captions", changes
+    return Added(len(entries), f"{len(entries):,} images ({splits}) with {captions:,} captions"), changes
 
 
-def _describe_corpus(folder: Path) -> str:
+def _describe_corpus(folder: Path) -> Added:
     counts = {split: sum(1 for _ in read_pairs(files)) for split, files in find_corpus(folder).items()}
-    return f"{counts['train']:,} training and {counts['val']:,} validation pairs"
+    return Added(counts["train"], f"{counts['train']:,} training and {counts['val']:,} validation pairs")
+
+
+def require_weights(grid: Grid) -> None:
+    """A missing file would otherwise be found only after the stages before extraction."""
+    for name in grid.encoders:
+        block = param("encoders", name)
+        needed = not all(feature_file(dataset, name).exists() for dataset in grid.datasets)
+        for weights in (network["weights"] for network in (block, *block.get("join", []))):
+            if needed and not is_downloaded(weights) and not Path(weights).expanduser().exists():
+                raise SdrsicError(f"{PARAMS}: encoders.{name}.weights is {weights!r}: there is no such file.")
+
+
+def fetch_weights(grid: Grid) -> dict[str, Path]:
+    """Each encoder's file, downloaded into a cache if need be, so that later runs need no network."""
+    files = {}
+    for name in grid.encoders:
+        for place, network in enumerate(EncoderSettings.parse(param("encoders", name), f"encoders.{name}").networks()):
+            block = f"{name}.join.{place - 1}" if place else name
+            files[block] = find_weights(network.weights, network.revision, network.architecture)
+            network.require_hash(files[block])
+            if is_hub_name(network.weights) and not network.revision:
+                say(f"encoders.{block} follows the main branch. Pin it with `revision: {files[block].parent.name}`.")
+    return files

@@ -7,13 +7,13 @@ import pytest
 
 from benchmarks.record import COLUMNS, merge, verified_commit
 from benchmarks.tables import pages, with_tables
-from sdrsic.captioners.interface import BUILT_IN, model_class
+from sdrsic.decoding.summarizer import SummarizerSettings
 from sdrsic.encoders.weights import EncoderSettings
-from sdrsic.guidance.loss import GuidanceSettings
+from sdrsic.models import MODELS
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.summarizer.summarize import SummarizerSettings
 from sdrsic.topics.lda import LdaSettings
-from sdrsic.training.critical import TuningSettings
+from sdrsic.training.guidance import GuidanceSettings
+from sdrsic.training.self_critical import TuningSettings
 
 ROOT = Path(__file__).parents[2]
 
@@ -27,7 +27,7 @@ def test_tables_in_the_docs_are_those_of_the_metrics(monkeypatch):
 def test_every_setting_is_documented():
     names = re.findall(r"`([\w.]+)`", (ROOT / "docs/params.md").read_text())
     documented = {part for name in names for part in name.split(".")}
-    decoders = [model_class(name).Settings for name in BUILT_IN]
+    decoders = [kind.Settings for kind in MODELS.values()]
     for settings in (*decoders, LdaSettings, GuidanceSettings, EncoderSettings, SummarizerSettings, TuningSettings):
         assert set(settings.model_fields) - documented == set()
 

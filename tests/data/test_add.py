@@ -11,12 +11,13 @@ from typer.testing import CliRunner
 from sdrsic.cli import app
 from sdrsic.data.dataset import DatasetSettings
 from sdrsic.data.ingest import ingest
+from sdrsic.formats.workspace import image_folder
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.params import PARAMS, param
-from sdrsic.workspace.edit import edit_yaml
 from sdrsic.workspace.links import PIPELINE
-from sdrsic.workspace.unpacked import refresh_unpacked
-from sdrsic.workspace.upgrade import upgrade_pipeline
+from sdrsic.workspace.params import edit_yaml
+from sdrsic.workspace.upgrade import upgrade
+from stages import unpack
 from tests.data.folders import delimited, parquet, picture, pictures, write
 
 
@@ -33,7 +34,8 @@ def add(*arguments):
 
 
 def ingested():
-    splits = ingest(Path("data/raw/mine"), Path("out"), DatasetSettings.parse(param("datasets", "mine"), ""))
+    unpack.main("mine")
+    splits = ingest(image_folder("mine"), Path("out"), DatasetSettings.parse(param("datasets", "mine"), ""))
     return {name: split for split, names in splits.items() for name in names}
 
 
@@ -87,12 +89,9 @@ def test_embedded_images_are_unpacked_in_the_workspace_and_follow_edits(tmp_path
 
     add(upload(20))
     assert [path.name for path in (tmp_path / "data").iterdir()] == ["train.parquet"]
-    assert Path("data/raw/mine/images/7.png").read_bytes() == picture(7)
-    before, file = ingested(), Path("data/raw/mine/train.parquet").stat()
-    refresh_unpacked(["mine"])
-    assert Path("data/raw/mine/train.parquet").stat().st_ino == file.st_ino
+    before = ingested()
+    assert Path("data/unpacked/mine/images/7.png").read_bytes() == picture(7)
     upload(25)
-    refresh_unpacked(["mine"])
     assert before.items() < ingested().items()
 
 
@@ -100,5 +99,5 @@ def test_a_workspace_without_dataset_blocks_gets_them():
     with edit_yaml(PARAMS) as params:
         del params["datasets"]
         params["grid"]["datasets"] = ["one", "two"]
-    upgrade_pipeline(Path())
+    upgrade()
     assert param("datasets") == {"one": {}, "two": {}}

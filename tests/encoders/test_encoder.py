@@ -13,7 +13,7 @@ from sdrsic.encoders.networks import plain_network
 from sdrsic.encoders.speedups import speed_up
 from sdrsic.encoders.weights import EncoderSettings, find_weights
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.workspace.edit import edit_yaml
+from sdrsic.workspace.params import edit_yaml
 from tests.helpers import CPU
 
 

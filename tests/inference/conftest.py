@@ -6,6 +6,7 @@ from sdrsic import api
 from sdrsic.cli import app
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.imagery.pixels import PLAIN, ImagerySettings
+from sdrsic.inference.model import Model
 from tests.helpers import CPU
 
 
@@ -48,9 +49,9 @@ def stub(tmp_path, monkeypatch):
     (tmp_path / "model").mkdir()
     (tmp_path / "model/model.json").write_text("{}")
 
-    def load(folder, weights, **given):
+    def load(folder, weights, beam, consensus, **given):
         colours.imagery = colours.trained.overridden(ImagerySettings(**given))
-        return api.Model(colours, colours)
+        return Model(colours, colours)
 
     monkeypatch.setattr(api, "load", load)
     return colours

@@ -12,6 +12,7 @@ from sdrsic import api
 from sdrsic.imagery.pixels import PLAIN, Imagery
 from sdrsic.imagery.rasters import Raster, open_raster
 from sdrsic.imagery.tiles import sample
+from sdrsic.inference.model import Model
 from sdrsic.inference.scenes import compare_ground
 from sdrsic.runtime.errors import SdrsicError
 from tests.helpers import topic_model, topic_task
@@ -174,7 +175,7 @@ def test_mistakes_are_named(invoke, option, message):
 def test_a_topic_model_captions_tiles_under_a_topic(invoke, stub, tmp_path, monkeypatch):
     captioner = topic_task(tmp_path).base.captioner
     stub.imagery, stub.encode = PLAIN, lambda pixels: np.ones((len(pixels), captioner.width), np.float32)
-    monkeypatch.setattr(api, "load", lambda *_, **__: api.Model(stub, captioner, topic_model()))
+    monkeypatch.setattr(api, "load", lambda *_, **__: Model(stub, captioner, topic_model()))
     write_raster("scene.tif", blocks([[10, 20]]), **UTM)
     found = [tile["properties"] for tile in features(invoke("scene.tif", "--format=geojson", "--topic=planes"))]
     assert [(tile["x"], tile["topic"], tile["words"]) for tile in found] == [(x, 2, "planes airport") for x in (0, 16)]

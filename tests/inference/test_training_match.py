@@ -8,12 +8,12 @@ import pytest
 import torch
 
 from sdrsic import api
-from sdrsic.captioners.captioner import Captioner
-from sdrsic.captioners.interface import parse_settings
+from sdrsic.decoding.captioner import Captioner
 from sdrsic.formats.dataset import write_image_list
 from sdrsic.formats.features import Features
 from sdrsic.imagery.pixels import PLAIN, ImagerySettings
 from sdrsic.imagery.survey import inspect_image, write_imagery
+from sdrsic.models import parse_model
 from stages import extract
 from tests.helpers import CPU, VOCABULARY
 from tests.imagery.rasters import UTM, noise, write_raster
@@ -30,11 +30,11 @@ def test_bands_scale_and_tile_size_travel_from_the_dataset_to_a_scene(invoke, we
     Path("params.yaml").write_text(json.dumps({"encoders": {"small": block}}))
     extract.main("own", "small")
     cached = Features(Path("data/features/own-small.h5"), list(chips), CPU)
-    settings = parse_settings({"architecture": "nic", "width": 16, "max_length": 4}, "model")
-    Captioner(settings, VOCABULARY, cached.about, cached.width, CPU).save(Path("model"), {})
+    settings = parse_model({"architecture": "nic", "width": 16, "max_length": 4}, "model")
+    Captioner(settings, VOCABULARY, cached.about, cached.width, CPU).save(Path("model"))
 
-    seen, scored = [], api.Model._scored
-    monkeypatch.setattr(api.Model, "_scored", lambda model, batch: seen.append(batch) or scored(model, batch))
+    seen, scored = [], Captioner.caption_scored
+    monkeypatch.setattr(Captioner, "caption_scored", lambda model, batch: seen.append(batch) or scored(model, batch))
     invoke(raw)
     done = invoke(write_raster("scene.tif", np.hstack(list(chips.values())), **UTM), "--format=geojson")
     assert [0 < tile["properties"]["confidence"] < 1 for tile in json.loads(done.stdout)["features"]] == [True] * 2
@@ -47,6 +47,6 @@ def test_bands_scale_and_tile_size_travel_from_the_dataset_to_a_scene(invoke, we
     about = json.loads(Path("model/model.json").read_text())
     del about["encoder"]["preprocessing"]["imagery"]  # as earlier releases wrote it
     Path("model/model.json").write_text(json.dumps(about))
-    assert api.load("model")._encoder.imagery == PLAIN
+    assert api.load("model").encoder.imagery == PLAIN
     with pytest.raises(api.SdrsicError, match=r"load\(\): bands is \(0, 1, 2\)"):
         api.load("model", bands=(0, 1, 2))

@@ -5,8 +5,8 @@ import os
 import pytest
 from filelock import FileLock
 
-from sdrsic.workspace.edit import edit_yaml
-from tests.pipeline.workspace import STAGES, Workspace, shrink
+from sdrsic.workspace.params import edit_yaml
+from tests.pipeline.workspace import CLOSING, STAGES, Workspace, shrink
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +22,7 @@ def finished(tmp_path_factory, sdrsic, dataset, corpus, weights, no_java, warm):
             workspace.run("add", "--corpus", "news", corpus)
             shrink(workspace.root, weights)
             assert len(workspace.repro()) == STAGES
+            assert "WARNING" not in (workspace.output + workspace.errors).upper()
             log.write_text(workspace.output)
     workspace.output = log.read_text()
     return workspace
@@ -39,7 +40,7 @@ def nic_alone(finished, tmp_path_factory, dataset):
     with edit_yaml(copy.root / "params.yaml") as params:
         params["grid"]["corpora"] = []
         params["grid"]["models"].update(guided=[], topic=[])
-    assert copy.repro() == {"summary", "report"}
+    assert copy.repro() == CLOSING
     return copy
 
 

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 import sdrsic as api
-from sdrsic.workspace.edit import edit_yaml
+from sdrsic.workspace.params import edit_yaml
 from tests.helpers import save_backbone
-from tests.pipeline.workspace import Workspace, ran
+from tests.pipeline.workspace import Workspace
 
 RUN = "my_scenes-siglip_dinov2-best-0"
 
@@ -32,7 +32,8 @@ def trained(tmp_path_factory, sdrsic, dataset, weights, no_java, warm):
         params["models"]["best"].update(architecture="attention", **tiny)
         params["grid"]["models"].update(plain=[], tuned=["best"])
         params["tuning"]["best"] = {"epochs": 2}
-    workspace.output = home.run("train", "My scenes").stdout
+    done = home.run("train", "My scenes")
+    workspace.output, workspace.errors = done.stdout, done.stderr
     return home, workspace
 
 
@@ -56,13 +57,34 @@ def test_one_command_ends_in_a_model_that_captions_as_it_was_scored(trained):
         api.load(home.root / model, weights=home.root / "vit")
 
 
-def test_changing_the_tuning_does_not_train_again(trained):
+def test_it_shows_a_few_lines_and_fits_no_topics(trained):
+    _, workspace = trained
+    assert "left in all" in workspace.errors and "WARNING" not in workspace.errors
+    assert len(workspace.errors.splitlines()) < 18 and "Running stage" not in workspace.output
+    assert not {"topics", "summarizers"} & {path.name for path in (workspace.root / "data").iterdir()}
+
+
+def test_a_model_outlasts_a_failed_training_and_the_one_before_can_be_recovered(trained, monkeypatch):
     home, workspace = trained
+    monkeypatch.chdir(home.root)
+    for name, value in home.env.items():
+        monkeypatch.setenv(name, value)
+    model, untuned = workspace.root / "data/models" / RUN, workspace.root / "data/untuned" / RUN / "model.json"
+    before, trained_at = workspace.contents("data/models"), untuned.stat().st_mtime_ns
     with edit_yaml(workspace.root / "params.yaml") as params:
-        params["tuning"]["best"]["epochs"] = 1
-    done = home.run("train", "My scenes")
-    stages = ran(done.stdout + done.stderr)
-    assert "tune" in stages and not stages & {"extract", "train_tuned"}
+        params["tuning"]["best"]["samples"] = 10**14
+    with pytest.raises(api.SdrsicError, match=r"^There is not enough memory[^\n]*$"):
+        api.train("My scenes")
+    assert workspace.contents("data/models") == before
+    assert untuned.stat().st_mtime_ns == trained_at  # a change to the tuning does not train again
+
+    with edit_yaml(workspace.root / "params.yaml") as params:
+        params["grid"]["models"].update(plain=["best"], tuned=[])
+        params["models"]["best"]["epochs"] = 2
+    new = api.train("My scenes")
+    assert new.folder == model and new.caption("My scenes/imgs/demo_0.png")
+    assert sorted(workspace.contents("data/previous").values()) == sorted(before.values())
+    assert workspace.contents("data/models") != before
 
 
 def test_other_work_is_never_replaced(trained):

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from sdrsic.workspace.edit import edit_yaml
-from tests.pipeline.workspace import ran, recipe, stages_of
+from sdrsic.workspace.params import edit_yaml
+from tests.pipeline.workspace import CLOSING, ran, recipe, stages_of
 
 RESULTS = "metrics", "data/models", "report"
 
@@ -13,7 +13,7 @@ RESULTS = "metrics", "data/models", "report"
 def test_a_branch_diffs_briefly_even_in_a_bare_clone_and_going_back_trains_nothing(small, tmp_path):
     before = small.contents(*RESULTS)
     printed = small.shell(recipe("Comparing branches", edit="/^  nic:/,/beam/s/epochs: 12/epochs: 1/"))
-    assert ran(printed) == stages_of("plain") | {"summary", "report"}
+    assert ran(printed) == stages_of("plain") | CLOSING
 
     small.shell(f"git clone -q . {tmp_path / 'clone'}")
     clone = small.at(tmp_path / "clone")
@@ -27,7 +27,7 @@ def test_a_branch_diffs_briefly_even_in_a_bare_clone_and_going_back_trains_nothi
     assert sorted(plots["data"]["metrics/curves/tiny-resnet18-nic-0.csv"][0]["revisions"]) == ["main", "workspace"]
 
     small.shell("git checkout main -- params.yaml")
-    assert small.repro() == {"score_plain", "by_topic_plain", "summary"}
+    assert small.repro() == {"export_plain", "score_plain", "by_topic_plain", "summary", "summary_by_topic"}
     assert small.contents(*RESULTS) == before
     assert small.shell("git diff main --stat") == ""
 
@@ -62,7 +62,7 @@ def serial(nic_alone, tmp_path_factory, dataset):
 def test_cells_from_the_queue_give_the_serial_runs_metrics(small, serial):
     *cells, last = recipe("On one machine").splitlines()
     with_seeds(small).shell("\n".join(cells))
-    assert ran(small.shell(last)) == {"score_plain", "by_topic_plain", "summary", "report"}
+    assert ran(small.shell(last)) == {"export_plain", "score_plain", "by_topic_plain", *CLOSING}
     assert small.contents(*RESULTS) == serial
 
 
@@ -72,5 +72,5 @@ def test_cells_in_clones_give_the_serial_runs_metrics(small, serial, tmp_path):
     (cluster.root / "cell.sh").write_text(recipe("On a cluster"))
     *cells, last = recipe("On a cluster", 1).splitlines()
     assert ran(cluster.shell("\n".join(cells))) == {"train_plain"}
-    assert ran(cluster.shell(last)) == stages_of("plain") - {"train_plain"} | {"summary", "report"}
+    assert ran(cluster.shell(last)) == stages_of("plain") - {"train_plain"} | CLOSING
     assert cluster.contents(*RESULTS) == serial

@@ -4,9 +4,9 @@ import json
 
 from ruamel.yaml import YAML
 
-from sdrsic.workspace.edit import edit_yaml
+from sdrsic.workspace.params import edit_yaml
 from tests.helpers import tutorial
-from tests.pipeline.workspace import stages_of
+from tests.pipeline.workspace import CLOSING, stages_of
 
 
 def test_an_own_decoder_a_retrieval_model_and_outside_results_become_rows_and_nothing_else_trains(small):
@@ -22,7 +22,7 @@ def test_an_own_decoder_a_retrieval_model_and_outside_results_become_rows_and_no
         params["grid"]["models"].update(yaml.load(tutorial("yaml", 1).replace("ucm", "tiny")))
 
     outside = {"outside", "score_outside", "by_topic_outside"}
-    assert small.repro() - {"summary", "report"} == stages_of("plain") | stages_of("retrieval") | outside
+    assert small.repro() - CLOSING == stages_of("plain") | stages_of("retrieval") | outside
     assert "Running stage 'train_plain@tiny-resnet18-nic-0'" not in small.output
     summary = json.loads((root / "metrics/summary.json").read_text())["tiny"]
     assert list(summary["resnet18"]) == ["nic", "gru", "nearest"]

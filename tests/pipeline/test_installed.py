@@ -9,7 +9,7 @@ import sysconfig
 import venv
 from pathlib import Path
 
-from sdrsic.workspace.edit import edit_yaml
+from sdrsic.workspace.params import edit_yaml
 from tests.pipeline.workspace import Workspace, ran, shrink
 
 ROOT = Path(__file__).parents[2]
@@ -60,11 +60,11 @@ def test_wheel_then_upgrade_from_git_then_clone(tmp_path, sdrsic, dataset, weigh
     caption = f"sdrsic caption {shlex.quote(str(data / 'imgs' / first['file_name']))} --model data/models/*"
     assert first["caption"] in shell(caption).splitlines()
 
-    with (source / "sdrsic/scoring/scorer.py").open("a") as file:
+    with (source / "sdrsic/report/page.py").open("a") as file:
         file.write("# a later release\n")
     user.at(source).shell("git init -q && git add -A && git commit -qm Release")
     pip(python, "install", "--force-reinstall", f"git+{source.as_uri()}")
-    assert ran(shell("sdrsic repro")) == {"score_plain", "by_topic_plain", "report"}
+    assert ran(shell("sdrsic repro")) == {"report"}
 
     shell("python -m dvc remote add -d shared ../remote; python -m dvc push; git add -A; git commit -qm Run")
     shell("git clone -q . '../été 2'")

@@ -1,5 +1,6 @@
 """Extraction, pretraining and training: interrupted by real signals, and shared among real processes."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -10,14 +11,13 @@ from contextlib import contextmanager, suppress
 import h5py
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 
 from sdrsic.data.demo import write_dataset
-from sdrsic.workspace.edit import edit_yaml
+from sdrsic.workspace.params import edit_yaml
 from tests.pipeline.workspace import ran, recipe
 
-OUTPUTS = "data/features", "data/summarizers", "data/models", "metrics"
+OUTPUTS = "data/features", "data/summarizers", "data/trained", "metrics"
 STAGES = "extract", "pretrain", "train_guided"
 
 
@@ -58,29 +58,35 @@ def caught_at_work(workspace, stage, progress):
                 os.killpg(run.pid, signal.SIGKILL)
 
 
-def kill_dvc_and_its_stage(run):
-    """`sdrsic` lives to reap DVC. As an orphan, DVC would seem to hold its locks until init reaped it."""
-    for process in psutil.Process(run.pid).children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
+@contextmanager
+def unreaped():
+    """Orphans stay as zombies, as they do in a container without an init. DVC takes those for running processes."""
+    adopt_orphans = 36  # PR_SET_CHILD_SUBREAPER
+    prctl = getattr(ctypes.CDLL(None), "prctl", lambda *_: None)
+    prctl(adopt_orphans, 1, 0, 0, 0)
+    try:
+        yield
+    finally:
+        prctl(adopt_orphans, 0, 0, 0, 0)
 
 
 @pytest.mark.parametrize(
     ("stage", "progress", "interrupt"),
     [
-        ("extract", "0.float32", kill_dvc_and_its_stage),
+        ("extract", "*.float32", lambda run: run.kill()),
         ("pretrain", "main.pt", lambda run: run.terminate()),
-        ("train_guided", "checkpoint.pt", lambda run: os.killpg(run.pid, signal.SIGINT)),
+        ("train_guided", "checkpoint-0.pt", lambda run: os.killpg(run.pid, signal.SIGINT)),
     ],
     ids=["SIGKILL", "SIGTERM", "Ctrl-C"],
 )
 def test_an_interrupted_stage_resumes_to_the_unbroken_result(unbroken, tmp_path, images, stage, progress, interrupt):
     workspace = unbroken.copy(tmp_path, images)
-    with caught_at_work(workspace, stage, progress) as run:
+    with unreaped(), caught_at_work(workspace, stage, progress) as run:
         interrupt(run)
         assert "Traceback" not in run.stdout.read()
         assert run.wait() != 0
     assert workspace.contents(*OUTPUTS).keys() < unbroken.contents(*OUTPUTS).keys()
+    workspace.edit_code("report/page.py", "MEANINGLESS = ", "UNUSED = 1\nMEANINGLESS = ")  # discards no checkpoint
     assert "resuming after" in workspace.shell(f"sdrsic repro --force --single-item {stage}")
     assert workspace.contents(*OUTPUTS) == unbroken.contents(*OUTPUTS)
 

@@ -11,6 +11,7 @@ from PIL import Image
 import sdrsic as api
 from sdrsic.metrics.base import DIAGNOSTIC_TITLES
 from sdrsic.runtime.dvc import run_dvc
+from tests.pipeline.workspace import CLOSING
 
 NAME = "tiny-resnet18-sdrsic-news-0"
 
@@ -51,7 +52,7 @@ def test_run_ends_with_a_table_and_a_command_that_prints_the_evaluated_caption(f
 def test_the_advice_on_java_scores_again_and_does_nothing_else(finished, workspace):
     arguments = re.search(r"repro (.*)`", finished.output)[1].split()
     scoring = {f"{stage}_{family}" for stage in ("score", "by_topic") for family in ("plain", "guided", "topic")}
-    assert workspace.repro(*arguments) == scoring | {"summary", "report"}
+    assert workspace.repro(*arguments) == scoring | CLOSING
 
 
 def test_api_gives_the_evaluated_captions_from_a_moved_model(finished, dataset, weights, tmp_path):

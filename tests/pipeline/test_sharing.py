@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.pipeline.workspace import ran, recipe, stages_of
+from tests.pipeline.workspace import CLOSING, ran, recipe, stages_of
 
 KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret", "AWS_EC2_METADATA_DISABLED": "true"}
 
@@ -60,7 +60,7 @@ def test_a_laptop_pulls_only_what_it_needs_and_trains_without_images_or_weights(
 
     laptop = workspace.at(tmp_path, SDRSIC_WORKERS="1", SDRSIC_MEMORY_MB="0", SDRSIC_BATCH_SIZE="3")
     script = recipe("Sharing features", 1, WORKSPACE=origin, edit="/^  nic:/,/beam/s/width: 32/width: 8/")
-    assert ran(laptop.shell(script)) == stages_of("plain") | {"summary", "report"}
+    assert ran(laptop.shell(script)) == stages_of("plain") | CLOSING
     laptop.root /= "captions"
     assert [path.name for path in (laptop.root / "data/models").iterdir()] == ["tiny-resnet18-nic-0"]
     assert not {"raw", "summarizers", "resnet18.safetensors"} & {path.name for path in (laptop.root / "data").iterdir()}

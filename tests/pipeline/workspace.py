@@ -8,21 +8,24 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sdrsic.workspace.edit import edit_yaml
+from sdrsic.workspace.params import edit_yaml
 
-STAGES = 23  # that a first run with every family takes, as `ran` counts them
+STAGES = 27  # that a first run with every family takes, as `ran` counts them
 TEAM = Path(__file__).parents[2] / "docs/team.md"
 IDENTITY = {f"GIT_{role}_{field}": "test" for role in ("AUTHOR", "COMMITTER") for field in ("NAME", "EMAIL")}
 
 
 def stages_of(family):
-    return {f"{stage}_{family}" for stage in ("train", "decode", "score", "by_topic")}
+    return {f"{stage}_{family}" for stage in ("train", "export", "decode", "score", "by_topic")}
+
+
+CLOSING = {"summary", "summary_by_topic", "report"}
 
 
 def ran(output):
-    """The stages that ran, but for those that only look for code and data."""
+    """The stages that ran, but for the quick ones that only find out what has changed."""
     names = {name.partition("@")[0] for name in re.findall(r"Running stage '(.*)':", output)}
-    return {name for name in names if not name.startswith(("find_", "decoders"))}
+    return {name for name in names if not name.startswith(("find_", "code", "settings", "unpack"))}
 
 
 def recipe(heading, block=0, **replacements):
@@ -55,6 +58,7 @@ class Workspace:
     sdrsic: object
     env: dict
     output: str = ""
+    errors: str = ""
 
     def run(self, *arguments, status=0):
         return self.sdrsic(*arguments, cwd=self.root, env=self.env, status=status)
@@ -62,7 +66,7 @@ class Workspace:
     def repro(self, *arguments):
         """The stages that ran."""
         done = self.run("repro", *arguments)
-        self.output = done.stdout
+        self.output, self.errors = done.stdout, done.stderr
         return ran(done.stdout + done.stderr)
 
     def activated(self, interpreter=sys.executable):
@@ -85,6 +89,17 @@ class Workspace:
         (copy.root / "data/raw/tiny").unlink()
         (copy.root / "data/raw/tiny").symlink_to(shutil.copytree(dataset, folder / "moved"))
         return copy
+
+    def edit_code(self, file, old, new):
+        """In a copy of the library that takes the link's place."""
+        link = self.root / "sdrsic"
+        if link.is_symlink():
+            code = link.resolve()
+            link.unlink()
+            shutil.copytree(code, link)
+        text = (link / file).read_text()
+        assert old in text
+        (link / file).write_text(text.replace(old, new))
 
     def contents(self, *folders):
         files = (path for folder in folders for path in (self.root / folder).rglob("*") if path.is_file())

@@ -66,17 +66,17 @@ def write_resnet(path):
 
 def interface():
     import typer
+    from sdrsic.captioners.interface import BUILT_IN, model_class
     from sdrsic.datasets.settings import DatasetSettings
     from sdrsic.datasets.tokens import VocabularySettings
     from sdrsic.features.settings import EncoderSettings
-
-    import sdrsic
-    from sdrsic.captioners.interface import BUILT_IN, model_class
-    from sdrsic.cli import app
     from sdrsic.guidance.loss import GuidanceSettings
     from sdrsic.summarizer.summarize import SummarizerSettings
-    from sdrsic.topics.lda import LdaSettings
     from sdrsic.training.critical import TuningSettings
+
+    import sdrsic
+    from sdrsic.cli import app
+    from sdrsic.topics.lda import LdaSettings
 
     commands = typer.main.get_command(app).commands
     methods = [name for name, value in vars(sdrsic.Model).items() if name[0] != "_" and callable(value)]

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 import typer
+from PIL import Image
 
 import sdrsic as api
 from sdrsic.cli import app
@@ -20,6 +21,7 @@ from sdrsic.encoders.weights import EncoderSettings
 from sdrsic.formats.features import Features
 from sdrsic.runtime.params import read_yaml
 from sdrsic.workspace.check import check_params
+from sdrsic.workspace.params import edit_yaml
 from tests.pipeline.workspace import Workspace
 from tests.released.make import ENCODERS, write_resnet
 
@@ -90,10 +92,18 @@ def test_feature_file_opens_whole_and_equals_a_fresh_extraction(stored, name):
     assert views[0].about | {"preprocessing": None} == encoder.about | {"preprocessing": None}
 
 
-def test_workspace_keeps_its_features_models_and_captions(workspace):
+def trains(stages):
+    return {stage for stage in stages if stage.startswith(("extract", "pretrain", "train", "tune", "topics"))}
+
+
+def test_workspace_keeps_its_features_models_captions_and_own_stages(workspace):
     kept = "data/features", "data/summarizers", "data/predictions", "data/topic_predictions", "metrics/curves"
-    before = workspace.contents(*kept)
-    assert not {stage for stage in workspace.repro() if stage.startswith(("extract", "pretrain", "train", "tune"))}
+    before, summary = workspace.contents(*kept), (workspace.root / "metrics/summary.json").read_text()
+    workspace.shell("printf '\n  mine:\n    cmd: echo mine\n' >> dvc.yaml")
+    workspace.shell("dvc repro --single-item extract", fails=True)  # by habit; it deletes the features, and then stops
+    stages = workspace.repro()
+    assert "mine" in stages and not trains(stages) and "WARNING" not in workspace.errors
+    assert (workspace.root / "metrics/summary.json").read_text() == summary
     after = workspace.contents(*kept)
     for path, content in before.items():
         if "predictions" not in str(path):
@@ -101,6 +111,22 @@ def test_workspace_keeps_its_features_models_and_captions(workspace):
         elif path.stem != "attention":
             ours, theirs = ([row["caption"] for row in json.loads(text)] for text in (after[path], content))
             assert ours == theirs
+
+
+def test_workspace_retrains_only_what_was_out_of_date_and_reuses_its_rows(workspace):
+    with edit_yaml(workspace.root / "params.yaml") as params:
+        params["models"]["nic"]["beam"] = 3
+        params["models"]["topic"]["epochs"] = 1
+    assert trains(workspace.repro("train_plain", "train_topic")) == {"train_topic"}
+    assert read_yaml(workspace.root / "params.yaml")["models"]["nic"]["selection"] == {"beam": 2}
+    Image.new("RGB", (24, 24), "red").save(workspace.root / "data/raw/tiny/imgs/demo_0.png")
+    assert trains(workspace.repro("extract")) == {"extract"} and "39 of 40" in workspace.errors
+
+
+def test_workspace_upgrades_on_a_machine_without_its_images(workspace):
+    for name in ("tiny", "news"):
+        (workspace.root / "data/raw" / name).unlink()
+    assert workspace.repro("--allow-missing", "export_guided", "thumbnails") == {"export_guided"}
 
 
 def test_commands_keep_their_flags():

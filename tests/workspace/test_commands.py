@@ -7,8 +7,8 @@ import pytest
 from scripts.preflight import problem
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.params import read_yaml
-from sdrsic.workspace.edit import edit_yaml
-from sdrsic.workspace.upgrade import GIVEN, upgrade_pipeline
+from sdrsic.workspace.params import edit_yaml
+from sdrsic.workspace.upgrade import GIVEN, upgrade
 
 
 @pytest.fixture
@@ -60,33 +60,38 @@ def test_refused_add_changes_nothing(sdrsic, workspace, dataset, corpus):
 
 def test_pipeline_from_a_later_release_is_refused(sdrsic, workspace):
     path = workspace / "dvc.yaml"
-    path.write_text(path.read_text().replace("sdrsic_format: 1", "sdrsic_format: 2"))
+    path.write_text(path.read_text().replace("sdrsic_format: 2", "sdrsic_format: 3"))
     assert "Upgrade sdrsic" in sdrsic("repro", cwd=workspace, status=1).stderr
 
 
-def test_an_upgrade_brings_the_new_pipeline_and_keeps_the_users_edits(workspace):
+def test_an_upgrade_brings_the_new_pipeline_and_keeps_the_users_edits(workspace, monkeypatch):
+    monkeypatch.chdir(workspace)
     ours, given = workspace / "dvc.yaml", workspace / GIVEN
-    latest, mine = ours.read_text(), "\n  mine:\n    cmd: echo\n"
-    older = latest.replace("stages/extract.py", "stages/old.py")
+    latest, expected = ours.read_text(), read_yaml(ours)
+    older = latest.replace("-m stages.extract", "-m stages.old").replace("stages/train_plain.py", "stages/old.py")
     given.write_text(older)
-    ours.write_text(older.replace("old.py", "clash.py"))
-    with pytest.raises(SdrsicError, match="clash with this release"):
-        upgrade_pipeline(workspace)
-    assert "clash.py" in ours.read_text()
+    ours.write_text(older.replace("-m stages.old", "-m stages.clash"))
+    with pytest.raises(SdrsicError, match=r"clash with this release's pipeline, under stages\.extract\.cmd"):
+        upgrade()
+    assert "stages.clash" in ours.read_text()
 
-    ours.write_text(older + mine)
-    upgrade_pipeline(workspace)
-    assert (ours.read_text(), given.read_text()) == (latest + mine, latest)
+    ours.write_text(older.replace("stages/old.py", "stages/old.py, mine.txt") + "  mine:\n    cmd: echo\nplots: [a]\n")
+    upgrade()
+    for name in ("train_plain", "train_tuned"):
+        expected["stages"][name]["deps"] = [*expected["stages"][name]["deps"], "mine.txt"]
+    assert read_yaml(ours) == expected | {"stages": expected["stages"] | {"mine": {"cmd": "echo"}}, "plots": ["a"]}
+    assert given.read_text() == latest and "# The report" in ours.read_text()
 
 
-def test_an_upgrade_adds_the_params_that_new_stages_need_and_trains_no_new_model(workspace):
+def test_an_upgrade_adds_the_params_that_new_stages_need_and_trains_no_new_model(workspace, monkeypatch):
+    monkeypatch.chdir(workspace)
     latest = read_yaml(workspace / "params.yaml")
     with edit_yaml(workspace / "params.yaml") as params:
         del params["topics"], params["grid"]["models"]["topic"], params["models"]["topic"]
         params["models"]["nic"]["beam"] = latest["models"]["nic"]["beam"] = 2
     for path in (workspace / "dvc.yaml", workspace / GIVEN):
         path.write_text(path.read_text().replace("stages/topics.py", "stages/old.py"))
-    upgrade_pipeline(workspace)
+    upgrade()
     latest["grid"]["models"]["topic"] = []
     assert read_yaml(workspace / "params.yaml") == latest
 

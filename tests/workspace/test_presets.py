@@ -7,8 +7,8 @@ from sdrsic.cli import app
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.params import PARAMS, param, read_yaml
 from sdrsic.workspace.check import check_params
-from sdrsic.workspace.edit import edit_yaml
 from sdrsic.workspace.links import PIPELINE
+from sdrsic.workspace.params import edit_yaml
 
 
 @pytest.fixture(autouse=True)

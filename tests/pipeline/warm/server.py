@@ -14,6 +14,7 @@ import traceback
 from importlib import import_module
 
 LIBRARIES = "torch", "torch._dynamo", "torchvision", "spacy", "gensim", "pandas", "scipy.sparse", "h5py"
+LIBRARIES += "matplotlib.figure", "transformers.models.dinov2.modeling_dinov2", "transformers.models.auto.modeling_auto"
 
 
 def run(module, arguments, cwd, env, path):

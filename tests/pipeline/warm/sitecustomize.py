@@ -1,4 +1,4 @@
-"""Hands `python -m stages.NAME` and `python -m sdrsic caption` to server.py, if SDRSIC_TEST_WARM names its socket."""
+"""Hands stages, the check of params and `sdrsic caption` to server.py, if SDRSIC_TEST_WARM names its socket."""
 
 import json
 import os
@@ -6,8 +6,11 @@ import socket
 import sys
 from pathlib import Path
 
-address, command = os.environ.get("SDRSIC_TEST_WARM"), sys.orig_argv[1:]
-if address and " ".join(command).startswith(("-m stages.", "-m sdrsic caption")):
+address, command = (
+    os.environ.get("SDRSIC_TEST_WARM"),
+    [word for word in sys.orig_argv[1:] if word not in ("-X", "utf8")],
+)
+if address and " ".join(command).startswith(("-m stages.", "-m sdrsic caption", "-m sdrsic.workspace.check")):
     job = {"module": command[1], "arguments": command[2:], "path": sys.path}
     job |= {"cwd": str(Path.cwd()), "env": {**os.environ}}
     with socket.socket(socket.AF_UNIX) as server:

@@ -1,3 +1,5 @@
+"""The commands that score captions, and compare two models'."""
+
 import json
 from collections.abc import Collection
 from enum import StrEnum
@@ -6,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sdrsic import api
 from sdrsic.cli import options
 from sdrsic.runtime.errors import SdrsicError
 
@@ -16,6 +19,45 @@ if TYPE_CHECKING:
 class Split(StrEnum):
     val = "val"
     test = "test"
+
+
+def score(
+    predictions: Annotated[
+        Path, typer.Argument(metavar="PREDICTIONS", help="A caption per image: COCO results, or any table.")
+    ],
+    references: Annotated[Path, typer.Argument(metavar="REFERENCES", help="An annotation file or a dataset folder.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+    semantic: Annotated[bool, typer.Option("--semantic", help="Also compare meaning, with a small model.")] = False,
+    signatures: Annotated[bool, typer.Option("--signatures", help="Say how each score was made.")] = False,
+    annotations: options.Annotations = None,
+    image_column: options.ImageColumn = None,
+    caption_columns: options.CaptionColumns = None,
+    caption_separator: options.CaptionSeparator = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Score captions against reference captions.
+
+    The images that PREDICTIONS lists are scored, by BLEU, METEOR, ROUGE-L and CIDEr. The options that say how to read
+    a file are for REFERENCES.
+    """
+    from sdrsic.data.reading import ReadOptions
+    from sdrsic.report.terminal import score_table
+    from sdrsic.runtime.progress import say
+
+    flags = options.given(
+        ReadOptions,
+        annotations=annotations,
+        image_column=image_column,
+        caption_columns=caption_columns,
+        caption_separator=caption_separator,
+        sheet=sheet,
+        encoding=encoding,
+    )
+    scores = api.score(predictions, references, semantic=semantic, **flags)
+    print(json.dumps(scores, indent=2) if as_json else score_table({f"{scores['cider'].images:,} scored": scores}))
+    if signatures:
+        say("\n".join(found.signature for found in scores.values()))
 
 
 def compare(

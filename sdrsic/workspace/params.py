@@ -1,15 +1,21 @@
-"""The papers' experiments and the recommended recipe, each as a grid."""
+"""Editing params.yaml without losing its comments or layout, and the presets that set its grid."""
 
+import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET, Grid
 from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import write_text
 from sdrsic.runtime.params import PARAMS, read_yaml
-from sdrsic.workspace.edit import edit_yaml, refill
 from sdrsic.workspace.links import PIPELINE
-from sdrsic.workspace.upgrade import dataset_block
 
 CORPUS = "news"  # the name that `sdrsic download headlines` gives
 REMOTE_SENSING = ("sydney", "ucm", "rsicd")
@@ -41,6 +47,41 @@ PRESETS = {
     "topics": Preset(["flickr8k"], {"plain": ["nic", "glstm"], "topic": ["topic"]}, min_count=5),
     "best": Preset(["ucm", "rsicd"], {"plain": ["best"]}, ["siglip_dinov2"]),
 }
+
+
+@contextmanager
+def edit_yaml(path: Path, start: Path | None = None) -> Iterator[Any]:
+    """Yield the content of ``start``, or else of ``path``, and write it to ``path`` if the block succeeds."""
+    yaml, text = YAML(), io.StringIO()
+    yaml.preserve_quotes, yaml.width = True, 200
+    yaml.representer.add_representer(
+        type(None), lambda dump, _: dump.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    content = yaml.load((start or path).read_bytes())
+    yield content
+    yaml.dump(content, text)
+    write_text(path, text.getvalue())
+
+
+def refill(items: list[Any], names: Iterable[Any]) -> None:
+    """Change a list in place, which keeps its style and the comment beside it."""
+    was_empty = not items
+    del items[:]
+    items.extend(names)
+    if isinstance(items, CommentedSeq) and (was_empty or not items):
+        items.fa.set_flow_style()  # ruamel takes `[]` for a block, and writes an empty block with a comment wrongly
+
+
+def dataset_block(params: Any, name: str) -> CommentedMap:
+    """``datasets.NAME`` of a params.yaml that is being edited, made if it is absent."""
+    if params.get("datasets") is None:
+        params["datasets"] = CommentedMap()
+    if not isinstance(blocks := params["datasets"], CommentedMap):
+        raise SdrsicError(f"{PARAMS}: datasets should have a block for each dataset, such as `{name}: {{}}`.")
+    if blocks.get(name) is None:
+        blocks[name] = CommentedMap()
+        blocks.fa.set_block_style()
+    return blocks[name]
 
 
 def apply_preset(name: str, datasets: Sequence[str] = (), encoders: Sequence[str] = ()) -> Grid:

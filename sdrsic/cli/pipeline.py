@@ -1,0 +1,114 @@
+"""The commands that make and run a workspace."""
+
+import contextlib
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sdrsic import api
+from sdrsic.cli import options
+from sdrsic.runtime.errors import own_command
+
+NOT_READING = ("path", "workspace", "encoder", "check_content", "bands", "scale", "nodata")
+
+
+def train(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A folder of images with their captions.")],
+    workspace: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where to work. Default: NAME-captioner, after PATH.")
+    ] = None,
+    encoder: Annotated[
+        str | None, typer.Option(metavar="NAME", help="In place of the recipe's; dinov2_small_grid is 4 times as fast.")
+    ] = None,
+    check_content: options.CheckContent = False,
+    annotations: options.Annotations = None,
+    image_column: options.ImageColumn = None,
+    caption_columns: options.CaptionColumns = None,
+    caption_separator: options.CaptionSeparator = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
+    split: options.Split = None,
+    group_by: options.GroupBy = None,
+    split_seed: options.SplitSeed = None,
+    skip_unreadable: options.SkipUnreadable = None,
+    bands: options.Bands = None,
+    scale: options.Scale = None,
+    nodata: options.Nodata = None,
+) -> None:
+    """Train the recommended model on a folder, in one step.
+
+    Run it again to resume, or to take in changes to the data.
+    """
+    reading = {name: value for name, value in locals().items() if name not in NOT_READING}
+    from sdrsic.data.dataset import DatasetSettings
+    from sdrsic.imagery.pixels import ImagerySettings
+
+    imagery = ImagerySettings.from_flags(bands, scale, nodata).model_dump()
+    flags = options.given(DatasetSettings, **reading)
+    model = api.train(path, workspace=workspace, encoder=encoder, check_content=check_content, **imagery, **flags)
+    home = model.folder.parents[2]
+    shown = workspace or Path(os.path.relpath(home))
+    with contextlib.chdir(home):
+        _print_results(shown)
+
+
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")]) -> None:
+    """Make a workspace: git, DVC and the pipeline."""
+    from sdrsic.workspace.create import create_workspace
+
+    create_workspace(folder)
+    sdrsic = own_command()
+    print(
+        f"Made the workspace {folder}. It runs a generated demo until you add data:\n"
+        f"  cd {shlex.quote(str(folder))}\n"
+        f"  {sdrsic} add NAME PATH/TO/DATASET\n"
+        f"  {sdrsic} add --corpus NAME PATH/TO/HEADLINES\n"
+        f"  {sdrsic} repro"
+    )
+
+
+def preset(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="encoders, methods, ablations, topics or best.")],
+    dataset: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="In place of the paper's; repeat it.")
+    ] = None,
+    encoder: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Likewise.")] = None,
+) -> None:
+    """Set the grid to one of the papers' experiments, or to the recommended recipe."""
+    from sdrsic.data.downloads import DOWNLOADS
+    from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET, RAW
+    from sdrsic.workspace.params import apply_preset
+
+    grid, sdrsic = apply_preset(name, dataset or (), encoder or ()), own_command()
+    public = {source.corpus or source.name: source.name for source in DOWNLOADS}
+    print(f"The grid in params.yaml is now `{name}`: {len(grid.runs())} runs on {', '.join(grid.datasets)}. Next:")
+    for data in grid.datasets + grid.corpora:
+        if data not in (DEMO_DATASET, DEMO_CORPUS) and not (RAW / data).exists():
+            add = f"{sdrsic} add {'--corpus ' * (data in grid.corpora)}{data} PATH"
+            print(f"  {sdrsic} download {public[data]}   # or: {add}" if data in public else f"  {add}")
+    print(f"  {sdrsic} repro")
+
+
+def repro(context: typer.Context, check_content: options.CheckContent = False) -> None:
+    """Run the stages that are out of date, after upgrading a workspace from an earlier release.
+
+    Any other arguments go to `dvc repro`.
+    """
+    from sdrsic.workspace.repro import reproduce
+
+    if status := reproduce(context.args, check_content):
+        raise typer.Exit(status)
+    if not context.args:
+        _print_results(Path())
+
+
+def _print_results(workspace: Path) -> None:
+    """``workspace`` is the way here from where the user stands."""
+    from sdrsic.formats.workspace import Grid
+    from sdrsic.report.terminal import closing
+    from sdrsic.runtime.params import param
+
+    print(*closing(Grid.of(param("grid")), param("metrics"), own_command(), workspace), sep="\n")

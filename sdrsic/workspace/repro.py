@@ -1,0 +1,88 @@
+"""Running a workspace's pipeline: all of it, or what `sdrsic train` needs."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from sdrsic.formats.workspace import METRICS, Grid, report_inputs
+from sdrsic.runtime.checkpoints import clear_finished
+from sdrsic.runtime.dvc import AFRESH, forget_hashes, locked_stages, release_dead_claims, run_dvc
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import WORK, exclusive
+from sdrsic.runtime.params import param, require_valid_params
+from sdrsic.runtime.progress import DEFERRED, EXTRACTING, FOLLOWED, SCORING, TRAINING, follow
+from sdrsic.workspace.find import find_code, mark_data, not_here
+from sdrsic.workspace.links import link_code
+from sdrsic.workspace.sources import require_weights
+from sdrsic.workspace.upgrade import upgrade
+
+WITHOUT_RAW = {"--allow-missing", "--downstream", "--single-item", "-s", "--dry"}  # DVC may then need no raw data
+# About what each step of the `best` recipe takes on two cores, in seconds for each image of the dataset.
+EXTRACTING_COST, EPOCH_COST, SCORING_COST = 0.35, 0.002, 0.03
+
+
+def reproduce(arguments: Sequence[str], check_content: bool = False) -> int:
+    """``dvc repro`` with these arguments, and its exit status."""
+    with _ready(arguments, check_content) as grid:
+        if "--pull" in arguments and "--dry" not in arguments:
+            _pull_report_inputs(grid)
+        environment = {} if arguments else {DEFERRED: "1"}
+        if not {"--force", "-f"}.isdisjoint(arguments):
+            environment[AFRESH] = "1"
+        status = run_dvc(["repro", *arguments], environment=environment)
+        if not status and "--dry" not in arguments:
+            clear_finished()
+        return status
+
+
+def train_and_score(images: int, check_content: bool = False) -> None:
+    """Run the pipeline under one progress, and without the topics unless the workspace has a use for them."""
+    with _ready([], check_content) as grid:
+        scoring = [f"score_{family}" for family, names in grid.models if names]
+        has_topics = grid.models.topic or (METRICS / "by_topic.json").exists()
+        calls = [[]] if has_topics else [[*scoring, "stamp"], ["--single-item", "summary", "report"]]
+        blocks = [param("models", model) for names in grid.models.trained().values() for model in names]
+        epochs = sum(block.get("members", 1) * block.get("epochs", 40) for block in blocks)
+        costs = {EXTRACTING: EXTRACTING_COST, TRAINING: EPOCH_COST * epochs, SCORING: SCORING_COST}
+        with follow({step: images * cost for step, cost in costs.items()}) as show:
+            failure: list[str] = []
+
+            def listen(line: str) -> None:
+                """From a stage's error on, the lines make up the exception."""
+                (failure.append if failure or line.lower().startswith("error: ") else show)(line)
+
+            for targets in calls:
+                if status := run_dvc(["repro", *targets], environment={DEFERRED: "1", FOLLOWED: "1"}, listen=listen):
+                    own = "\n".join(failure).partition("\nERROR: ")[0]
+                    reason = re.sub("^error: ", "", own, flags=re.IGNORECASE).strip()
+                    raise SdrsicError(reason or f"The pipeline stopped with status {status}. Run this again to go on.")
+        clear_finished()
+
+
+@contextmanager
+def _ready(arguments: Sequence[str], check_content: bool) -> Iterator[Grid]:
+    """Hold the workspace, bring it up to this release, and refuse now whatever would fail later."""
+    grid = Grid.of(param("grid"))
+    with exclusive(WORK / "locks" / "repro", "Another `sdrsic repro` is running here. Wait for it, or use a clone."):
+        release_dead_claims()
+        link_code(Path())
+        upgrade()
+        require_valid_params()
+        find_code()
+        missing = mark_data(grid)
+        if WITHOUT_RAW.isdisjoint(arguments):
+            if missing:
+                raise not_here(missing[0], grid)
+            if "--pull" not in arguments:
+                require_weights(grid)
+        if check_content:
+            forget_hashes()
+        yield grid
+
+
+def _pull_report_inputs(grid: Grid) -> None:
+    """DVC pulls only a stage's declared dependencies, and the report cannot declare these."""
+    recorded = {out["path"] for stage in locked_stages().values() for out in stage.get("outs", [])}
+    if absent := [path.as_posix() for path in report_inputs(grid) if not path.exists() and path.as_posix() in recorded]:
+        run_dvc(["pull", "--allow-missing", *absent])  # what is not in the remote is made, or named by the report

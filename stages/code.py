@@ -1,0 +1,15 @@
+"""Write each folder's fingerprint, on which the other stages depend in place of its files."""
+
+from sdrsic.formats.workspace import CODE
+from sdrsic.runtime.files import write_text
+from sdrsic.runtime.fingerprints import FOLDERS, fingerprint
+from stages import run
+
+
+def main() -> None:
+    for folder in FOLDERS:
+        write_text(CODE / folder, fingerprint(folder))
+
+
+if __name__ == "__main__":
+    run(main)
