@@ -1,4 +1,4 @@
-# Every setting is described in docs/params.md. One that a block leaves out takes its default.
+# Every setting is described in docs/reference.md. One that a block leaves out takes its default.
 
 grid:  # every combination of these is trained and scored
   datasets: [demo]
@@ -19,7 +19,7 @@ datasets:  # how to read each one; `sdrsic add` writes these
   demo: {}
 
 vocabulary:
-  min_count: 1
+  min_count: 1  # training words rarer than this become unknown
 
 encoders:  # weights: torchvision's IMAGENET1K_V1, a Hugging Face repository at a revision, or a local path
   resnet50:
@@ -57,7 +57,7 @@ encoders:  # weights: torchvision's IMAGENET1K_V1, a Hugging Face repository at 
   densenet169: {architecture: densenet169, weights: IMAGENET1K_V1}
   densenet201: {architecture: densenet201, weights: IMAGENET1K_V1}
 
-summarizer:
+summarizer:  # SD-RSIC's, pretrained on each corpus
   vocabulary_size: 50000
   cutoffs: [2000, 10000]
   embedding: 128
@@ -69,7 +69,7 @@ summarizer:
     pairs: 40000
     weight: 1.0
 
-topics:
+topics:  # LDA, for topic models and by-topic scores
   count: 20
   count_for: {flickr8k: 100, flickr30k: 100, coco: 100}  # by dataset, in place of `count`
   alpha: 0.1

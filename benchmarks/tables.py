@@ -4,142 +4,143 @@ A table stands between ``<!-- table: NAME -->`` and ``<!-- end -->``.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.coverage import COVERAGE
 from benchmarks.differences import DIFFERENCES
-from benchmarks.markdown import markdown
-from benchmarks.recipe_tables import agreement, best, ingredients
-from benchmarks.record import GUIDANCE, SCORES
+from benchmarks.ingredients import INGREDIENTS
+from benchmarks.record import SCORES
 from sdrsic.formats.workspace import METRICS
-from sdrsic.metrics import base as names
+from sdrsic.metrics.base import DIAGNOSTIC_TITLES, TITLES
 from sdrsic.report.tables import published, same_encoder
 from sdrsic.runtime.files import read_json, write_text
 
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-RUN = ["dataset", "encoder", "model"]
-TITLES = {name: names.TITLES[name] for name in names.STANDARD}
-MAIN = {name: TITLES[name] for name in list(TITLES)[3:]}
-SEARCHES = {"": "given", "plain_": "given, plain search", "predicted_": "predicted"}
-IN_THE_PAPER = {"bow": "BoW+CNN", "devise": "DeViSE+CNN", "csmlf": "CSMLF", "nic": "NIC"}
+RUN = ["dataset", "model"]
+MAIN = {name: TITLES[name] for name in ("bleu4", "cider")}
+SEARCHES = {"": "topic", "plain_": "topic, no aids", "predicted_": "topic, not told"}
+IN_THE_PAPER = {"BoW+CNN": "bow", "DeViSE+CNN": "devise", "CSMLF": "csmlf", "NIC": "nic"}
 JOBS = {
     "train_speedup": "An epoch of `nic`",
     "train_speedup_rsicd": "The same on RSICD",
     "beam_speedup": "Beam 4 over the test split",
     "extract_speedup": "An image, from its file to HDF5",
     "cider_speedup": "Validation CIDEr",
-    "sdrsic_overhead": "An epoch of `sdrsic`",
+    "sdrsic_overhead": "An epoch of `sdrsic`, over `nic`'s",
     "summarizer_speedup": "Pretraining on one pair",
 }
 
+LSTM, ATTENTION = "image_input: every_step", "architecture: attention"
+RESNET, DINO, ENSEMBLE = f"{LSTM}, encoder: resnet50", f"{LSTM}, encoder: dinov2_small", f"{ATTENTION}, members: 3"
+TRANSFORMER, TUNING = "architecture: transformer, learning_rate: 0.001", "tuning: {epochs: 2}"
+STEPS = {  # a row's name: its changes, and those of the row that it is set against
+    "An LSTM on ResNet-50": (RESNET, None),
+    "**DINOv2-small**": (DINO, RESNET),
+    "Two views": (f"{DINO}_views", DINO),
+    "**Joined with SigLIP**": (LSTM, DINO),
+    "**`attention`**": (ATTENTION, LSTM),
+    "`transformer` (repeats counted once in both)": (
+        f"{TRANSFORMER}, repeat_power: 0",
+        f"{ATTENTION}, repeat_power: 0",
+    ),
+    "Length normalisation": (f"{ATTENTION}, length_power: 1", ATTENTION),
+    "Self-critical tuning": (f"{ATTENTION}, {TUNING}", ATTENTION),
+    "A consensus of 256": (f"{ATTENTION}, consensus: 256", ATTENTION),
+    "**An ensemble** of three": (ENSEMBLE, ATTENTION),
+    "Tuning each member": (f"{ATTENTION}, {TUNING}, members: 3", ENSEMBLE),
+    "**A consensus** of 256": (f"{ENSEMBLE}, consensus: 256", ENSEMBLE),
+}
 
-def _wide(path: Path, split: str, keys: list[str], protocol: str = "standard") -> pd.DataFrame:
-    table = pd.read_csv(path)
-    table = table[(table["split"] == split) & (table["protocol"] == protocol)].dropna(subset=keys)
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    head, *body = (f"| {' | '.join(map(str, row))} |\n" for row in (header, *rows))
+    return "".join([head, "|---" * len(header), "|\n", *body])
+
+
+def _test_scores(keys: list[str], protocol: str = "standard") -> pd.DataFrame:
+    """A row for each value of the keys, with each metric's mean."""
+    table = pd.read_csv(SCORES)
+    table = table[(table["split"] == "test") & (table["protocol"] == protocol)]
     return table.pivot_table("value", keys, "metric").reset_index()
 
 
-def _scores(table: pd.DataFrame, keys: list[str], titles: dict[str, str]) -> str:
-    rows = ([*(row[key] for key in keys), *(f"{row[name]:.1f}" for name in titles)] for _, row in table.iterrows())
-    return markdown([*map(str.capitalize, keys), *titles.values()], rows)
-
-
 def headline() -> str:
-    runs = _wide(SCORES, "test", [*RUN, "seed"]).groupby(RUN)["seed"]
-    counts = (
-        runs.agg(lambda seeds: "ensemble" if "ensemble" in set(seeds) else len(seeds)).rename("seeds").reset_index()
+    means, datasets = _test_scores(RUN).set_index(RUN), ("ucm", "rsicd")
+    rows = (
+        [model, *(f"{means.xs((dataset, model))[name]:.1f}" for dataset in datasets for name in MAIN)]
+        for model in ("nic", "sdrsic", "topic", "best")
     )
-    table = _wide(SCORES, "test", RUN).merge(counts).query("dataset != 'flickr8k'")
-    return _scores(table[table["model"].isin(["nic", "sdrsic", "topic", "nearest", "best"])], [*RUN, "seeds"], MAIN)
+    return markdown(["Model", *(f"{dataset.upper()} {title}" for dataset in datasets for title in MAIN.values())], rows)
 
 
-def beside_the_paper() -> str:
+def _papers_cider(dataset: str) -> dict[str, float]:
+    """By our name for each model. The SD-RSIC paper gives only its own model's score with ResNet-50."""
+    if dataset not in ("ucm", "sydney", "rsicd"):
+        return {}
+    theirs = published(dataset)
+    baselines = (row for row in theirs if row.source == "methods" and row.model in IN_THE_PAPER)
+    own = next(row for row in theirs if same_encoder(row.encoder, "resnet50"))
+    return {IN_THE_PAPER[row.model]: row.scores["cider"] for row in baselines} | {"sdrsic": own.scores["cider"]}
+
+
+def runs() -> str:
     rows = []
-    means = _wide(SCORES, "test", RUN).set_index(RUN)
-    for dataset in ("ucm", "rsicd"):
-        theirs = published(dataset)
-        paper = {row.model: row.scores for row in theirs if row.source == "methods"}
-        paper = {model: paper[name] for model, name in IN_THE_PAPER.items()}
-        paper["sdrsic"] = next(row.scores for row in theirs if same_encoder(row.encoder, "resnet50"))
-        for model in ("nearest", *paper):
-            ours, cited = means.xs((dataset, "resnet50", model)), paper.get(model)
-            cells = (f"{ours[name]:.1f}" + (f" ({cited[name]})" if cited else "") for name in TITLES)
-            rows.append([dataset, model, *cells])
-    return markdown(["Dataset", "Model", *TITLES.values()], rows)
+    for (dataset, model), seeds in _test_scores([*RUN, "seed"]).groupby(RUN):
+        each = ", ".join(f"{cider:.1f}" for cider in seeds["cider"])
+        rows.append(
+            [dataset, model, f"{seeds['bleu4'].mean():.1f}", each, _papers_cider(str(dataset)).get(str(model), "")]
+        )
+    return markdown(["Dataset", "Model", "Mean BLEU-4", "CIDEr of each seed", "SD-RSIC paper's CIDEr"], rows)
 
 
-def _differences(baseline: str) -> str:
-    table, rows = pd.read_csv(DIFFERENCES), []
-    for about, found in table[table["baseline"] == baseline].groupby(["dataset", "model", "seeds"]):
-        cells = {
-            (row.split, row.metric): f"{row.difference:+z.1f} ({row.low:+z.1f} to {row.high:+z.1f})"
-            for row in found.itertuples()
-        }
-        rows.append([*about, cells["test", "bleu4"], cells["test", "cider"], cells["val", "cider"]])
-    return markdown(["Dataset", "Model", "Seeds", "BLEU-4", "CIDEr", "Validation CIDEr"], rows)
+def best() -> str:
+    found = _test_scores(RUN).query("model == 'best'").to_dict("records")
+    rows = ([row["dataset"], *(f"{row[name]:.0f}%" for name in DIAGNOSTIC_TITLES)] for row in found)
+    return markdown(["Dataset", *DIAGNOSTIC_TITLES.values()], rows)
 
 
-def gain_over_nic() -> str:
-    return _differences("nic")
+def ingredients() -> str:
+    found = {(row["dataset"], row["changes"]): row for row in pd.read_csv(INGREDIENTS).to_dict("records")}
+
+    def cell(dataset: str, column: str, changes: str, against: str | None) -> str:
+        if not (row := found.get((dataset, changes))):
+            return ""
+        base = found.get((dataset, against))
+        return f"{row[column]:.1f}" + (f" ({row[column] - base[column]:+z.1f})" if base else "")
+
+    columns = {"UCM": ("ucm", "cider"), "RSICD": ("rsicd", "cider"), "RSICD, novel": ("rsicd", "novel_cider")}
+    rows = ([name, *(cell(*column, *pair) for column in columns.values())] for name, pair in STEPS.items())
+    return markdown(["Ingredient", *columns], rows)
 
 
-def ablations() -> str:
-    return _differences("sdrsic")
-
-
-def coverage() -> str:
-    rows = ([seeds, spread, f"{held:.0f}%"] for seeds, spread, held in pd.read_csv(COVERAGE).itertuples(index=False))
-    return markdown(["Seeds", "Standard deviation of a seed's effect", "Held"], rows)
-
-
-def seeds() -> str:
-    keys = [*RUN, "seed"]
-    validation = _wide(SCORES, "val", keys)[[*keys, "cider"]].rename(columns={"cider": "val"})
-    return _scores(_wide(SCORES, "test", keys).merge(validation), keys, TITLES | {"val": "Validation CIDEr"})
+def differences() -> str:
+    table, rows = pd.read_csv(DIFFERENCES).query("dataset == 'ucm' and metric == 'cider'"), []
+    for (baseline, model, seeds), found in table.groupby(["baseline", "model", "seeds"]):
+        cells = {row.split: f"{row.difference:+z.0f} ({row.low:+z.0f}, {row.high:+z.0f})" for row in found.itertuples()}
+        rows.append([model, baseline, seeds, cells["test"], cells["val"]])
+    return markdown(["On UCM", "Against", "Seeds", "Test", "Validation"], rows)
 
 
 def by_topic() -> str:
-    titles, keys, rows = MAIN | {"topic_consistency": "Consistency"}, ["dataset", "model", "seed"], []
-    for _, run in _wide(SCORES, "test", keys, "by_topic").query("model in ['nic', 'glstm', 'topic']").iterrows():
-        for prefix, topics in SEARCHES.items() if pd.notna(run["topic_f1"]) else [("", "none")]:
-            rows.append({**run[keys], "topics": topics} | {name: run[prefix + name] for name in titles})
-    return _scores(pd.DataFrame(rows), [*keys, "topics"], titles)
+    titles, rows = MAIN | {"topic_consistency": "Consistency"}, []
+    for _, run in _test_scores(RUN, "by_topic").query("model in ['nic', 'glstm', 'topic']").iterrows():
+        for prefix, model in (SEARCHES if run["model"] == "topic" else {"": run["model"]}).items():
+            rows.append([run["dataset"], model, *(f"{run[prefix + name]:.1f}" for name in titles)])
+    return markdown(["Dataset", "Model", *titles.values()], rows)
 
 
 def topics_found() -> str:
     titles = {
-        "groups_per_image": "Groups per image",
         "topic_f1": "Topic F1",
         "one_recall": "One-recall",
-        "topics_per_image": "Topics found",
-        "captions_per_image": "Distinct captions",
+        "captions_per_image": "Captions per image",
         "self_bleu4": "Self-BLEU-4",
     }
-    keys = ["dataset", "model", "seed"]
-    return _scores(_wide(SCORES, "test", keys, "by_topic").dropna(subset="topic_f1"), keys, titles)
-
-
-def topic_counts() -> str:
-    header = ["Dataset", "Topics", "Topic F1", "One-recall", "CIDEr", "Coherence", "Tied captions"]
-    rows = pd.read_csv(METRICS / "topic_counts.csv").itertuples(index=False)
-    return markdown(header, ([*r[:2], *(f"{x:.1f}" for x in r[2:5]), f"{r[5]:.2f}", f"{r[6]:.1f}%"] for r in rows))
-
-
-def summarizer() -> str:
-    titles = {"rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L", "lead_rouge1": "ROUGE-1 of the lead"}
-    return _scores(_wide(SCORES, "val", ["corpus", "model"]).query("model == 'summarizer'"), ["corpus"], titles)
-
-
-def guidance() -> str:
-    columns = ["dataset", "model", "seed", "words_per_summary", "first_caption_only", "guided_words", "alpha"]
-    rows = _wide(GUIDANCE, "train", columns[:3])[columns].itertuples(index=False)
-    header = ["Dataset", "Model", "Seed", "Words per summary", "First caption only", "Guided words", "Mean \u03b1"]
-    return markdown(
-        header, ([*row[:3], f"{row[3]:.1f}", f"{row[4]:.1f}%", f"{row[5]:.1f}%", f"{row[6]:.2f}"] for row in rows)
-    )
+    found = _test_scores(RUN, "by_topic").query("model == 'topic'").to_dict("records")
+    rows = ([row["dataset"], *(f"{row[name]:.1f}" for name in titles)] for row in found)
+    return markdown(["Dataset", *titles.values()], rows)
 
 
 def _time(seconds: float) -> str:
@@ -152,55 +153,36 @@ def _machine(about: dict[str, object]) -> str:
 
 def speed() -> str:
     figures = read_json(METRICS / "speed.json")
-    rows = []
-    for key, job in JOBS.items():
-        if details := figures["details"].get(key):
-            share = f"{details['share_of_matrix_rate']:.0%}" if "share_of_matrix_rate" in details else ""
-            times = map(_time, (details["product_s"], details["baseline_s"]))
-            rows.append([f"`{key}`", job, *times, f"{figures[key]:.2f}×", share])
-    checks = [
-        ["`sdrsic --help`", _time(figures["help_s"])],
-        ["`dvc repro` with nothing to do", _time(figures["idle_repro_s"])],
-        ["Least cosine between an image's features and the baseline's", figures["extract_min_cosine"]],
-        ["Captions equal to the baseline's", f"{figures['beam_same_captions']:.1%}"],
-        ["Difference from pycocoevalcap's CIDEr", f"{figures['cider_difference']:.0e}"],
-    ]
-    if "summarizer_rouge1" in figures:
-        both = "{summarizer_rouge1:.1f} and {summarizer_rouge1_dense:.1f}".format(**figures)
-        checks.append(["ROUGE-1 with the adaptive softmax and with the baseline's full one", both])
-    return (
-        f"{_machine(figures['machine'])}; matrix rate {figures['matrix_gflops']:.0f} GFLOP/s. "
-        "Dataset `{dataset}`, corpus `{corpus}`, encoder `{encoder}`.\n\n".format(**figures["data"])
-        + markdown(["Key", "Work", "sdrsic", "Baseline", "Ratio", "Share of the matrix rate"], rows)
-        + "\n"
-        + markdown(["Check", "Result"], checks)
+    rows = (
+        [job, _time(details["product_s"]), _time(details["baseline_s"]), f"{figures[key]:.2f}×"]
+        for key, job in JOBS.items()
+        if (details := figures["details"].get(key))
     )
+    data = "dataset `{dataset}`, encoder `{encoder}`".format(**figures["data"])
+    return f"{_machine(figures['machine'])}; {data}.\n\n" + markdown(["Work", "sdrsic", "Baseline", "Ratio"], rows)
 
 
 def scale() -> str:
     figures = read_json(METRICS / "scale.json")
-    rows = [
+    phases = figures["phases"].values()
+    rows = (
         [
-            name.replace("_", " ").capitalize(),
-            *(f"{phase[size]['seconds']:.1f} s, {phase[size]['peak_mb']:,.0f} MB" for size in figures["images"]),
-            f"{phase['time_growth']:.1f}×",
+            f"{images:,}",
+            f"{sum(phase[size]['seconds'] for phase in phases):.0f} s",
+            f"{max(phase[size]['peak_mb'] for phase in phases):,.0f} MB",
         ]
-        for name, phase in figures["phases"].items()
-    ]
-    header = ["Phase", *(f"{images:,} images" for images in figures["images"].values()), "Time grows"]
+        for size, images in figures["images"].items()
+    )
     return (
         f"{_machine(figures['machine'])}; `SDRSIC_MEMORY_MB={figures['memory_budget_mb']}`.\n\n"
-        + markdown(header, [*rows, ["All", "", "", f"{figures['time_growth']:.1f}×"]])
+        + markdown(["Images", "From ingest to scores, with one epoch", "Peak"], rows)
         + "\nPretraining on {pairs:,} pairs peaks at {peak_mb:,.0f} MB.\n".format(**figures["pretraining"])
     )
 
 
 TABLES: dict[str, Callable[[], str]] = {
     table.__name__: table
-    for table in (
-        *(headline, seeds, beside_the_paper, gain_over_nic, ablations, coverage, guidance, summarizer),
-        *(by_topic, topics_found, topic_counts, speed, scale, best, ingredients, agreement),
-    )
+    for table in (headline, runs, best, ingredients, differences, by_topic, topics_found, speed, scale)
 }
 
 

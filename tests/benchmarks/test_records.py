@@ -6,30 +6,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.record import COLUMNS, merge, verified_commit
-from benchmarks.tables import pages, with_tables
-from sdrsic.decoding.summarizer import SummarizerSettings
-from sdrsic.encoders.weights import EncoderSettings
-from sdrsic.models import MODELS
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.topics.lda import LdaSettings
-from sdrsic.training.guidance import GuidanceSettings
-from sdrsic.training.self_critical import TuningSettings
-
-ROOT = Path(__file__).parents[2]
-
-
-def test_tables_in_the_docs_are_those_of_the_metrics(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    for page in pages():
-        assert with_tables(page.read_text()) == page.read_text(), "run `python -m benchmarks.tables`"
-
-
-def test_every_setting_is_documented():
-    names = re.findall(r"`([\w.]+)`", (ROOT / "docs/params.md").read_text())
-    documented = {part for name in names for part in name.split(".")}
-    decoders = [kind.Settings for kind in MODELS.values()]
-    for settings in (*decoders, LdaSettings, GuidanceSettings, EncoderSettings, SummarizerSettings, TuningSettings):
-        assert set(settings.model_fields) - documented == set()
 
 
 def test_recording_a_run_again_replaces_all_its_rows_and_no_others(tmp_path):

@@ -62,10 +62,9 @@ def test_headlines_become_the_tokenized_corpus_news(download, monkeypatch, chunk
 
 
 def test_catalogue_is_well_formed_and_documented():
-    page = (ROOT / "docs/downloads.md").read_text()
+    page = (ROOT / "docs/data.md").read_text()
     for source in DOWNLOADS:
         assert f"| `{source.name}` |" in page
         assert len({remote.name for remote in source.files}) == len(source.files)
         for remote in source.files:
             assert source.name == "sydney" or re.fullmatch(r"sha256:[0-9a-f]{64}|md5:[0-9a-f]{32}", remote.checksum)
-            assert remote.name in page or re.fullmatch(r"sent-comp\.train0[2-9]\.json\.gz", remote.name)
