@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+FIGURES := $(if $(RECORD),metrics,.work)
 
 .PHONY: repro test install bench scale record
 
-repro: $(INSTALLED)  ## run the pipeline
-	@$(BIN)/sdrsic repro
+repro: $(INSTALLED)  ## run the pipeline; RECORD=1 keeps its lock and metrics in the tracked files
+	@$(if $(RECORD),,$(BIN)/python scripts/unrecorded.py) $(BIN)/sdrsic repro
 
 test: $(INSTALLED)  ## lint, check types and run the tests
 	$(BIN)/ruff check .
@@ -16,14 +17,15 @@ test: $(INSTALLED)  ## lint, check types and run the tests
 
 install: $(INSTALLED)  ## set up .venv
 
-bench: $(INSTALLED)  ## write metrics/speed.json; give UCM=, CORPUS= and RSICD= to time real data
-	$(BIN)/python -m benchmarks.speed $(if $(UCM),--ucm "$(UCM)") $(if $(CORPUS),--corpus "$(CORPUS)") \
+bench: $(INSTALLED)  ## write speed.json; give UCM=, CORPUS= and RSICD= to time real data
+	$(BIN)/python -m benchmarks.speed --out $(FIGURES)/speed.json \
+		$(if $(UCM),--ucm "$(UCM)") $(if $(CORPUS),--corpus "$(CORPUS)") \
 		$(if $(RSICD),--rsicd "$(RSICD)") $(if $(WORKSPACE),--workspace "$(WORKSPACE)")
-	$(BIN)/python -m benchmarks.tables
+	$(if $(RECORD),$(BIN)/python -m benchmarks.tables)
 
-scale: $(INSTALLED)  ## write metrics/scale.json
-	$(BIN)/python -m benchmarks.scale
-	$(BIN)/python -m benchmarks.tables
+scale: $(INSTALLED)  ## write scale.json
+	$(BIN)/python -m benchmarks.scale --out $(FIGURES)/scale.json
+	$(if $(RECORD),$(BIN)/python -m benchmarks.tables)
 
 record: $(INSTALLED)  ## copy the results of WORKSPACE= into metrics/recorded.csv
 	$(BIN)/python -m benchmarks.record "$(WORKSPACE)"
