@@ -22,8 +22,7 @@ from sdrsic.decoding.captioner import Captioner
 from sdrsic.decoding.export import rarity_of
 from sdrsic.formats.dataset import read_captions, read_vocabulary
 from sdrsic.formats.workspace import METRICS, TOKENS, feature_file
-from sdrsic.metrics.diagnostics import diagnose
-from sdrsic.metrics.scorer import Scorer
+from sdrsic.metrics.scorer import Scorer, diagnose
 from sdrsic.models import parse_model
 from sdrsic.runtime.devices import keep_freed_memory
 from sdrsic.runtime.errors import exit_on_error

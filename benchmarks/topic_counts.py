@@ -22,7 +22,7 @@ from sdrsic.runtime.errors import SdrsicError, exit_on_error
 from sdrsic.runtime.files import read_json, write_text
 from sdrsic.runtime.params import PARAMS, param
 from sdrsic.topics.evaluation import f1, one_recall, present
-from sdrsic.topics.model import TopicModel
+from sdrsic.topics.lda import TopicModel
 from sdrsic.workspace.params import edit_yaml
 
 COUNTS = METRICS / "topic_counts.csv"

@@ -7,7 +7,7 @@ from sdrsic.metrics.scorer import Scorer
 from sdrsic.runtime.files import read_json, write_json
 from sdrsic.runtime.params import param
 from sdrsic.topics.evaluation import ByTopicScorer
-from sdrsic.topics.model import TopicModel
+from sdrsic.topics.lda import TopicModel
 from stages import run
 
 

@@ -8,7 +8,7 @@ from sdrsic.formats.features import Features
 from sdrsic.formats.workspace import DATASETS, MODELS, TOKENS, TOPIC_PREDICTIONS, feature_file
 from sdrsic.runtime.devices import pick_device
 from sdrsic.runtime.files import write_json
-from sdrsic.topics.model import TopicModel
+from sdrsic.topics.lda import TopicModel
 from stages import run
 
 

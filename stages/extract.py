@@ -8,9 +8,8 @@ from sdrsic.encoders.extract import extract
 from sdrsic.encoders.weights import EncoderSettings
 from sdrsic.formats.workspace import CODE, DATASETS, feature_file, image_folder
 from sdrsic.imagery.pixels import read_imagery
-from sdrsic.runtime.checkpoints import work_folder
 from sdrsic.runtime.devices import pick_device
-from sdrsic.runtime.dvc import earlier_runs
+from sdrsic.runtime.dvc import earlier_runs, work_folder
 from sdrsic.runtime.params import param
 from stages import run
 

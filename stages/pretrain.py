@@ -2,12 +2,11 @@
 
 from sdrsic.decoding.summarizer import SummarizerSettings
 from sdrsic.formats.workspace import METRICS, RAW, SUMMARIZERS
-from sdrsic.runtime.checkpoints import work_folder
 from sdrsic.runtime.devices import go_on_alone, pick_device
+from sdrsic.runtime.dvc import work_folder
 from sdrsic.runtime.files import write_csv, write_json
 from sdrsic.runtime.params import param
-from sdrsic.training.corpus import find_corpus
-from sdrsic.training.pretraining import headline_task, pretrain
+from sdrsic.training.pretraining import find_corpus, headline_task, pretrain
 from stages import run
 
 

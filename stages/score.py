@@ -5,8 +5,7 @@ from itertools import chain
 from sdrsic.formats.dataset import read_captions, splits_in
 from sdrsic.formats.workspace import METRICS, PREDICTIONS, STATISTICS, TOKENS, write_stamp
 from sdrsic.metrics.base import parse_metrics
-from sdrsic.metrics.diagnostics import diagnose
-from sdrsic.metrics.scorer import Scored, Scorer
+from sdrsic.metrics.scorer import Scored, Scorer, diagnose
 from sdrsic.runtime.files import read_json, write_json
 from sdrsic.runtime.params import param
 from stages import run

@@ -4,8 +4,7 @@ from sdrsic.formats.dataset import read_captions
 from sdrsic.formats.workspace import METRICS, TOKENS, TOPICS
 from sdrsic.runtime.files import write_csv, write_json
 from sdrsic.runtime.params import param
-from sdrsic.topics.lda import LdaSettings, describe, fit_lda
-from sdrsic.topics.model import Assignments
+from sdrsic.topics.lda import Assignments, LdaSettings, describe, fit_lda
 from stages import run
 
 

@@ -14,7 +14,7 @@ from sdrsic.formats.dataset import write_captions
 from sdrsic.formats.features import write_features
 from sdrsic.formats.vocabulary import Vocabulary
 from sdrsic.models import MODELS, parse_model
-from sdrsic.topics.model import Assignments, TopicModel
+from sdrsic.topics.lda import Assignments, TopicModel
 from sdrsic.training.likelihood import CaptionTask
 from sdrsic.training.topics import TopicTask
 

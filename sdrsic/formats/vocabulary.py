@@ -1,4 +1,4 @@
-"""Words to ids and back."""
+"""Words to ids and back, and arrays of those ids."""
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
@@ -42,10 +42,9 @@ class Vocabulary:
         return " ".join(self.words[index] for index in ids)
 
 
-# Many sequences of word ids in one flat array: four bytes a word, however many there are.
-
-
 class Ragged:
+    """Many sequences of word ids in one flat array: four bytes a word, however many there are."""
+
     def __init__(self, values: np.ndarray, lengths: np.ndarray) -> None:
         self.values = values
         self.lengths = lengths.astype(np.int64)

@@ -13,8 +13,7 @@ from PIL import Image
 
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import batch_size, encode_batches, prefetch
-from sdrsic.inference.attention import draw_attention
-from sdrsic.inference.model import Model, with_attention, with_confidence, with_topics
+from sdrsic.inference.model import Model, draw_attention, with_attention, with_confidence, with_topics
 from sdrsic.inference.output import Printed, Row, Saved, Tally, Writer
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import write_bytes

@@ -1,12 +1,13 @@
-"""A model folder and its encoder, applied to images."""
+"""A model folder and its encoder, applied to images: their captions, and pictures of where each word looked."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from sdrsic.decoding.captioner import Captioner
@@ -18,12 +19,14 @@ from sdrsic.encoders.weights import is_downloaded
 from sdrsic.formats.model_folder import ABOUT
 from sdrsic.imagery.images import ImageLike
 from sdrsic.imagery.pixels import ImagerySettings
-from sdrsic.inference.attention import draw_attention
 from sdrsic.models.base import DecoderSettings
 from sdrsic.runtime.devices import to_device
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import say
-from sdrsic.topics.model import TopicModel
+from sdrsic.topics.lda import TopicModel
+
+PANEL, LABEL, GAP, ACROSS = 176, 30, 8, 6
+SHADE = 0.15  # the brightness of what a word does not look at
 
 
 class Model:
@@ -158,3 +161,22 @@ def _locate(weights: str, folder: Path) -> str:
     raise SdrsicError(
         f"{folder} was trained on the encoder weights {weights}, which are not here. Give --weights PATH."
     )
+
+
+def draw_attention(image: Image.Image, caption: str, maps: np.ndarray) -> Image.Image:
+    """The image, and then a copy for each word that is lit by its map, (words, side, side)."""
+    plain = np.asarray(image.resize((PANEL, PANEL), Image.Resampling.LANCZOS))
+    panels = [("", plain), *((word, _lit(plain, one)) for word, one in zip(caption.split(), maps, strict=True))]
+    across, step = min(ACROSS, len(panels)), (PANEL + GAP, PANEL + LABEL + GAP)
+    sheet = Image.new("RGB", (GAP + across * step[0], GAP + math.ceil(len(panels) / across) * step[1]), "white")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(18)
+    for place, (word, pixels) in enumerate(panels):
+        x, y = GAP + place % across * step[0], GAP + place // across * step[1]
+        sheet.paste(Image.fromarray(pixels), (x, y))
+        pen.text((x + PANEL / 2, y + PANEL + LABEL / 2), word, "black", font, anchor="mm")
+    return sheet
+
+
+def _lit(pixels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    light = Image.fromarray(weights / weights.max()).resize((PANEL, PANEL), Image.Resampling.BICUBIC)
+    return (pixels * (SHADE + (1 - SHADE) * np.asarray(light).clip(0, 1))[:, :, None]).astype(np.uint8)

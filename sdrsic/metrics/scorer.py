@@ -1,6 +1,6 @@
-"""Scoring captions by several metrics at once, and the file that keeps each image's part in a run's scores."""
+"""Scoring a run: by several metrics at once, by what scores hide, and with each image's part kept in a file."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -15,6 +15,11 @@ from sdrsic.metrics.semantic import SemanticMetric
 from sdrsic.runtime.files import read_versioned, write_json
 
 FORMAT = 1
+
+ARTICLES = ("a", "an", "the", "its", "some", "many", "several")
+LINKS = ("and", "or", "is", "are", "of", "with", "in", "on", "at", "to", "by", "for", "from", "near", "next", "between")
+DANGLING = frozenset(ARTICLES + LINKS)
+
 # METEOR is last, so that Java starts while the others work.
 METRIC_CLASSES: dict[str, type[Metric]] = {
     metric.name: metric for metric in (BleuMetric, RougeMetric, CiderMetric, SemanticMetric, MeteorMetric)
@@ -76,3 +81,31 @@ class Scored(NamedTuple):
         stored = read_versioned(path, FORMAT)
         statistics = {name: np.array(rows, float) for name, rows in stored["statistics"].items()}
         return cls(stored["captions"], statistics, stored.get("attention"), stored.get("signatures", {}))
+
+
+def diagnose(captions: Sequence[str], training: Collection[str]) -> dict[str, float]:
+    """The percentage of the captions that are distinct, copied from the set of ``training`` captions, or broken off.
+
+    Each is a way to raise a score without describing better: CIDEr rewards an ending such as "a harbor with a", since
+    it starts a common n-gram.
+    """
+    counts = {
+        "distinct": len(set(captions)),
+        "copied": sum(caption in training for caption in captions),
+        "broken": sum(map(EndingChecker(training).is_broken, captions)),
+    }
+    return {name: round(100 * count / len(captions), 2) for name, count in counts.items()}
+
+
+class EndingChecker:
+    """A dangling word may end a caption if the last two words end one in training, as "passed by" does in Sydney's."""
+
+    def __init__(self, training: Iterable[str]) -> None:
+        self._known = {_last_two(caption) for caption in training}
+
+    def is_broken(self, caption: str) -> bool:
+        return caption.rpartition(" ")[2] in DANGLING and _last_two(caption) not in self._known
+
+
+def _last_two(caption: str) -> tuple[str, ...]:
+    return tuple(caption.split()[-2:])

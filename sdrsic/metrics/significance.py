@@ -1,4 +1,4 @@
-"""A bootstrap over images and seeds, which gives a score or a difference of scores its interval.
+"""Scores over seeds: their means, and a bootstrap that gives a score or a difference of scores its interval.
 
 Each replicate draws the images with replacement, the same ones for every model, which makes a difference paired. It
 then draws each model's seeds with replacement, on their own, and averages their scores on those images. Of S seeds it
@@ -6,17 +6,39 @@ draws S - 1: with S, the variance of their mean would come out too small by a fa
 """
 
 import zlib
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import Any
 
 import numpy as np
 
+from sdrsic.formats.workspace import METRICS, Grid
 from sdrsic.metrics.base import TITLES, Statistics
 from sdrsic.metrics.scorer import scores_of
+from sdrsic.runtime.files import read_json
 
 REPLICATES = 10_000
 LEVEL = 95  # percent
 CELLS = 1 << 20  # of replicates by images, held at once
+
+
+def over_seeds(grid: Grid, folder: str, split: str, spread: bool = False) -> dict[str, Any]:
+    """``{dataset: {encoder: {model: {metric: mean}}}}`` of a folder of metrics/, or else the standard deviations.
+
+    The grid says which runs count: a glob would also find those since removed. One seed has no deviation.
+    """
+    seeds = defaultdict(list)
+    for run in grid.runs():
+        for metric, value in read_json(METRICS / folder / f"{run.name}.json").get(split, {}).items():
+            seeds[run.dataset, run.encoder, grid.label(run), metric].append(value)
+    nested: dict[str, Any] = {}
+    for (dataset, encoder, model, metric), values in seeds.items():
+        if len(values) > 1 or not spread:
+            value = round(stdev(values) if spread else fmean(values), 2)
+            nested.setdefault(dataset, {}).setdefault(encoder, {}).setdefault(model, {})[metric] = value
+    return nested
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,8 @@ from sdrsic.data.thumbnails import Thumbnails, read_thumbnails
 from sdrsic.formats.dataset import Captions, read_captions
 from sdrsic.formats.workspace import DATASETS, DEMO_DATASET, METRICS, SUMMARIES, THUMBNAILS, Grid
 from sdrsic.report.charts import colours, gain_bars, run_charts
-from sdrsic.report.exports import latex, markdown
 from sdrsic.report.results import Result, read_rows, require_inputs, results_of
-from sdrsic.report.tables import ASSETS, tables_of
+from sdrsic.report.tables import ASSETS, latex, markdown, tables_of
 from sdrsic.runtime.files import read_json, write_text
 from sdrsic.runtime.progress import say
 

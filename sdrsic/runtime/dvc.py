@@ -1,5 +1,6 @@
-"""Running DVC, and reading its record of earlier runs."""
+"""Running DVC, reading its record of earlier runs, and keeping a stage's checkpoints out of its way."""
 
+import hashlib
 import json
 import os
 import runpy
@@ -7,19 +8,45 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from sdrsic.runtime.files import md5
+from sdrsic.runtime.files import WORK, md5, sha256
+from sdrsic.runtime.fingerprints import imported_fingerprints
 from sdrsic.runtime.params import read_yaml
 from sdrsic.runtime.torchrun import end_with
+
+FINISHED = "finished"
 
 LOCK = Path("dvc.lock")
 CLAIMS = Path(".dvc/tmp/rwlock")  # the files that each DVC process is reading and writing
 AFRESH = "_SDRSIC_AFRESH"  # set by `sdrsic repro --force`
+
+
+@contextmanager
+def work_folder(stage: str, settings: object, inputs: Iterable[Path]) -> Iterator[Path]:
+    """Yield the folder for this stage with these settings, inputs and code.
+
+    DVC deletes a stage's outputs before it runs, and a persistent output would resume from a run with other settings.
+    So checkpoints go in this undeclared folder. It outlasts the stage, since DVC may yet fail to record the outputs,
+    as on a full disk, and then deletes them.
+    """
+    digest = hashlib.sha256(ascii((settings, list(map(sha256, inputs)), imported_fingerprints())).encode()).hexdigest()
+    folder = WORK / stage / digest[:16]
+    (folder.parent / FINISHED).unlink(missing_ok=True)
+    clear_finished()
+    folder.mkdir(parents=True, exist_ok=True)
+    yield folder
+    (folder.parent / FINISHED).touch()
+
+
+def clear_finished() -> None:
+    """Remove the folders of stages that DVC has moved on from. Several ranks may do so at once."""
+    for mark in list(WORK.glob(f"*/{FINISHED}")):
+        shutil.rmtree(mark.parent, ignore_errors=True)
 
 
 def run_dvc(

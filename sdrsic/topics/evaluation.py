@@ -15,7 +15,7 @@ import numpy as np
 from sdrsic.formats.dataset import Captions
 from sdrsic.metrics.bleu import BleuMetric
 from sdrsic.metrics.scorer import Scorer
-from sdrsic.topics.model import TopicModel
+from sdrsic.topics.lda import TopicModel
 
 THRESHOLDS = np.geomspace(0.001, 1, 301)  # spaced by ratio, since many topics make every probability small
 

@@ -11,8 +11,8 @@ from sdrsic.formats.features import Features
 from sdrsic.formats.workspace import DATASETS, METRICS, TOKENS, TRAINED, Run, feature_file, read_settings
 from sdrsic.models import parse_model
 from sdrsic.models.own import workspace_code
-from sdrsic.runtime.checkpoints import work_folder
 from sdrsic.runtime.devices import go_on_alone, pick_device
+from sdrsic.runtime.dvc import work_folder
 from sdrsic.runtime.files import write_csv
 from sdrsic.runtime.params import param
 from sdrsic.training.fit import History, Turn, fit

@@ -18,7 +18,7 @@ from sdrsic.decoding.search import sample
 from sdrsic.formats.vocabulary import END, PAD
 from sdrsic.formats.workspace import UNTUNED, Run
 from sdrsic.metrics.cider import Rarity, Texts, mean_cider
-from sdrsic.metrics.diagnostics import EndingChecker
+from sdrsic.metrics.scorer import EndingChecker
 from sdrsic.models.base import Count, Rate, Schedule
 from sdrsic.models.layers import unpadded
 from sdrsic.runtime.devices import pick_device

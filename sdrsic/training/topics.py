@@ -16,7 +16,7 @@ from sdrsic.formats.vocabulary import Vocabulary
 from sdrsic.formats.workspace import TOKENS, TOPICS, Run
 from sdrsic.models.topic import TopicDecoder
 from sdrsic.topics.evaluation import best_threshold, f1, found, present
-from sdrsic.topics.model import Assignments, TopicModel
+from sdrsic.topics.lda import Assignments, TopicModel
 from sdrsic.training.fit import History, Turn, fit
 from sdrsic.training.likelihood import CaptionTask
 from sdrsic.training.run import Method

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sdrsic.formats.workspace import METRICS, Grid, report_inputs
-from sdrsic.runtime.checkpoints import clear_finished
-from sdrsic.runtime.dvc import AFRESH, forget_hashes, locked_stages, release_dead_claims, run_dvc
+from sdrsic.runtime.dvc import AFRESH, clear_finished, forget_hashes, locked_stages, release_dead_claims, run_dvc
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import WORK, exclusive
 from sdrsic.runtime.params import param, require_valid_params

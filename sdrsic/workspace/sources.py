@@ -16,7 +16,6 @@ from sdrsic.imagery.survey import survey
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.params import PARAMS, param, read_yaml
 from sdrsic.runtime.progress import say
-from sdrsic.training.corpus import find_corpus, read_pairs
 from sdrsic.workspace.links import link
 from sdrsic.workspace.params import dataset_block, edit_yaml, refill
 
@@ -96,6 +95,8 @@ def _link_dataset(name: str, folder: Path, changes: dict[str, Any]) -> tuple[Add
 
 
 def _describe_corpus(folder: Path) -> Added:
+    from sdrsic.training.pretraining import find_corpus, read_pairs
+
     counts = {split: sum(1 for _ in read_pairs(files)) for split, files in find_corpus(folder).items()}
     return Added(counts["train"], f"{counts['train']:,} training and {counts['val']:,} validation pairs")
 

@@ -19,9 +19,8 @@ from sdrsic.formats.dataset import read_captions
 from sdrsic.formats.workspace import Grid, report_inputs
 from sdrsic.report.charts import Curve, draw_curves, gain_bars
 from sdrsic.report.comparison import compare_runs
-from sdrsic.report.exports import latex, markdown
 from sdrsic.report.results import find_pair, results_of
-from sdrsic.report.tables import MINUS, Cell, Row, Table
+from sdrsic.report.tables import MINUS, Cell, Row, Table, latex, markdown
 from sdrsic.report.terminal import DEFERRED, closing, score_table
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import read_json, write_csv, write_json

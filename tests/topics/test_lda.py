@@ -5,8 +5,7 @@ import pytest
 from gensim.models import LdaModel
 
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.topics.lda import LdaSettings, describe, fit_lda, terms
-from sdrsic.topics.model import Assignments, TopicModel
+from sdrsic.topics.lda import Assignments, LdaSettings, TopicModel, describe, fit_lda, terms
 
 THEMES = ["boats harbor docked water", "planes airport runway terminal", "buildings roofs street cars"]
 RNG = Random(0)

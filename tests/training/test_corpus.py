@@ -5,7 +5,7 @@ import pytest
 
 from sdrsic.formats.vocabulary import END, UNKNOWN
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.training.corpus import find_corpus, load_corpus, read_pairs
+from sdrsic.training.pretraining import find_corpus, load_corpus, read_pairs
 
 
 def files(folder, source, target):

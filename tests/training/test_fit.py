@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sdrsic.runtime.checkpoints import work_folder
+from sdrsic.runtime.dvc import work_folder
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.training.fit import Turn, fit
 from tests.helpers import caption_task, room_for
