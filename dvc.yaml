@@ -58,7 +58,7 @@ stages:
       deps: [".work/found/${item}", "data/raw/${item}",
              stages/unpack.py, data/code/formats, data/code/imagery, data/code/data]
       outs:
-        - .work/unpacked/${item}: {cache: false}
+        - .work/unpacked/${item}: {cache: false, persist: true}  # so that the run cache never stands in for it
 
   ingest:
     foreach: ${grid.datasets}

@@ -24,7 +24,7 @@ def main(dataset: str, encoder: str) -> None:
 
 def earlier_features() -> Iterator[tuple[Path, Path]]:
     """The feature files that this code has made, of any dataset and encoder, each with its image list."""
-    for files in earlier_runs("extract", [CODE / "encoders", CODE / "imagery"]):
+    for files in earlier_runs("extract", [CODE / folder for folder in ("formats", "imagery", "encoders")]):
         features = [copy for path, copy in files.items() if path.endswith(".h5")]
         image_lists = [copy for path, copy in files.items() if path.endswith("/images.csv")]
         yield from zip(features, image_lists, strict=False)  # either may be gone

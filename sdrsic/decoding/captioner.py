@@ -174,6 +174,8 @@ class Captioner:
             captioner.network.eval().load_state_dict(weights)
             if ngrams:
                 captioner.rarity = Rarity(ngrams["hashes"].numpy(), ngrams["values"].numpy(), ngrams["unseen"].item())
+        except torch.OutOfMemoryError:
+            raise
         except (KeyError, TypeError, ValueError, AttributeError, RuntimeError, SafetensorError, FileNotFoundError):
             raise SdrsicError(
                 f"{folder} is damaged: its files are incomplete or do not belong together. "

@@ -9,9 +9,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, TypeVar
+
+import psutil
 
 from sdrsic.runtime.devices import LAUNCHED, pick_device, rank, world
 from sdrsic.runtime.errors import SdrsicError, exit_on_error
@@ -42,8 +44,10 @@ def end_with(parent: int) -> None:
     """End this process when its parent does. A SIGKILL would otherwise leave it running, and holding its locks."""
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -1,7 +1,6 @@
 """Running a workspace's pipeline: all of it, or what `sdrsic train` needs."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -36,27 +35,38 @@ def reproduce(arguments: Sequence[str], check_content: bool = False) -> int:
 
 
 def train_and_score(images: int, check_content: bool = False) -> None:
-    """Run the pipeline under one progress, and without the topics unless the workspace has a use for them."""
+    """Run the pipeline under one progress, and without the topics unless the grid has a topic model."""
     with _ready([], check_content) as grid:
-        scoring = [f"score_{family}" for family, names in grid.models if names]
-        has_topics = grid.models.topic or (METRICS / "by_topic.json").exists()
-        calls = [[]] if has_topics else [[*scoring, "stamp"], ["--single-item", "summary", "report"]]
         blocks = [param("models", model) for names in grid.models.trained().values() for model in names]
         epochs = sum(block.get("members", 1) * block.get("epochs", 40) for block in blocks)
         costs = {EXTRACTING: EXTRACTING_COST, TRAINING: EPOCH_COST * epochs, SCORING: SCORING_COST}
         with follow({step: images * cost for step, cost in costs.items()}) as show:
-            failure: list[str] = []
-
-            def listen(line: str) -> None:
-                """From a stage's error on, the lines make up the exception."""
-                (failure.append if failure or line.lower().startswith("error: ") else show)(line)
-
-            for targets in calls:
-                if status := run_dvc(["repro", *targets], environment={DEFERRED: "1", FOLLOWED: "1"}, listen=listen):
-                    own = "\n".join(failure).partition("\nERROR: ")[0]
-                    reason = re.sub("^error: ", "", own, flags=re.IGNORECASE).strip()
-                    raise SdrsicError(reason or f"The pipeline stopped with status {status}. Run this again to go on.")
+            if grid.models.topic:
+                _run_followed([], show)
+            else:
+                before = _stamps()
+                _run_followed([*(f"score_{family}" for family, names in grid.models if names), "stamp"], show)
+                if _stamps() != before:  # what an earlier run said of topics may not hold
+                    for file in (*METRICS.glob("by_topic*.json"), *METRICS.glob("topics/*")):
+                        file.unlink()
+                _run_followed(["--single-item", "summary", "report"], show)
         clear_finished()
+
+
+def _stamps() -> dict[Path, bytes]:
+    return {file: file.read_bytes() for file in METRICS.glob("stamps/*")}
+
+
+def _run_followed(arguments: list[str], show: Callable[[str], None]) -> None:
+    """A stage's error becomes the exception, without DVC's remarks on it."""
+    failure: list[str] = []
+
+    def listen(line: str) -> None:
+        (failure.append if failure or line.lower().startswith("error: ") else show)(line)
+
+    if status := run_dvc(["repro", *arguments], environment={DEFERRED: "1", FOLLOWED: "1"}, listen=listen):
+        reason = "\n".join(failure).partition("\nERROR: ")[0].partition(": ")[2].strip()
+        raise SdrsicError(reason or f"The pipeline stopped with status {status}. Run this again to go on.")
 
 
 @contextmanager

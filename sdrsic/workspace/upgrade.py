@@ -6,6 +6,7 @@ The workspace keeps the dvc.yaml that it was given, so the user's edits can be c
 import hashlib
 import io
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,8 @@ def upgrade() -> None:
         raise SdrsicError(f"{PIPELINE_FILE} is an earlier release's. Commit it, and copy {latest} over it.")
     if old := _version_1_entries():
         _upgrade_lock(old)
+    _copy_trained_models()
+    _link_packed_sources()
 
 
 def require_upgraded() -> None:
@@ -142,50 +145,65 @@ def _version_1_entries() -> dict[str, Entry]:
     return {
         name: entry
         for name, entry in locked_stages().items()
-        if name.partition("@")[0] in names and any(dep["path"] == "sdrsic/core" for dep in entry.get("deps", []))
+        if _stage(name) in names and any(dep["path"] == "sdrsic/core" for dep in entry.get("deps", []))
     }
 
 
 def _upgrade_lock(old: dict[str, Entry]) -> None:
     stages = {name: stage.get("do", stage) for name, stage in read_yaml(PIPELINE / PIPELINE_FILE)["stages"].items()}
-    runs, new, selections = {run.name for run in Grid.of(param("grid")).runs()}, {}, {}
-    for name, entry in sorted(old.items(), key=lambda pair: pair[0].partition("@")[2] in runs):
-        stage, _, key = name.partition("@")
-        if stage in TRAINING:
-            try:
-                selections.update(_part_settings(entry))
-            except SdrsicError:  # a model that has left the grid, and whose own decoder has gone
-                if key in runs:
-                    raise
-                continue
-            _move_to_trained(entry, key)
-        if stage == "train_retrieval":  # it did not depend on the vocabulary
-            outs = old.get(f"tokenize@{entry['cmd'].split()[3]}", {}).get("outs", [])
-            entry["deps"] += [out for out in outs if out["path"].endswith("/vocabulary.json")]
-        if stage == "ingest":
-            _link_packed_source(key)
-            mark = _hashed(UNPACKED_MARKS / key, NOTHING_UNPACKED)
-            unpack = entry | {"cmd": f"python -m stages.unpack {key}", "outs": [mark]}
-            new[f"unpack@{key}"] = _with_new_code(unpack, stages["unpack"])
-            entry["deps"] = [mark, *(dep for dep in entry["deps"] if not dep["path"].startswith(".work/"))]
-        if stage in KEPT:
-            new[name] = _with_new_code(entry, stages[stage])
-
-    with edit_yaml(PARAMS) as params:
-        for model, selection in selections.items():
-            if selection and model in params["models"]:
-                params["models"][model].setdefault("selection", selection)
+    kept = {name: entry for name, entry in old.items() if _stage(name) in KEPT}
+    _write_selections(_upgrade_training(kept))
+    for dataset in [name.partition("@")[2] for name in kept if _stage(name) == "ingest"]:
+        ingest, mark = kept[f"ingest@{dataset}"], _hashed(UNPACKED_MARKS / dataset, NOTHING_UNPACKED)
+        kept[f"unpack@{dataset}"] = ingest | {"cmd": f"python -m stages.unpack {dataset}", "outs": [mark]}
+        ingest["deps"] = [mark, *(dep for dep in ingest["deps"] if not dep["path"].startswith(".work/"))]
     others = {name: entry for name, entry in locked_stages().items() if name not in old}
-    for name in (name for name in others if name.partition("@")[0] in ("find_code", "find_dataset", "find_corpus")):
+    for name in (name for name in others if _stage(name) in ("find_code", "find_dataset", "find_corpus")):
         others[name]["outs"] = [_hashed(Path(out["path"]), FOUND) for out in others[name]["outs"]]
+
     text, yaml = io.StringIO(), YAML()
     yaml.representer.ignore_aliases = lambda _: True
-    yaml.dump({"schema": "2.0", "stages": new | others}, text)
+    upgraded = {name: _with_new_code(entry, stages[_stage(name)]) for name, entry in kept.items()}
+    yaml.dump({"schema": "2.0", "stages": upgraded | others}, text)
     write_text(LOCK, text.getvalue())
+    _copy_trained_models()
     # A plain `dvc repro` deletes a stage's outputs before it finds that the stage cannot run.
-    if any(not Path(out["path"]).exists() for entry in new.values() for out in entry["outs"] if out["path"][0] == "d"):
+    outputs = (out["path"] for entry in kept.values() for out in entry["outs"])
+    if any(path.startswith("data/") and not Path(path).exists() for path in outputs):
         run_dvc(["checkout", "--quiet", "--allow-missing", *sorted(KEPT)])
     say(f"Upgraded {LOCK}, keeping the features and trained models. Commit it with {PARAMS}.")
+
+
+def _stage(name: str) -> str:
+    return name.partition("@")[0]
+
+
+def _upgrade_training(entries: dict[str, Entry]) -> dict[str, dict[str, Any]]:
+    """Change the training records in place. Returns the search that selected each model's epoch."""
+    runs, selections = {run.name for run in Grid.of(param("grid")).runs()}, {}
+    names = [name for name in entries if _stage(name) in TRAINING]
+    for name in sorted(names, key=lambda name: name.partition("@")[2] in runs):  # the grid's runs have the last word
+        entry, run = entries[name], name.partition("@")[2]
+        try:
+            selections.update(_part_settings(entry))
+        except SdrsicError:
+            if run in runs:
+                raise
+            del entries[name]  # it has left the grid, and its own decoder has gone
+        for out in (out for out in entry["outs"] if out["path"] == (MODELS / run).as_posix()):
+            out["path"] = (TRAINED / run).as_posix()
+        if _stage(name) == "train_retrieval":  # it did not depend on the vocabulary
+            tokens = entries.get(f"tokenize@{entry['cmd'].split()[3]}", {}).get("outs", [])
+            entry["deps"] += [out for out in tokens if out["path"].endswith("/vocabulary.json")]
+    return selections
+
+
+def _write_selections(selections: dict[str, dict[str, Any]]) -> None:
+    """One at a time, since a block may inherit another's through a YAML merge key."""
+    for model in param("models"):
+        if model in selections and param("models", model).get("selection", {}) != selections[model]:
+            with edit_yaml(PARAMS) as params:
+                params["models"][model]["selection"] = selections[model]
 
 
 def _part_settings(entry: Entry) -> dict[str, dict[str, Any]]:
@@ -206,21 +224,25 @@ def _part_settings(entry: Entry) -> dict[str, dict[str, Any]]:
     return {model: selection}
 
 
-def _move_to_trained(entry: Entry, run: str) -> None:
-    """The model folder stays where it is, and a copy becomes the output of training."""
-    for out in entry["outs"]:
-        if out["path"] == (MODELS / run).as_posix():
-            out["path"] = (TRAINED / run).as_posix()
-            if (MODELS / run).is_dir() and not (TRAINED / run).exists():
-                shutil.copytree(MODELS / run, TRAINED / f".{run}{PARTIAL}", dirs_exist_ok=True).rename(TRAINED / run)
+def _copy_trained_models() -> None:
+    """A version 1 model folder was the output of training. It stays where it is, and a copy becomes that output.
+
+    A clone that is given an upgraded lock by git needs the copy too.
+    """
+    for about in MODELS.glob("[!.]*/model.json"):
+        trained = TRAINED / about.parent.name
+        with suppress(SdrsicError):  # a damaged one is trained again
+            if not trained.exists() and read_json(about).get("format") == 1:
+                scratch = trained.with_name(f".{trained.name}{PARTIAL}")
+                shutil.copytree(about.parent, scratch, dirs_exist_ok=True).rename(trained)
 
 
-def _link_packed_source(dataset: str) -> None:
+def _link_packed_sources() -> None:
     """A dataset's link leads to the user's Parquet files, so that DVC sees them change, and not to their images."""
-    record = UNPACKED / f"{dataset}.json"
-    source = Path(read_json(record)["source"]) if record.exists() else None
-    if source and source.is_dir() and target_of(Path(), RAW / dataset) == (UNPACKED / dataset).resolve():
-        link(Path(), RAW / dataset, source)
+    for record in UNPACKED.glob("*.json"):
+        source, dataset = Path(read_json(record)["source"]), record.stem
+        if source.is_dir() and target_of(Path(), RAW / dataset) == (UNPACKED / dataset).resolve():
+            link(Path(), RAW / dataset, source)
 
 
 def _with_new_code(entry: Entry, stage: dict[str, Any]) -> Entry:

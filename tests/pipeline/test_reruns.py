@@ -109,6 +109,9 @@ def test_plain_dvc_notices_a_changed_parquet_dataset(small, tmp_path):
     upload(25)
     assert ran(small.shell("dvc repro extract")) == {"ingest", "extract"}
     assert len(features_of(small)) == 25
+    upload(20)  # DVC has this in its run cache
+    small.shell("dvc repro ingest")
+    assert len(list(small.root.glob("data/unpacked/tiny/images/*"))) == 20
 
 
 def test_a_new_search_decodes_and_scores_and_never_trains(workspace):

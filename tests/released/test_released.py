@@ -117,6 +117,8 @@ def test_workspace_retrains_only_what_was_out_of_date_and_reuses_its_rows(worksp
     with edit_yaml(workspace.root / "params.yaml") as params:
         params["models"]["nic"]["beam"] = 3
         params["models"]["topic"]["epochs"] = 1
+    workspace.repro("--dry", "code")
+    shutil.rmtree(workspace.root / "data/trained")  # as in a clone that gets the upgraded lock from git
     assert trains(workspace.repro("train_plain", "train_topic")) == {"train_topic"}
     assert read_yaml(workspace.root / "params.yaml")["models"]["nic"]["selection"] == {"beam": 2}
     Image.new("RGB", (24, 24), "red").save(workspace.root / "data/raw/tiny/imgs/demo_0.png")

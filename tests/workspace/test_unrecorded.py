@@ -18,4 +18,4 @@ def test_a_run_leaves_tracked_results_as_they_were_and_the_next_sees_its_own(tmp
 
     Path("params.yaml").write_text("edited")
     main(run)
-    assert Path("dvc.lock").read_text() == "recorded run "
+    assert Path("dvc.lock").read_text() == "recorded run run run "
