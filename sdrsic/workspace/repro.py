@@ -4,15 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from sdrsic.formats.workspace import METRICS, Grid, report_inputs
+from sdrsic.formats.workspace import METRICS, Grid, feature_file, report_inputs
 from sdrsic.runtime.dvc import AFRESH, clear_finished, forget_hashes, locked_stages, release_dead_claims, run_dvc
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import WORK, exclusive
-from sdrsic.runtime.params import param, require_valid_params
+from sdrsic.runtime.params import PARAMS, param, require_valid_params
 from sdrsic.runtime.progress import DEFERRED, EXTRACTING, FOLLOWED, SCORING, TRAINING, follow
 from sdrsic.workspace.find import find_code, mark_data, not_here
 from sdrsic.workspace.links import link_code
-from sdrsic.workspace.sources import require_weights
 from sdrsic.workspace.upgrade import upgrade
 
 WITHOUT_RAW = {"--allow-missing", "--downstream", "--single-item", "-s", "--dry"}  # DVC may then need no raw data
@@ -84,10 +83,23 @@ def _ready(arguments: Sequence[str], check_content: bool) -> Iterator[Grid]:
             if missing:
                 raise not_here(missing[0], grid)
             if "--pull" not in arguments:
-                require_weights(grid)
+                _require_weights(grid)
         if check_content:
             forget_hashes()
         yield grid
+
+
+def _require_weights(grid: Grid) -> None:
+    """A missing file would otherwise be found only after the stages before extraction."""
+    for name in grid.encoders:
+        if all(feature_file(dataset, name).exists() for dataset in grid.datasets):
+            continue
+        from sdrsic.encoders.weights import is_downloaded  # which imports torch
+
+        block = param("encoders", name)
+        for weights in (network["weights"] for network in (block, *block.get("join", []))):
+            if not Path(weights).expanduser().exists() and not is_downloaded(weights):
+                raise SdrsicError(f"{PARAMS}: encoders.{name}.weights is {weights!r}: there is no such file.")
 
 
 def _pull_report_inputs(grid: Grid) -> None:

@@ -9,9 +9,8 @@ from sdrsic.data.annotations import unpacked
 from sdrsic.data.dataset import DatasetSettings
 from sdrsic.data.ingest import announce, read_dataset
 from sdrsic.data.reading import is_image
-from sdrsic.encoders.weights import EncoderSettings, find_weights, is_downloaded, is_hub_name
 from sdrsic.formats.dataset import SPLITS
-from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET, RAW, UNPACKED, Grid, check_name, feature_file
+from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET, RAW, UNPACKED, Grid, check_name
 from sdrsic.imagery.survey import survey
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.params import PARAMS, param, read_yaml
@@ -101,18 +100,10 @@ def _describe_corpus(folder: Path) -> Added:
     return Added(counts["train"], f"{counts['train']:,} training and {counts['val']:,} validation pairs")
 
 
-def require_weights(grid: Grid) -> None:
-    """A missing file would otherwise be found only after the stages before extraction."""
-    for name in grid.encoders:
-        block = param("encoders", name)
-        needed = not all(feature_file(dataset, name).exists() for dataset in grid.datasets)
-        for weights in (network["weights"] for network in (block, *block.get("join", []))):
-            if needed and not is_downloaded(weights) and not Path(weights).expanduser().exists():
-                raise SdrsicError(f"{PARAMS}: encoders.{name}.weights is {weights!r}: there is no such file.")
-
-
 def fetch_weights(grid: Grid) -> dict[str, Path]:
     """Each encoder's file, downloaded into a cache if need be, so that later runs need no network."""
+    from sdrsic.encoders.weights import EncoderSettings, find_weights, is_hub_name
+
     files = {}
     for name in grid.encoders:
         for place, network in enumerate(EncoderSettings.parse(param("encoders", name), f"encoders.{name}").networks()):

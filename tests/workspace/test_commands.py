@@ -107,6 +107,12 @@ def test_the_command_starts_without_heavy_packages():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 
+def test_a_run_with_nothing_to_do_and_the_stages_that_need_no_network_import_no_torch():
+    modules = "sdrsic.workspace.repro, sdrsic.workspace.sources, sdrsic.report.terminal, stages.ingest, stages.score"
+    code = f"import sys, {modules}, stages.report, stages.code; print('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
+
+
 def test_installing_needs_a_supported_python_and_disk():
     assert "this is 3.9" in problem((3, 9), 100, False)
     assert "2.0 GB is free" in problem((3, 11), 2, False)
