@@ -1,11 +1,15 @@
-"""The one tokenizer for training and scoring: spaCy's, with the Penn Treebank rules that pycocoevalcap applies."""
+"""The one tokenizer for training and scoring. It gives the Penn Treebank tokens that pycocoevalcap gets from Java.
+
+At each place in a caption, the rule that matches the most text makes the next token. It differs on purpose where that
+program loses text: every line break is a space, accents are composed, and the letters of every script are kept.
+"""
 
 import re
 import unicodedata
 from collections import Counter
-from functools import cache, lru_cache
+from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from pydantic import Field
 
@@ -16,52 +20,136 @@ from sdrsic.runtime.params import Settings
 
 # pycocoevalcap removes punctuation, but keeps brackets under these names.
 BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
-PUNCTUATION = re.compile(r"""['"`.,:;?!-]+""")
-PLAIN = str.maketrans(
-    dict.fromkeys("\u2018\u2019", "'")
-    | dict.fromkeys("\u201c\u201d\u00ab\u00bb", '"')
-    | dict.fromkeys("\u2013\u2014\u2026`", " ")
-    | dict.fromkeys(map(chr, [*range(32), 127]), " ")
-    | dict.fromkeys("\u00ad\u200b\ufeff", "")
+QUOTES = "\"'`\u2018\u2019\u201b\u201c\u201d\u2039\u203a\u00ab\u00bb"
+PUNCTUATION = re.compile(rf"[{QUOTES}.,:;?!\u2010-\u2015\u2024-\u2027]|''|-{{1,4}}|&(?:quot|apos|nbsp|[mn]dash);")
+RENAMED = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "£": "#", "€": "$", "¤": "$", "¢": "cents", **BRACKETS}
+RENAMED |= {"¼": "1/4", "½": "1/2", "¾": "3/4", "⅓": "1/3", "⅔": "2/3"}
+INSIDE = str.maketrans({" ": "\u00a0", "(": BRACKETS["("], ")": BRACKETS[")"]})  # as written within a longer token
+MARK = re.compile(r"-[lr][rsc]b-|</?\w+/?>")
+
+# Abbreviations keep their full stop. Those that can end a sentence keep it even before a letter.
+CLOSING = (
+    "jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec|mon|tues?|wed|thu|thurs|fri|ala|ariz|calif|colo|conn|ct|dak|fla|ga|"
+    "ind|kan|ky|md|mich|minn|mo|mont|neb|nev|okla|penn|tenn|va|vt|wisc?|wyo|inc|cos?|corp|pp?t[ye]s?|ltd|plc|bancorp|"
+    r"bhd|assn|univ|intl|sys|tel|est|ext|sq|jr|sr|bros|(?:ed|ph)\.d|esq|etc|al|seq|bldg|blvd|rd|rt"
 )
-ABBREVIATIONS = ("mr.", "mrs.", "ms.", "dr.", "st.", "mt.", "jr.", "ave.", "rd.", "ft.", "etc.", "vs.", "inc.")
-CLITIC = r"(?:'(?:s|re|ve|ll|d|m)|n't)"
-SEPARATE = r"""[][(){}<>"!?;|=*+%$#&@~^\\]"""
+STATES = "Ark|Az|Del|Ill|La|Mass|Miss|Ore|Pa|Tex|Wash"  # without their capital they are words
+TITLES = (
+    "mrs?|ms|drs?|profs?|sens?|reps?|attys?|lt|col|gen|messrs|govs?|adm|rev|maj|sgt|cpl|pvt|capt|ste?|ave|pres|lieut|"
+    "hon|brig|co?mdr|pfc|spc|supts?|det|mt|ft|adj|adv|assoc|ens|mlle|mme|msgr|sfc|vs|alex|wm|jos|cie|cf|treas|ph|dept|"
+    "invt|elec|natl|m[ft]g"
+)
+NUMBERED = "ca|figs?|prop|nos?|art|pp|op"
+OPENERS = (  # before these, a single letter's full stop ends a sentence
+    "A|About|According|Additionally|After|An|As|At|But|Earlier|He|Her|Here|However|If|In|It|Last|Many|More|Now|Once|"
+    "One|Other|Our|She|Since|So|Some|Such|That|The|Their|Then|There|These|They|This|We|What|When|While|Yet|You"
+)
+
+RAISED = "\u2070\u00b9\u00b2\u00b3\u2074-\u2079"
+LOWERED = "\u2080-\u2089"
+ACCENTS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0981-\u0dff\u0e31-\u0e4e"  # and vowel signs
+LETTER = rf"(?:[^\W\d_{RAISED}{LOWERED}\u00bc-\u00be\u2150-\u218f\u2460-\u24ff{ACCENTS}]|[{ACCENTS}])"
+ALPHANUMERIC = rf"(?:{LETTER}|\d)"
+APOSTROPHE = "['\u2019]"
+CLITIC = rf"{APOSTROPHE}(?i:[msd]|re|ve|ll)"
+NOT = rf"[nN]{APOSTROPHE}[tT]"
+ACRONYM = r"[A-Za-z](?:\.[A-Za-z])+"
+WORD = rf"{LETTER}{ALPHANUMERIC}*(?:[.!?]{LETTER}{ALPHANUMERIC}*)*"
+PART = rf"(?:[dDoOlL]{APOSTROPHE}{ALPHANUMERIC})?{ALPHANUMERIC}+"
+COMPOUND = rf"{PART}(?:[-_\u2010\u2011]{PART})*"
+MEASURE = rf"[A-Za-z0-9][A-Za-z0-9.,]*(?:-(?:{ACRONYM}\.|[A-Za-z0-9]+))+"
+COMPANY = r"[A-Z]+(?:(?:&amp;|[+&])[A-Z]+)+"
+SLASHED = r"[A-Za-z0-9]+(?:-[A-Za-z]+){0,2}"
+NAME = r"[A-Za-z][A-Za-z0-9_:.-]*"
+TAG = rf"""<(?:[!?][A-Za-z-][^>]*|{NAME}(?: +{NAME}(?: *= *(?:'[^']*'|"[^"]*"))?)* */?|/{NAME}) *>"""  # such as <unk>
+URL_PATH = r'[^ "<>|()]+[^ "<>|.!?(){},-]'
+JOINED = r"(?i:can(?=not)|gon(?=na)|wan(?=na)|got(?=ta)|lem(?=me)|gim(?=me))"
+
+# A rule's `after` is text that must follow. It counts towards the length of the match, but is no part of the token.
+RULES = tuple(
+    re.compile(rule)
+    for rule in (
+        TAG,
+        r"&(?:amp|lt|gt|quot|apos|nbsp|[mn]dash|#\d+);",
+        rf"{JOINED}(?P<after>(?i:not|na|ta|me))",
+        rf"{WORD}(?P<after>{CLITIC})",
+        rf"[A-Za-z]*[A-MO-Za-mo-z](?P<after>{NOT})",
+        WORD,
+        rf"{APOSTROPHE}(?i:n{APOSTROPHE}|em|[2-9]0s|till?|cause|(?:n|\d\d)(?= ))|\u2019[nN]",
+        rf"[lLdDjJ]{APOSTROPHE}|[yY]{APOSTROPHE}(?={LETTER})|(?i:c'mon|ol')",
+        rf"[A-HJ-XZn]{APOSTROPHE}{LETTER}{{2,}}",
+        rf"{LETTER}+[aeiouyAEIOUY]{APOSTROPHE}[aeiouA-Z]{LETTER}*",  # ma'am
+        r"'[tT](?P<after>(?i:is|was))",
+        r'(?i:https?)://[^ "<>|(){}]+[^ "<>|.!?(){},-]',
+        rf"""www\.(?:[^ "<>|.!?(){{}},]+\.)+[A-Za-z]{{2,4}}(?:/{URL_PATH})?""",
+        rf"""(?:[^ "`'|!(){{}}$,-_]+\.)+(?:com|net|org|edu)(?:/{URL_PATH})?""",
+        r"""<?[A-Za-z0-9][^ "<>|(){}]*@(?:[^ "<>|(){}.]+\.)*[^ "<>|(){}.]+>?""",
+        rf"@[A-Za-z_][A-Za-z_0-9]*|#{LETTER}+",
+        rf"(?:{CLITIC}|{NOT})(?P<after>[^A-Za-z])|\u2019(?i:[msd]|re|ve|ll)",
+        r"\d{1,2}[-/]\d{1,2}[-/]\d{2,4}",
+        r"[-+]?(?:\d*(?:[.:,]\d+)+|\d+)",
+        rf"[\u207a\u207b\u208a\u208b]?(?:[{RAISED}]+|[{LOWERED}]+)",
+        r"(?:\d{1,4}[- ])?\d{1,4}[/\u2044]\d{1,4}",
+        r"(?i:-[lr][rsc]b-|pro-|anti-|s&p-500|c\+\+|[cf]#)",
+        rf"{SLASHED}(?:/{SLASHED}){{1,2}}",
+        r"[A-Z]*\$",
+        rf"(?:(?i:{CLOSING})|{STATES}|{STATES.upper()})\.(?P<after>..|)",
+        rf"(?:(?i:{TITLES})|{ACRONYM})\.",
+        rf"[A-Za-z]\.(?! +(?:{OPENERS}|{OPENERS.upper()}|{TAG}) )",
+        rf"(?i:{NUMBERED})\.(?P<after> ?\d)",
+        rf"{ALPHANUMERIC}+(?:\.{ALPHANUMERIC}+)*\.(?i:jpe?g|png|gif|bmp|pdf|txt|html?|xml|zip|x)(?P<after>[ .?!,])",
+        r"(?:\(\d{2,3}\) ?|\+{0,2}(?:\d{2,4}[- ])?\d{2,4}[- ])\d{3,4}[- ]?\d{3,5}",  # a telephone number
+        r"[<>]?[:;=][-o*']?[()DPdpO\\{@|\[\]](?P<after>[^A-Za-z0-9])",  # a smiley
+        r"[-^x=~<>']_[-^x=~<>']",  # and an upright one
+        *(rf"{kind}(?:\.(?P<after>[,;:]))?" for kind in (WORD, COMPOUND, MEASURE, COMPANY)),
+        r"-+|[?!]+|\*+|#+|@+|_+|<<|>>|''|\.{3,}|.",
+    )
+)
+PLAIN = re.compile(rf" *(?!{JOINED})([A-Za-z]+)(?= )")  # most tokens, which need no rules
 
 
-@cache
-def _spacy_tokenizer() -> Any:
-    import spacy
-    from spacy.util import compile_infix_regex, compile_prefix_regex, compile_suffix_regex
-
-    tokenizer: Any = spacy.blank("en").tokenizer
-    whole = [*ABBREVIATIONS, *BRACKETS.values(), "'s", "'re", "'ve", "'ll", "'d", "'m", "n't"]
-    tokenizer.rules = {word: [{"ORTH": word}] for word in whole} | {"cannot": [{"ORTH": "can"}, {"ORTH": "not"}]}
-    tokenizer.url_match = None
-    tokenizer.token_match = re.compile(r"(?:[a-z]\.){2,}$|-?\.?\d+(?:[.,:]\d+)*$").match  # u.s., 1,000, -3.5
-    tokenizer.prefix_search = compile_prefix_regex([SEPARATE, "[-'.,:/_]"]).search
-    tokenizer.suffix_search = compile_suffix_regex([SEPARATE, "[-'.,:/_]", rf"(?<=\w){CLITIC}"]).search
-    tokenizer.infix_finditer = compile_infix_regex(
-        [SEPARATE, r"\.\.+|--+", r"(?<!\d)[,:]|[,:](?!\d)", r"(?<=[a-z])\.(?=\d)|(?<=\d)\.(?=[a-z])"]
-    ).finditer
-    return tokenizer
+def _tokens(text: str) -> Iterator[str]:
+    """``text`` ends in a space."""
+    place = 0
+    while place < len(text):
+        if plain := PLAIN.match(text, place):
+            yield plain[1]
+            place = plain.end()
+        elif text[place] == " ":
+            place += 1
+        else:
+            longest = max(filter(None, (rule.match(text, place) for rule in RULES)), key=re.Match.end)
+            end = longest.end() - len(longest.groupdict().get("after") or "")
+            yield text[place:end]
+            place = end
 
 
-@lru_cache(maxsize=1 << 17)
-def _split(chunk: str) -> tuple[str, ...]:
-    tokens = (token.text for token in _spacy_tokenizer()(chunk))
-    return tuple(BRACKETS.get(token, token) for token in tokens if not PUNCTUATION.fullmatch(token))
+def _spelled(token: str) -> str:
+    """In lower case, or empty if it is punctuation or a sign that the Treebank lacks, such as an emoji."""
+    if PUNCTUATION.fullmatch(token) or token.startswith("...") or (len(token) == 1 and _is_unknown(token)):
+        return ""
+    if re.fullmatch(f"{CLITIC}|{NOT}", token):
+        token = token.replace("\u2019", "'")
+    elif re.fullmatch(COMPANY, token):
+        token = token.replace("&amp;", "&")
+    return RENAMED.get(token) or token.translate(INSIDE).lower()
 
 
+def _is_unknown(sign: str) -> bool:
+    return not sign.isalpha() and (sign > "\uffff" or unicodedata.category(sign) == "Mn")
+
+
+@lru_cache(maxsize=1 << 16)
 def tokenize(text: str) -> str:
-    """Lower-case words, joined by single spaces, without punctuation. Tokenizing twice changes nothing."""
-    chunks = unicodedata.normalize("NFC", text.encode(errors="ignore").decode()).translate(PLAIN).lower().split()
-    return " ".join(word for chunk in chunks for word in _split(chunk))
+    """Lower-case tokens, joined by single spaces, without punctuation."""
+    composed = unicodedata.normalize("NFC", text.replace("\u00ad", ""))  # a soft hyphen does not part a word
+    spaced = composed if composed.isprintable() else "".join(c if c.isprintable() else " " for c in composed)
+    return " ".join(filter(None, map(_spelled, _tokens(f"{spaced} "))))
 
 
-def without_brackets(caption: str) -> str:
-    """A tokenized caption fit to learn from: no model should write ``-lrb-``."""
-    return " ".join(word for word in caption.split() if word not in BRACKETS.values())
+def without_marks(caption: str) -> str:
+    """A tokenized caption fit to learn from: no model should write ``-lrb-``, or stop at an ``<end>`` in the text."""
+    return " ".join(word for word in caption.split() if not MARK.fullmatch(word))
 
 
 class VocabularySettings(Settings):
@@ -75,8 +163,7 @@ def tokenize_dataset(ingested: Path, out: Path, settings: VocabularySettings) ->
         write_captions(out / f"{split}.json", {name: list(map(tokenize, raw[name])) for name in splits[split]})
 
     train = {
-        name: [caption for text in raw[name] if (caption := without_brackets(tokenize(text)))]
-        for name in splits["train"]
+        name: [caption for text in raw[name] if (caption := without_marks(tokenize(text)))] for name in splits["train"]
     }
     counts = Counter(word for captions in train.values() for caption in captions for word in caption.split())
     vocabulary = Vocabulary.from_counts(counts, settings.min_count)

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from rich.filesize import decimal
 
-from sdrsic.data.tokenizer import tokenize, without_brackets
+from sdrsic.data.tokenizer import tokenize, without_marks
 from sdrsic.formats.dataset import SPLITS
 from sdrsic.imagery.images import SUFFIXES
 from sdrsic.runtime.errors import SdrsicError
@@ -190,7 +190,7 @@ def _pairs(path: Path) -> Iterator[tuple[str, str]]:
             raise unusable(path, f"record {number} is not valid JSON ({error})") from None
         match content:
             case {"graph": {"sentence": str(sentence)}, "headline": str(headline)}:
-                text, title = (without_brackets(tokenize(side)) for side in (sentence, headline))
+                text, title = (without_marks(tokenize(side)) for side in (sentence, headline))
                 if text and title:
                     yield text, title
             case _:
