@@ -121,7 +121,7 @@ def extraction(settings: EncoderSettings, image_list: Path, folder: Path, scratc
     product = once(
         lambda: extract(encoder, scratch / "sample.csv", folder, fast, Path(mkdtemp(dir=scratch))), len(paths)
     )
-    baseline = once(lambda: baselines.extract_singly(network, paths, settings.image_size, plain), len(paths))
+    baseline = once(lambda: baselines.extract_singly(network, paths, encoder.size, plain), len(paths))
     figures = contest("extract_speedup", "image", 7, product, baseline)
     with h5py.File(fast) as ours, h5py.File(plain) as theirs:
         cosine = torch.cosine_similarity(

@@ -37,10 +37,17 @@ class Encoder:
 
     surveyed = True  # its images are a dataset's, so ingest has said how the scale suits them
 
-    def __init__(self, settings: EncoderSettings, device: torch.device, imagery: Imagery = PLAIN) -> None:
-        self.device, self.size, self.imagery, self.views = device, settings.image_size, imagery, settings.views
+    def __init__(
+        self, settings: EncoderSettings, device: torch.device, imagery: Imagery = PLAIN, stored: Sequence[About] = ()
+    ) -> None:
+        """``stored`` has each network's statistics and pooling, where those are not to be its weights' own."""
+        self.device, self.imagery, self.views = device, imagery, settings.views
         self.resize = "bicubic" if settings.architecture in LIBRARIES else "bilinear"
-        self._join([Network(part, self.size, settings.grid, device) for part in settings.networks()])
+        own, *others = stored or [None] * len(settings.networks())
+        first = Network(settings, settings.image_size, settings.grid, device, own)
+        self.size = first.size
+        joined = zip(settings.join, others, strict=True)
+        self._join([first, *(Network(part, self.size, settings.grid, device, its) for part, its in joined)])
 
     def _join(self, networks: list[Network]) -> None:
         first, *joined = self.networks = networks
@@ -66,12 +73,12 @@ class Encoder:
         preprocessing = Preprocessing.parse(about.get("preprocessing"), "encoder.preprocessing", source)
         names = {"architecture": "encoder", "weights": "weights", "revision": "revision", "sha256": "weights_sha256"}
         parts = [about, *about.get("joined", [])]
-        first, *joined = ({name: part.get(stored) for name, stored in names.items()} for part in parts)
+        first, *joined = ({name: part.get(key) for name, key in names.items()} for part in parts)
         values = first | {"image_size": preprocessing.size, "grid": about.get("grid", 0), "join": joined}
-        encoder = cls(EncoderSettings.parse(values, "encoder", source), device, preprocessing.imagery.overridden(given))
+        settings = EncoderSettings.parse(values, "encoder", source)
+        stored = [about | preprocessing.model_dump(), *parts[1:]]
+        encoder = cls(settings, device, preprocessing.imagery.overridden(given), stored)
         encoder.surveyed, encoder.resize = False, preprocessing.resize
-        for network, stored in zip(encoder.networks, [preprocessing.model_dump(), *parts[1:]], strict=True):
-            network.normalisation = {name: stored[name] for name in ("mean", "std")}
         encoder._join(encoder.networks)
         return encoder
 

@@ -6,7 +6,7 @@ import pickle
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +15,15 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from sdrsic.encoders.speedups import speed_up
-from sdrsic.encoders.weights import LIBRARIES, PREPROCESSOR, NetworkSettings, find_weights
+from sdrsic.encoders.weights import (
+    CONFIG,
+    LIBRARIES,
+    SHARD_INDEX,
+    NetworkSettings,
+    find_weights,
+    read_configuration,
+    shards,
+)
 from sdrsic.formats.features import About, Layout
 from sdrsic.runtime.devices import setting
 from sdrsic.runtime.errors import SdrsicError, some
@@ -25,34 +33,40 @@ IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 # These two were trained on pixels from -1 to 1. torchvision gets there from ImageNet's normalisation with
 # `transform_input`; here the preprocessing goes there at once, so the stored mean and std are the true ones.
 INCEPTIONS = ("googlenet", "inception_v3")
+USUAL_SIZE, INCEPTION_SIZE = 224, 299
 CLASSIFIERS = {"vgg": "classifier.6", "densenet": "classifier"}  # by how the name starts; the others have `fc`
 UNUSED = ("head.fc.", "aux1.", "aux2.", "AuxLogits.")  # timm's VGG classifier, and heads that only help training
 OLD_DENSENET = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])")  # as in torchvision's own files
 TIMM_VGG = {"pre_logits.fc1": "classifier.0", "pre_logits.fc2": "classifier.3"}  # stored as convolutions
 
 Seen = tuple[Tensor, Tensor]  # a vector for each image (B, F), and its feature map (B, C, H, W)
-
-
-class Backbone(NamedTuple):
-    see: Callable[[Tensor], Seen]
-    normalisation: dict[str, list[float]]  # the `mean` and `std` that it was trained with
+Backbone = Callable[[Tensor], Seen]
 
 
 class Network:
     """Shapes: B images of S pixels a side, F pooled features, G² cells of C channels."""
 
-    def __init__(self, settings: NetworkSettings, size: int, grid: int, device: torch.device) -> None:
+    def __init__(
+        self, settings: NetworkSettings, size: int | None, grid: int, device: torch.device, stored: About | None = None
+    ) -> None:
+        """``stored`` has the statistics and pooling that features were made with. They win over the weights' own."""
         path = find_weights(settings.weights, settings.revision, settings.architecture)
         self.about: About = settings.origin() | {"weights_sha256": settings.require_hash(path)}
+        inputs = stored or _own_inputs(settings, path)
+        self.size = size = size or inputs["size"]
+        self.normalisation: dict[str, list[float]] = {name: inputs[name] for name in ("mean", "std")}
         self.device, self.grid = device, grid
         self.precision = "mixed float16" if device.type == "cuda" else "float32"
         if settings.architecture in LIBRARIES:
             halved = device.type == "cpu" and _has_bfloat16() and not setting("SDRSIC_FLOAT32", 0, minimum=0)
             dtype = torch.bfloat16 if halved else torch.float32  # the first is twice as fast
             self.precision = "bfloat16" if halved else self.precision
-            self._see, self.normalisation = _from_library(settings.architecture, path.parent, size, device, dtype)
+            self._see, probed = _from_library(settings.architecture, path, size, device, dtype)
+            mean_alone = "pooling" in stored if stored else _lacks_summary(*probed)
+            if mean_alone:
+                self.about["pooling"] = "mean"
         else:
-            self._see, self.normalisation = _from_torchvision(settings.architecture, path, device)
+            self._see = _from_torchvision(settings.architecture, path, device)
         pooled, cells = self(torch.zeros(1, size, size, 3, dtype=torch.uint8, device=device))
         self.layout = Layout(pooled.shape[1], grid, cells.shape[2])
 
@@ -63,11 +77,57 @@ class Network:
         images = ((pixels - mean) / std).permute(0, 3, 1, 2)  # channels last
         with torch.autocast("cuda", torch.float16, enabled=images.is_cuda):
             pooled, found = self._see(images)
+        if "pooling" in self.about:
+            pooled = found.float().mean((2, 3))
         if not self.grid:
             return pooled.float().cpu(), torch.empty(len(pooled), 0, 0)
         cells = F.adaptive_avg_pool2d(found.float().cpu(), self.grid).flatten(2).mT
         limit = torch.finfo(torch.float16).max
         return pooled.float().cpu(), cells.clamp(-limit, limit).half().float()  # as they are stored
+
+
+def _own_inputs(settings: NetworkSettings, weights: Path) -> About:
+    """The ``size``, ``mean`` and ``std`` that the weights were trained with. Unless they say, torchvision's."""
+    config = read_configuration(settings, weights)
+    try:
+        if settings.architecture == "transformers":
+            return _processor_inputs(config, weights.parent)
+        usual = {"mean": [0.5] * 3, "std": [0.5] * 3} if settings.architecture in INCEPTIONS else IMAGENET
+        size = INCEPTION_SIZE if settings.architecture == "inception_v3" else USUAL_SIZE
+        statistics = {name: _per_channel(config.get(name, values)) for name, values in usual.items()}
+        return {"size": int(config.get("input_size", [size])[-1]), **statistics}
+    except (LookupError, TypeError, ValueError, RuntimeError, ZeroDivisionError):
+        raise SdrsicError(
+            f"{weights.parent} does not give its images' size, mean and deviation in a known form. "
+            "Save it again, with its image processor."
+        ) from None
+
+
+def _processor_inputs(config: dict[str, Any], folder: Path) -> About:
+    """The size is what reaches the network: that of the crop, if there is one."""
+    if config.get("do_flip_channel_order") or config.get("rescale_offset"):
+        raise SdrsicError(f"{folder} wants its channels flipped or offset, which is not done here. Try timm's copy.")
+    crop = None if config.get("do_center_crop") is False else config.get("crop_size")
+    size = crop or config.get("size")
+    side = size.get("height") or size.get("shortest_edge") if isinstance(size, dict) else size
+    mean, std = (config["image_mean"], config["image_std"]) if config.get("do_normalize", True) else (0, 1)
+    # What its own preprocessing makes of white. Ours makes 1.
+    white = 255 if config.get("do_rescale") is False else 255 * config.get("rescale_factor", 1 / 255)
+    statistics = {name: [x / white for x in _per_channel(values)] for name, values in (("mean", mean), ("std", std))}
+    model = read_json(folder / CONFIG)
+    return {"size": int(side or model.get("vision_config", model).get("image_size", USUAL_SIZE)), **statistics}
+
+
+def _per_channel(values: float | list[float]) -> list[float]:
+    return torch.tensor(values, dtype=torch.float64).expand(3).tolist()
+
+
+def _lacks_summary(pooled: Tensor, found: Tensor) -> bool:
+    """Whether a transformer's summary is only its first patch, as I-JEPA's, or their mean once more, as Swin's."""
+    if pooled.shape[1] != 2 * found.shape[1]:
+        return False
+    summary, found = pooled[:, : found.shape[1]].float(), found.float()
+    return any((summary - other).norm() < 0.02 * other.norm() for other in (found[..., 0, 0], found.mean((2, 3))))
 
 
 def _has_bfloat16() -> bool:
@@ -82,8 +142,7 @@ def _from_torchvision(architecture: str, weights: Path, device: torch.device) ->
         network.get_submodule("avgpool").register_forward_pre_hook(lambda _, inputs: maps.append(inputs[0]))
     else:  # DenseNet pools with a function
         network.get_submodule("features").register_forward_hook(lambda _, __, output: maps.append(output.relu()))
-    normalisation = {"mean": [0.5] * 3, "std": [0.5] * 3} if architecture in INCEPTIONS else IMAGENET
-    return Backbone(lambda images: (network(images), maps.pop()), normalisation)
+    return lambda images: (network(images), maps.pop())
 
 
 def plain_network(architecture: str, weights: Path) -> nn.Module:
@@ -95,8 +154,8 @@ def plain_network(architecture: str, weights: Path) -> nn.Module:
         network = torchvision.models.get_model(architecture, **options)
     classifier = next((name for start, name in CLASSIFIERS.items() if architecture.startswith(start)), "fc")
     network.set_submodule(classifier, nn.Identity())
-    state = _read_state(weights)
     try:  # every tensor of the network must be there
+        state = _read_shards(weights)
         used = (_renamed(key, value) for key, value in state.items() if not key.startswith((f"{classifier}.", *UNUSED)))
         network.load_state_dict(dict(used), assign=True)
     except (RuntimeError, AttributeError):
@@ -105,6 +164,10 @@ def plain_network(architecture: str, weights: Path) -> nn.Module:
             "Give its state dict, or the `architecture` that this file is for."
         ) from None
     return network.float().eval().requires_grad_(False)
+
+
+def _read_shards(weights: Path) -> dict[str, Tensor]:
+    return {key: value for shard in shards(weights) for key, value in _read_state(shard).items()}
 
 
 def _read_state(path: Path) -> dict[str, Tensor]:
@@ -123,13 +186,16 @@ def _renamed(key: str, value: Tensor) -> tuple[str, Tensor]:
     return OLD_DENSENET.sub(r"\1\2", key), value
 
 
-def _from_library(library: str, folder: Path, size: int, device: torch.device, dtype: torch.dtype) -> Backbone:
-    """It has seen one image twice, so a model that is no backbone, or takes another size, fails here."""
+def _from_library(
+    library: str, weights: Path, size: int, device: torch.device, dtype: torch.dtype
+) -> tuple[Backbone, Seen]:
+    """With what it saw in one image, shown twice. So a model that is no backbone, or takes another size, fails here."""
+    folder = weights.parent
     try:
-        backbone = (_from_timm if library == "timm" else _from_transformers)(folder, size, device, dtype)
+        backbone = (_from_timm if library == "timm" else _from_transformers)(weights, size, device, dtype)
         probe = torch.linspace(-1, 1, 3 * size * size, device=device).view(1, 3, size, size)
         with torch.no_grad():
-            first, second = (backbone.see(probe)[1].float() for _ in range(2))
+            first, second = (backbone(probe) for _ in range(2))
     except SdrsicError:
         raise
     except Exception as error:  # each model has errors of its own
@@ -138,18 +204,19 @@ def _from_library(library: str, folder: Path, size: int, device: torch.device, d
             f"{library} cannot run {folder} as a vision backbone on images of {size} pixels ({reason}). "
             "Check the encoder's `architecture`, `weights` and `image_size`."
         ) from None
-    if not torch.allclose(first, second, rtol=1e-2, atol=1e-2):
+    if not torch.allclose(first[1].float(), second[1].float(), rtol=1e-2, atol=1e-2):
         raise SdrsicError(
             f"{folder} gives other features each time, as a masked autoencoder does. Choose another model."
         )
-    return backbone
+    return backbone, first
 
 
-def _from_transformers(folder: Path, size: int, device: torch.device, dtype: torch.dtype) -> Backbone:
+def _from_transformers(weights: Path, size: int, device: torch.device, dtype: torch.dtype) -> Backbone:
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    folder = weights.parent
     attention = "eager" if dtype == torch.bfloat16 else None  # on a CPU it is faster than the fused kernel
     model, report = transformers.AutoModel.from_pretrained(
         folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False, attn_implementation=attention
@@ -172,24 +239,20 @@ def _from_transformers(folder: Path, size: int, device: torch.device, dtype: tor
         side = min(side, size // patch) if isinstance(patch, int) else side  # the others are class and register tokens
         return _with_patches(tokens[:, 0] if pooled is None else pooled, tokens[:, -side * side :])
 
-    config = read_json(folder / PREPROCESSOR)
-    normalises = config.get("do_normalize", True)
-    mean, std = (config["image_mean"], config["image_std"]) if normalises else ([0.0] * 3, [1.0] * 3)
-    white = 255 * config.get("rescale_factor", 1 / 255)  # what its own preprocessing makes of white; ours makes 1
-    if config.get("do_flip_channel_order") or config.get("rescale_offset"):
-        raise SdrsicError(f"{folder} wants its channels flipped or offset, which is not done here. Try timm's copy.")
-    return Backbone(see, {"mean": [x / white for x in mean], "std": [x / white for x in std]})
+    return see
 
 
-def _from_timm(folder: Path, size: int, device: torch.device, dtype: torch.dtype) -> Backbone:
+def _from_timm(weights: Path, size: int, device: torch.device, dtype: torch.dtype) -> Backbone:
     try:
         import timm
     except ImportError:
         raise SdrsicError("This encoder needs timm. Install it with `pip install timm`.") from None
 
-    fixed = read_json(folder / "config.json").get("pretrained_cfg", {}).get("fixed_input_size")
+    fixed = read_json(weights.with_name(CONFIG)).get("pretrained_cfg", {}).get("fixed_input_size")
     options: dict[str, Any] = {"img_size": size} if fixed else {}
-    model: Any = timm.create_model(f"local-dir:{folder}", pretrained=True, **options)
+    if weights.name == SHARD_INDEX:  # timm reads only single files
+        options["pretrained_cfg_overlay"] = {"source": None, "state_dict": _read_shards(weights)}
+    model: Any = timm.create_model(f"local-dir:{weights.parent}", pretrained=True, **options)
     model = model.eval().requires_grad_(False).to(device, dtype)
 
     def see(images: Tensor) -> Seen:
@@ -200,7 +263,7 @@ def _from_timm(folder: Path, size: int, device: torch.device, dtype: torch.dtype
         channels_last = getattr(model, "output_fmt", None) == "NHWC"
         return pooled, tokens.permute(0, 3, 1, 2) if channels_last else tokens
 
-    return Backbone(see, {name: list(map(float, model.pretrained_cfg[name])) for name in ("mean", "std")})
+    return see
 
 
 def _with_patches(summary: Tensor, patches: Tensor) -> Seen:

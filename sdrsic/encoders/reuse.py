@@ -31,7 +31,7 @@ class Columns(NamedTuple):
 class Identity(NamedTuple):
     """All that a network's features of an image depend on."""
 
-    weights: tuple[str, str]  # the architecture, and its weights' hash
+    weights: tuple[str, str, str | None]  # the architecture, its weights' hash and its pooling, which decide its width
     preprocessing: About
 
 
@@ -183,7 +183,8 @@ def _identities(about: About) -> list[Identity]:
     networks = [about | preprocessing.model_dump(include={"mean", "std"}), *about.get("joined", [])]
     return [
         Identity(
-            (network["encoder"], network["weights_sha256"]), pixels | {"mean": network["mean"], "std": network["std"]}
+            (network["encoder"], network["weights_sha256"], network.get("pooling")),
+            pixels | {"mean": network["mean"], "std": network["std"]},
         )
         for network in networks
     ]

@@ -3,28 +3,32 @@
 There is no fallback to random weights, and features that were made with other ones are refused.
 """
 
+import hashlib
 import logging
 import re
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from sdrsic.formats.dataset import fingerprint
 from sdrsic.formats.features import About, Features
-from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError, some
+from sdrsic.runtime.files import read_json
 from sdrsic.runtime.files import sha256 as hash_of
 from sdrsic.runtime.params import Settings
 from sdrsic.runtime.progress import say
 
-HUB_FILE = "model.safetensors"
-PREPROCESSOR = "preprocessor_config.json"
-LIBRARIES = {"transformers": ("config.json", PREPROCESSOR), "timm": ("config.json",)}  # what each needs beside it
+HUB_FILE, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
+CONFIG, PREPROCESSOR, PROCESSOR = "config.json", "preprocessor_config.json", "processor_config.json"
+LIBRARIES = {"transformers": (CONFIG, PREPROCESSOR), "timm": (CONFIG,)}  # what each needs beside its weights
+INSTEAD = {HUB_FILE: SHARD_INDEX, PREPROCESSOR: PROCESSOR}  # what serves where the first is absent
 HUB_NAME = re.compile(r"[\w-]+/[\w.-]+")
 TORCHVISION_NAME = re.compile(r"IMAGENET1K_V\d")
+SHARD_NAME = re.compile(r"[\w.-]+\.safetensors")
 FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
-INCEPTION_SIZE, INCEPTION_SMALLEST = 299, 75
+INCEPTION_SMALLEST = 75
 
 Architecture = Literal[
     "vgg16",
@@ -51,7 +55,13 @@ class NetworkSettings(Settings):
     sha256: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
 
     def require_hash(self, weights: Path) -> str:
-        digest = hash_of(weights)
+        """That of the file, or for shards that of their hashes, written one after the other."""
+        files = shards(weights)
+        if absent := [file.name for file in files if not file.is_file()]:
+            raise SdrsicError(f"{weights.parent} lacks {some(absent)} of its weights. Download or save it again.")
+        digest = "".join(map(hash_of, files))
+        if weights.name == SHARD_INDEX:
+            digest = hashlib.sha256(digest.encode()).hexdigest()
         if self.sha256 not in (None, digest):
             raise SdrsicError(
                 f"The weights {self.weights} have the SHA-256 {digest}, but {self.sha256} is expected. "
@@ -67,21 +77,15 @@ class NetworkSettings(Settings):
 class EncoderSettings(NetworkSettings):
     """params.yaml's ``encoders.NAME``: its first network, and what all its networks share."""
 
-    image_size: int = Field(default=224, ge=32, le=2048)
+    image_size: int | None = Field(default=None, ge=32, le=2048)  # by default, that of the first network's weights
     grid: int = Field(default=0, ge=0, le=32)  # cells along a side of the cached feature map; 0 caches none
     views: Literal[1, 2, 4, 8] = 1  # the image, and its turns and mirror images to train on
     join: list[NetworkSettings] = []  # more networks, whose features follow the first's
 
-    @model_validator(mode="before")
-    @classmethod
-    def _own_size(cls, values: Any) -> Any:
-        is_inception = isinstance(values, dict) and values.get("architecture") == "inception_v3"
-        return {"image_size": INCEPTION_SIZE} | values if is_inception else values
-
     @field_validator("image_size")
     @classmethod
-    def _large_enough(cls, size: int, info: ValidationInfo) -> int:
-        if info.data.get("architecture") == "inception_v3" and size < INCEPTION_SMALLEST:
+    def _large_enough(cls, size: int | None, info: ValidationInfo) -> int | None:
+        if info.data.get("architecture") == "inception_v3" and size and size < INCEPTION_SMALLEST:
             raise ValueError(f"inception_v3 needs at least {INCEPTION_SMALLEST}")
         return size
 
@@ -89,10 +93,11 @@ class EncoderSettings(NetworkSettings):
         return [self, *self.join]
 
     def expects(self) -> About:
-        """What these settings say of their features' attributes."""
+        """What these settings say of their features' attributes. What they leave to the weights, a file may keep."""
         layout = {"grid": self.grid or None, "views": self.views if self.views > 1 else None}
         joined = [network.origin() for network in self.join]
-        return self.origin() | layout | {"preprocessing": {"size": self.image_size}, "joined": joined}
+        preprocessing = {"size": self.image_size} if self.image_size else {}
+        return self.origin() | layout | {"preprocessing": preprocessing, "joined": joined}
 
 
 def is_hub_name(weights: str) -> bool:
@@ -106,14 +111,14 @@ def is_downloaded(weights: str) -> bool:
 def find_weights(weights: str, revision: str | None = None, architecture: str = "") -> Path:
     """The file that ``weights`` names. One that is not local is downloaded once and then read from a cache.
 
-    For a backbone of one of the ``LIBRARIES``, its other files are in the same folder.
+    For sharded weights it is their index. For a backbone of one of the ``LIBRARIES``, its other files are beside it.
     """
     if architecture in LIBRARIES:
         return find_model(weights, revision, LIBRARIES[architecture])
     if TORCHVISION_NAME.fullmatch(weights):
         return _from_torchvision(weights, architecture)
     if is_hub_name(weights):
-        return _from_hub(weights, revision)
+        return find_model(weights, revision, ())
     path = Path(weights).expanduser()
     if not path.is_file():
         raise SdrsicError(
@@ -124,18 +129,53 @@ def find_weights(weights: str, revision: str | None = None, architecture: str = 
 
 def find_model(weights: str, revision: str | None, beside: tuple[str, ...]) -> Path:
     """The weights file of a hub repository or a folder, with the files ``beside`` it."""
-    files = (*beside, HUB_FILE)
     if is_hub_name(weights):
-        for file in files:
-            path = _from_hub(weights, revision, file)
+        for file in (*beside, HUB_FILE):
+            path = _require_from_hub(weights, revision, file)
             revision = path.parent.name  # the commit, so that all the files are of the same one
+        for shard in shards(path):
+            _require_from_hub(weights, revision, shard.name)
         return path
-    folder = Path(weights).expanduser()
-    if absent := [file for file in files if not (folder / file).is_file()]:
+    folder, files = Path(weights).expanduser(), (*beside, HUB_FILE)
+    if absent := [file for file in files if not _within(folder, file).is_file()]:
         raise SdrsicError(
             f"The encoder's weights {folder} have no {absent[0]}. Give a hub name, or a folder with {', '.join(files)}."
         )
-    return folder / HUB_FILE
+    return _within(folder, HUB_FILE)
+
+
+def _names(file: str) -> list[str]:
+    return [file, INSTEAD[file]] if file in INSTEAD else [file]
+
+
+def _within(folder: Path, file: str) -> Path:
+    return next((folder / name for name in _names(file) if (folder / name).is_file()), folder / file)
+
+
+def shards(weights: Path) -> list[Path]:
+    """The files that hold the tensors: this one, or those that it is the index of, in the order of their names."""
+    if weights.name != SHARD_INDEX:
+        return [weights]
+    match read_json(weights):
+        case {"weight_map": dict(places)} if places and all(SHARD_NAME.fullmatch(str(n)) for n in places.values()):
+            return [weights.with_name(name) for name in sorted(set(places.values()))]
+    raise SdrsicError(f"{weights} is damaged: its `weight_map` should name safetensors files in the same folder.")
+
+
+def read_configuration(settings: NetworkSettings, weights: Path) -> dict[str, Any]:
+    """What the weights say of their input, in transformers' words or timm's. A bare state dict says nothing."""
+    if settings.architecture == "transformers":
+        path, part = _within(weights.parent, PREPROCESSOR), "image_processor"
+    else:
+        path, part = weights.with_name(CONFIG), "pretrained_cfg"
+        if is_hub_name(settings.weights):
+            _fetch_optional(settings.weights, path)
+        if weights.name not in (*_names(HUB_FILE), "pytorch_model.bin") or not path.is_file():
+            return {}
+    content = read_json(path)
+    if isinstance(content, dict) and isinstance(configuration := content.get(part, content), dict):
+        return configuration
+    raise SdrsicError(f"{path} is damaged: it should hold an object of settings.")
 
 
 def _from_torchvision(weights: str, architecture: str) -> Path:
@@ -163,21 +203,58 @@ def _from_torchvision(weights: str, architecture: str) -> Path:
     return path
 
 
-def _from_hub(weights: str, revision: str | None, file: str = HUB_FILE) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+def _require_from_hub(weights: str, revision: str | None, file: str) -> Path:
+    from huggingface_hub import try_to_load_from_cache
 
-    if isinstance(cached := try_to_load_from_cache(weights, file, revision=revision), str):
-        return Path(cached)
+    for name in _names(file):
+        if isinstance(cached := try_to_load_from_cache(weights, name, revision=revision), str):
+            return Path(cached)
     if file == HUB_FILE:
         say(f"Downloading {weights} from the Hugging Face hub")
+    for name in _names(file):
+        if path := _download(weights, revision, name):
+            return path
+    raise SdrsicError(
+        f"{weights} has no {' or '.join(_names(file))} at {revision or 'main'} on the Hugging Face hub. "
+        "Check the encoder's `architecture`, `weights` and `revision`."
+    )
+
+
+def _fetch_optional(weights: str, path: Path) -> None:
+    """Bring a configuration to ``path`` in the cache, if there is one. Cached weights serve offline without it."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if try_to_load_from_cache(weights, path.name, revision=path.parent.name) is None:  # it also remembers absent files
+        try:
+            _download(weights, path.parent.name, path.name)
+        except SdrsicError:
+            say(
+                f"Could not download the {path.name} of {weights}, so its images get torchvision's size, mean and "
+                "deviation. If it was trained with others, run `sdrsic download weights` with a network first."
+            )
+
+
+def _download(weights: str, revision: str | None, file: str) -> Path | None:
+    """None if the repository has no such file. The hub's client sends HF_TOKEN, or the token of `hf auth login`."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import GatedRepoError, RemoteEntryNotFoundError
+
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         return Path(hf_hub_download(weights, file, revision=revision))
+    except RemoteEntryNotFoundError:
+        return None
+    except GatedRepoError:
+        raise SdrsicError(
+            f"{weights} is gated. Accept its terms at https://huggingface.co/{weights}, and set HF_TOKEN to an access "
+            "token of the account that did."
+        ) from None
     except Exception as error:  # the hub's client lets through the errors of whichever HTTP library it uses
         raise SdrsicError(
             f"Could not download {weights} at {revision or 'main'} from the Hugging Face hub ({type(error).__name__}). "
-            "Check its name and `revision`. Without a network, run `sdrsic download weights` on a machine that has "
-            f"one and shares this HF_HOME, or give a copy of its {file} as the encoder's `weights`."
+            "Check its name and `revision`, and for a private or gated repository HF_TOKEN. Without a network, run "
+            "`sdrsic download weights` on a machine that has one and shares this HF_HOME, or give a copy of its files "
+            "as the encoder's `weights`."
         ) from None
 
 
@@ -196,7 +273,12 @@ def require_origin(features: Features, image_list: Path, expected: About) -> Non
 
 def _flat(about: About) -> About:
     """Without the precision, which depends on the machine."""
-    joined = about.get("joined", [])
-    flat = {name: value for name, value in about.items() if name not in ("preprocessing", "precision", "joined")}
+    first = {name: value for name, value in about.items() if name not in ("preprocessing", "precision", "joined")}
+    first, *joined = map(_with_pooling, [first | about["preprocessing"], *about.get("joined", [])])
     parts = {f"joined network {n}'s {name}": value for n, part in enumerate(joined, 1) for name, value in part.items()}
-    return flat | about["preprocessing"] | {"number of joined networks": len(joined)} | parts
+    return first | {"number of joined networks": len(joined)} | parts
+
+
+def _with_pooling(network: About) -> About:
+    """A stored network that names no pooling has the usual one. Settings, which have no statistics, say nothing."""
+    return {"pooling": "the usual one"} | network if "mean" in network else network

@@ -3,7 +3,8 @@
 Datasets: ``features`` (images, width) float32, and ``ids`` (images,) strings, in the same order.
 With a grid, ``grid`` (images, cells, cell_width) float16. With more views, ``views/N/`` holds the same for each.
 Attributes: ``format_version``, ``encoder``, ``weights``, ``revision`` if pinned, ``weights_sha256``, ``precision``,
-``images_sha256``; ``grid``, ``cell_width`` and ``views`` if used; and as JSON, ``preprocessing`` and ``joined``.
+``images_sha256``; ``grid``, ``cell_width``, ``views`` and ``pooling`` if used; and as JSON, ``preprocessing`` and
+``joined``. A file is of version 1 unless it has a ``pooling``, which a reader of that version would overlook.
 """
 
 import json
@@ -21,7 +22,7 @@ from sdrsic.runtime.devices import memory_budget, to_device
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import atomic, require_format
 
-FORMAT = 1
+FORMAT = 2
 BLOCK = 1024  # rows read or written at once
 
 About = dict[str, Any]  # how features were made: the attributes that describe the encoder
@@ -58,6 +59,10 @@ def _name(dataset: str, view: int) -> str:
     return f"views/{view}/{dataset}" if view else dataset
 
 
+def _version(about: About) -> int:
+    return FORMAT if any("pooling" in network for network in (about, *about.get("joined", []))) else 1
+
+
 def write_features(
     path: Path, about: About, shape: tuple[int, int], ids: Iterable[str], batches: Iterable[np.ndarray]
 ) -> None:
@@ -70,7 +75,7 @@ def write_features(
     parts = {"features": (shape, np.float32), "grid": ((shape[0], layout.side**2, layout.cell_width), np.float16)}
     with atomic(path) as scratch, scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
         texts = {name: json.dumps(about[name]) for name in AS_JSON if name in about}
-        file.attrs.update({"format_version": FORMAT, **about, **texts})
+        file.attrs.update({"format_version": _version(about), **about, **texts})
         names = file.create_dataset("ids", shape[:1], h5py.string_dtype(), track_times=False)
         datasets = [
             file.create_dataset(_name(name, view), *parts[name], track_times=False)

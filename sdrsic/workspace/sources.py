@@ -102,7 +102,7 @@ def _describe_corpus(folder: Path) -> Added:
 
 def fetch_weights(grid: Grid) -> dict[str, Path]:
     """Each encoder's file, downloaded into a cache if need be, so that later runs need no network."""
-    from sdrsic.encoders.weights import EncoderSettings, find_weights, is_hub_name
+    from sdrsic.encoders.weights import EncoderSettings, find_weights, is_hub_name, read_configuration
 
     files = {}
     for name in grid.encoders:
@@ -110,6 +110,7 @@ def fetch_weights(grid: Grid) -> dict[str, Path]:
             block = f"{name}.join.{place - 1}" if place else name
             files[block] = find_weights(network.weights, network.revision, network.architecture)
             network.require_hash(files[block])
+            read_configuration(network, files[block])
             if is_hub_name(network.weights) and not network.revision:
                 say(f"encoders.{block} follows the main branch. Pin it with `revision: {files[block].parent.name}`.")
     return files

@@ -63,12 +63,15 @@ def test_features_are_what_torchvisions_classifier_sees(architecture, tmp_path):
     assert encoder.width == seen[0].shape[1]
 
 
-def test_params_list_every_architecture_at_its_own_size():
+def test_params_list_every_architecture_at_its_own_size(monkeypatch, weights):
+    monkeypatch.setattr("sdrsic.encoders.networks.find_weights", lambda *_: weights)
+    monkeypatch.setattr("sdrsic.encoders.networks.NetworkSettings.require_hash", lambda *_: "")
+    monkeypatch.setattr("sdrsic.encoders.networks._from_torchvision", lambda *_: lambda x: (x.mean((2, 3)), x))
     blocks = read_yaml(PIPELINE / "params.yaml")["encoders"]
     for name in ARCHITECTURES:
-        settings = EncoderSettings.parse(blocks[name], name)
+        settings = EncoderSettings.parse(blocks[name] | {"weights": "IMAGENET1K_V1"}, name)
         preset = torchvision.models.get_model_weights(name).IMAGENET1K_V1.transforms()
-        assert (settings.architecture, [settings.image_size]) == (name, preset.crop_size)
+        assert (settings.architecture, [Encoder(settings, CPU).size]) == (name, preset.crop_size)
     with pytest.raises(SdrsicError, match="image_size is 64: inception_v3 needs at least 75"):
         EncoderSettings.parse(blocks["inception_v3"] | {"image_size": 64}, "encoder")
 

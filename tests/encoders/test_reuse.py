@@ -27,7 +27,7 @@ class Bench:
         self.folder, self.runs, self.seen = folder, itertools.count(), Counter()
         self.precision, self.mean, self.stop_after = "float32", 0.5, None
 
-    def network(self, settings, size, grid, device):
+    def network(self, settings, size, grid, device, stored):
         name, width = settings.weights, 2 + "abcd".index(settings.weights)
         weights = torch.randn(3 * size * size, width, generator=torch.Generator().manual_seed(width)) / 1e4
 
@@ -40,7 +40,7 @@ class Bench:
             return pooled, cells if grid else torch.empty(len(pixels), 0, 0)
 
         see.about = settings.origin() | {"weights_sha256": name * 64}
-        see.grid, see.layout = grid, Layout(width, grid, width - 1 if grid else 0)
+        see.size, see.grid, see.layout = size, grid, Layout(width, grid, width - 1 if grid else 0)
         see.precision, see.normalisation = self.precision, {"mean": [self.mean] * 3, "std": [1.0] * 3}
         return see
 
