@@ -1,6 +1,8 @@
 """Caption the validation and test images, as COCO results."""
 
-from sdrsic.decoding.captioner import Captioner
+from collections import Counter
+
+from sdrsic.decoding.captioner import Captioner, say_cut
 from sdrsic.decoding.export import write_predictions
 from sdrsic.encoders.weights import require_origin
 from sdrsic.formats.dataset import HELD_OUT, read_splits
@@ -13,10 +15,13 @@ from stages import run
 def main(dataset: str, encoder: str, name: str) -> None:
     device, splits = pick_device(), read_splits(DATASETS / dataset / "splits.json")
     captioner = Captioner.load(MODELS / name, device)
+    lengths: Counter[int] = Counter()
     for split in HELD_OUT:
         features = Features(feature_file(dataset, encoder), list(splits[split]), device, captioner.attends)
         require_origin(features, DATASETS / dataset / "images.csv", captioner.encoder)
-        write_predictions(captioner, features, splits[split], PREDICTIONS / name, split)
+        captions = write_predictions(captioner, features, splits[split], PREDICTIONS / name, split)
+        lengths.update(len(caption.split()) for caption in captions)
+    say_cut(captioner.settings, lengths, MODELS / name)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`sdrsic caption`."""
 
 import hashlib
+from collections import Counter
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -80,14 +81,16 @@ def caption(
     if output:
         _require_plain_file(output)
 
-    from sdrsic.inference.batch import Files, Pictures, describer, run
+    from sdrsic.decoding.captioner import say_cut
+    from sdrsic.inference.batch import Files, Pictures, counting, describer, run
     from sdrsic.inference.output import open_output, writer_for
     from sdrsic.runtime.devices import keep_freed_memory
     from sdrsic.runtime.progress import say
 
     keep_freed_memory()
     loaded = api.load(model, weights=weights, beam=beam, consensus=consensus, **given.model_dump())
-    describe, encoder = describer(loaded, by_topic, topic, bool(attention)), loaded.encoder
+    lengths: Counter[int] = Counter()
+    describe, encoder = counting(describer(loaded, by_topic, topic, bool(attention)), lengths), loaded.encoder
     job: Job = Files(images, encoder)
     if tiled:
         from sdrsic.imagery.ground import Box
@@ -105,6 +108,7 @@ def caption(
         elif out.tally.steps:
             say(f"{output}: resuming after {out.tally.steps:,} of {len(job):,}")
         tally = run(job, encoder, describe, writer, out, Pictures(attention, images, encoder) if attention else None)
+    say_cut(loaded.captioner.settings, lengths, loaded.folder)
     if tiled or output:
         counts = {"captioned": tally.steps - tally.empty - tally.failed, "empty": tally.empty, "failed": tally.failed}
         say(("Tiles: " if tiled else "Images: ") + ", ".join(f"{n:,} {kind}" for kind, n in counts.items() if n))

@@ -30,7 +30,7 @@ from sdrsic.models.retrieval import Retriever
 from sdrsic.models.topic import TopicDecoder, TopicSettings
 from sdrsic.runtime.devices import to_device
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.progress import progress
+from sdrsic.runtime.progress import progress, say
 
 BATCH = 256  # images captioned at once
 SAMPLES_AT_ONCE = 2048
@@ -183,6 +183,16 @@ class Captioner:
             ) from None
         captioner.training = training
         return captioner
+
+
+def say_cut(settings: ModelSettings, lengths: Counter[int], folder: Path) -> None:
+    """Tell the user if captions that a model wrote reached its limit. ``lengths`` counts them by their words."""
+    if isinstance(settings, DecoderSettings) and (cut := lengths[settings.max_length]):
+        say(
+            f"{folder.name}: {cut:,} of {lengths.total():,} captions stop at the limit of {settings.max_length} words, "
+            "and may be cut short. To allow more, raise the model's `max_length` in params.yaml and run "
+            "`sdrsic repro`. That does not train it again."
+        )
 
 
 def words_only(scores: Tensor, previous: Tensor) -> Tensor:

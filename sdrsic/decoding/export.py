@@ -14,8 +14,9 @@ from sdrsic.formats.features import Features
 from sdrsic.formats.model_folder import replacing
 from sdrsic.formats.vocabulary import END, Ragged, Vocabulary
 from sdrsic.metrics.cider import Rarity, Texts
+from sdrsic.models.base import DecoderSettings
 from sdrsic.runtime.files import write_json
-from sdrsic.runtime.progress import SCORING, reach
+from sdrsic.runtime.progress import SCORING, reach, say
 
 
 def export(trained: Path, search: dict[str, Any], train: Captions, folder: Path, previous: Path) -> None:
@@ -24,9 +25,27 @@ def export(trained: Path, search: dict[str, Any], train: Captions, folder: Path,
     captioner.settings = captioner.settings.model_copy(update=search)
     if not captioner.pool:
         captioner.rarity = rarity_of(train, captioner.vocabulary)
+        _say_too_long(captioner.search_settings, train, folder)
     with replacing(folder, previous) as scratch:
         shutil.copytree(trained, scratch, copy_function=shutil.copyfile)  # with a topic model's LDA
         captioner.save(scratch)
+
+
+def _say_too_long(settings: DecoderSettings, train: Captions, folder: Path) -> None:
+    """Training reads every caption whole. Only searches stop: the model's own, and the one that chose its epoch."""
+    lengths = np.array([len(text.split()) for text in chain(*train.values())])
+    if longer := (lengths > settings.max_length).sum():
+        say(
+            f"{folder.name}: {longer:,} of {len(lengths):,} training captions have more than {settings.max_length} "
+            "words, where the model's own captions are cut. To write such captions whole, give the model "
+            f"`max_length: {lengths.max() + 1}` in params.yaml and run `sdrsic repro`. That does not train it again."
+        )
+    elif longer := (lengths > (limit := settings.selecting().max_length)).sum():
+        say(
+            f"{folder.name}: its epoch was chosen on captions cut at {limit} words, and {longer:,} of "
+            f"{len(lengths):,} training captions have more. To choose on whole ones, give the model "
+            f"`selection: {{max_length: {lengths.max() + 1}}}` in params.yaml. That trains it again."
+        )
 
 
 def rarity_of(train: Captions, vocabulary: Vocabulary) -> Rarity:
@@ -38,8 +57,8 @@ def rarity_of(train: Captions, vocabulary: Vocabulary) -> Rarity:
 
 def write_predictions(
     captioner: Captioner, features: Features, images: dict[str, int | str], folder: Path, split: str
-) -> None:
-    """COCO results for a split's ``images``, each with its id, and where each test caption's words looked."""
+) -> list[str]:
+    """Write a split's COCO results, and where each test caption's words looked. Returns the captions."""
     reach(SCORING, HELD_OUT.index(split) / (len(HELD_OUT) + 1))
     captions = list(captioner.caption_all(features))
     results = [
@@ -51,6 +70,7 @@ def write_predictions(
         maps = (captioner.look(features[rows], [captions[row] for row in rows]) for rows in features.blocks(BATCH))
         digits = ([_digits(word) for word in words] for words in chain.from_iterable(maps))
         write_json(folder / "attention.json", dict(zip(images, digits, strict=True)), None)
+    return captions
 
 
 def _digits(weights: np.ndarray) -> str:

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -98,6 +99,17 @@ def describer(model: Model, by_topic: bool, topic: str | None, attention: bool =
     return lambda batch: [
         [vars(caption) | {"probability": round(caption.probability, 4)} for caption in found] for found in under(batch)
     ]
+
+
+def counting(describe: Describe, lengths: Counter[int]) -> Describe:
+    """The same, while it counts the captions by their number of words."""
+
+    def counted(batch: np.ndarray) -> list[list[Row]]:
+        found = describe(batch)
+        lengths.update(len(row["caption"].split()) for rows in found for row in rows)
+        return found
+
+    return counted
 
 
 def run(

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from sdrsic.decoding.captioner import Captioner
+from sdrsic.decoding.captioner import Captioner, say_cut
 from sdrsic.decoding.consensus import UNIFORM
 from sdrsic.decoding.topics import TopicCaption, TopicCaptioner, without_repeats
 from sdrsic.encoders.encoder import Encoder
@@ -45,7 +46,9 @@ class Model:
         """Caption several images, in order. This is faster than one at a time."""
         if isinstance(images, str):
             raise TypeError("caption_many() takes several images; see caption()")
-        return [text for batch in encode_images(self.encoder, images) for text, _ in with_confidence(self)(batch)]
+        captions = [text for batch in encode_images(self.encoder, images) for text, _ in with_confidence(self)(batch)]
+        say_cut(self.captioner.settings, Counter(len(text.split()) for text in captions), self.folder)
+        return captions
 
     def draw_attention(self, image: ImageLike) -> Image.Image:
         """The image, followed by a copy for each word of its caption that shows where that word looked."""

@@ -13,7 +13,7 @@ from tests.helpers import CPU
 class Colours(Encoder):
     """An encoder and a captioner in one: a caption is the image's mean colour. It can be made to fail like Ctrl-C."""
 
-    resize, attends, width = "bilinear", False, 3
+    resize, attends, width, settings = "bilinear", False, 3, None
 
     def __init__(self):
         self.device, self.size, self.trained, self.batches, self.stop_at = CPU, 16, PLAIN, [], None
