@@ -43,7 +43,7 @@ class Encoder:
         """``stored`` has each network's statistics and pooling, where those are not to be its weights' own."""
         self.device, self.imagery, self.views = device, imagery, settings.views
         self.resize = "bicubic" if settings.architecture in LIBRARIES else "bilinear"
-        own, *others = stored or [None] * len(settings.networks())
+        own, *others = stored or [{}] * len(settings.networks())
         first = Network(settings, settings.image_size, settings.grid, device, own)
         self.size = first.size
         joined = zip(settings.join, others, strict=True)

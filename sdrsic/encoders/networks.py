@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from safetensors import SafetensorError
@@ -47,9 +48,9 @@ class Network:
     """Shapes: B images of S pixels a side, F pooled features, G² cells of C channels."""
 
     def __init__(
-        self, settings: NetworkSettings, size: int | None, grid: int, device: torch.device, stored: About | None = None
+        self, settings: NetworkSettings, size: int | None, grid: int, device: torch.device, stored: About
     ) -> None:
-        """``stored`` has the statistics and pooling that features were made with. They win over the weights' own."""
+        """``stored`` has the statistics and pooling that features were made with. If it is empty, the weights say."""
         path = find_weights(settings.weights, settings.revision, settings.architecture)
         self.about: About = settings.origin() | {"weights_sha256": settings.require_hash(path)}
         inputs = stored or _own_inputs(settings, path)
@@ -96,7 +97,7 @@ def _own_inputs(settings: NetworkSettings, weights: Path) -> About:
         size = INCEPTION_SIZE if settings.architecture == "inception_v3" else USUAL_SIZE
         statistics = {name: _per_channel(config.get(name, values)) for name, values in usual.items()}
         return {"size": int(config.get("input_size", [size])[-1]), **statistics}
-    except (LookupError, TypeError, ValueError, RuntimeError, ZeroDivisionError):
+    except (LookupError, TypeError, ValueError, ZeroDivisionError):
         raise SdrsicError(
             f"{weights.parent} does not give its images' size, mean and deviation in a known form. "
             "Save it again, with its image processor."
@@ -119,7 +120,7 @@ def _processor_inputs(config: dict[str, Any], folder: Path) -> About:
 
 
 def _per_channel(values: float | list[float]) -> list[float]:
-    return torch.tensor(values, dtype=torch.float64).expand(3).tolist()
+    return np.broadcast_to(np.asarray_chkfinite(values), 3).astype(float).tolist()
 
 
 def _lacks_summary(pooled: Tensor, found: Tensor) -> bool:

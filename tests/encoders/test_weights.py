@@ -107,7 +107,7 @@ def test_a_processor_saved_by_transformers_5_is_read(tmp_path):
     processor = {"image_mean": 127.5, "image_std": [51, 102, 255], "do_rescale": False, "size": {"shortest_edge": 48}}
     (tmp_path / "processor_config.json").write_text(json.dumps({"image_processor": processor}))
     assert inputs_of(encoder_of(tmp_path)) == [48, [0.5] * 3, [0.2, 0.4, 1]]
-    for damaged in ("{}", "[]", '{"image_mean": [1, 2], "image_std": 1}'):
+    for damaged in ("{}", "[]", '{"image_mean": [1, 2], "image_std": 1}', '{"image_mean": NaN, "image_std": 1}'):
         (tmp_path / "processor_config.json").write_text(damaged)
         with pytest.raises(SdrsicError, match=r"does not give its images' size|is damaged"):
             encoder_of(tmp_path)
