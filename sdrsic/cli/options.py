@@ -17,9 +17,9 @@ def _flag(name: str, metavar: str, help: str) -> Any:
 Annotations = Annotated[
     list[str] | None, _flag("--annotations", "FILE", "The file or pattern to read, within the folder. May be repeated.")
 ]
-ImageColumn = Annotated[str | None, _flag("--image-column", "NAME", "The column that names the images.")]
+ImageColumn = Annotated[str | None, _flag("--image-column", "NAME", "The column or key that names the images.")]
 CaptionColumns = Annotated[
-    list[str] | None, _flag("--caption-column", "NAME", "A column of captions. May be repeated.")
+    list[str] | None, _flag("--caption-column", "NAME", "A column or key of captions. May be repeated.")
 ]
 CaptionSeparator = Annotated[
     str | None, _flag("--caption-separator", "TEXT", "What separates captions in one cell; or newline, or none.")

@@ -13,11 +13,12 @@ from sdrsic.cli import options
 from sdrsic.runtime.errors import SdrsicError
 
 if TYPE_CHECKING:
-    from sdrsic.data.reading import Entry
+    from sdrsic.data.predictions import References
 
 
 class Split(StrEnum):
     val = "val"
+    eval = "eval"
     test = "test"
 
 
@@ -29,6 +30,9 @@ def score(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
     semantic: Annotated[bool, typer.Option("--semantic", help="Also compare meaning, with a small model.")] = False,
     signatures: Annotated[bool, typer.Option("--signatures", help="Say how each score was made.")] = False,
+    prediction_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The column of PREDICTIONS to score, if it has other captions.")
+    ] = None,
     annotations: options.Annotations = None,
     image_column: options.ImageColumn = None,
     caption_columns: options.CaptionColumns = None,
@@ -54,7 +58,7 @@ def score(
         sheet=sheet,
         encoding=encoding,
     )
-    scores = api.score(predictions, references, semantic=semantic, **flags)
+    scores = api.score(predictions, references, semantic=semantic, prediction_column=prediction_column, **flags)
     print(json.dumps(scores, indent=2) if as_json else score_table({f"{scores['cider'].images:,} scored": scores}))
     if signatures:
         say("\n".join(found.signature for found in scores.values()))
@@ -68,6 +72,12 @@ def compare(
     ] = None,
     split: Annotated[Split | None, typer.Option(help="For models: the split. Default: test.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+    prediction_columns: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--prediction-column", metavar="NAME", help="For files: the column to score. Twice: A's, then B's."
+        ),
+    ] = None,
     annotations: options.Annotations = None,
     image_column: options.ImageColumn = None,
     caption_columns: options.CaptionColumns = None,
@@ -80,8 +90,8 @@ def compare(
     Each metric's difference gets an interval, from a paired bootstrap over images and seeds. The options that say how
     to read a file are for --references.
     """
-    from sdrsic.data.annotations import load_annotations
-    from sdrsic.data.reading import ReadOptions
+    from sdrsic.data.predictions import read_references
+    from sdrsic.data.reading import SPLIT_WORDS, ReadOptions
     from sdrsic.formats.workspace import Grid
     from sdrsic.metrics.base import NO_JAVA, STANDARD, parse_metrics
     from sdrsic.report.comparison import compare_files, compare_runs
@@ -101,29 +111,29 @@ def compare(
     if flags and not references:
         raise SdrsicError("The options that say how to read a file are for --references. Give that too.")
     metrics: Collection[str] = STANDARD
-    if references or any(Path(name).is_file() or Path(name).suffix for name in (a, b)):
+    if references or prediction_columns or any(Path(name).is_file() or Path(name).suffix for name in (a, b)):
         if absent := [name for name in (a, b) if not Path(name).is_file()]:
             raise SdrsicError(f"{absent[0]} is not a file. Give two files of COCO results, or two models of the grid.")
         if split:
             raise SdrsicError("--split is for models of the grid. Files are compared on the images that they list.")
         if references:
-            annotated = load_annotations(references, ReadOptions(**flags), but=[Path(a), Path(b)])
-            for problem in annotated.problems:
-                say(f"In the references, {problem}")
-            result = compare_files(Path(a), Path(b), annotated.entries, references)
+            truth = read_references(references, ReadOptions(**flags), but=[Path(a), Path(b)])
         else:
-            result = compare_files(Path(a), Path(b), *_workspace_references(Path(a)))
+            truth = _workspace_references(Path(a))
+        result = compare_files(Path(a), Path(b), truth, prediction_columns or ())
     else:
         metrics = parse_metrics(param("metrics"))
-        result = compare_runs(*find_pair(Grid.of(param("grid")), Path(a).name, Path(b).name), metrics, split or "test")
+        runs = find_pair(Grid.of(param("grid")), Path(a).name, Path(b).name)
+        result = compare_runs(*runs, metrics, SPLIT_WORDS[split or "test"])
 
     print(json.dumps(result.as_json(), indent=2) if as_json else "\n".join(result.lines()))
     if "meteor" in metrics and "meteor" not in result.scores:
         say(f"{NO_JAVA}.")
 
 
-def _workspace_references(results: Path) -> tuple[list["Entry"], Path]:
+def _workspace_references(results: Path) -> "References":
     """The captions of the grid's only dataset, or of the one whose run wrote these results."""
+    from sdrsic.data.predictions import References
     from sdrsic.data.reading import Entry
     from sdrsic.formats.dataset import read_captions, read_splits
     from sdrsic.formats.workspace import DATASETS, Grid
@@ -137,8 +147,9 @@ def _workspace_references(results: Path) -> tuple[list["Entry"], Path]:
         raise SdrsicError(f"Which references does {results} go with? Give them as --references ANNOTATIONS.")
     source = DATASETS / datasets[0] / "captions.json"
     captions, splits = read_captions(source), read_splits(source.with_name("splits.json"))
-    return [
+    entries = [
         Entry(name, number, split, captions[name])
         for split, images in splits.items()
         for name, number in images.items()
-    ], source
+    ]
+    return References(str(source), entries, [])

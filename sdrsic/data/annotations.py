@@ -9,8 +9,8 @@ from os.path import realpath
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from sdrsic.data import parquet
-from sdrsic.data.layouts import LAYOUTS, orphan_sidecars, pair_sidecars, read_sidecars
+from sdrsic.data import embedded
+from sdrsic.data.layouts import FURTHER_LAYOUTS, LAYOUTS, Layouts, orphan_sidecars, pair_sidecars, read_sidecars
 from sdrsic.data.reading import (
     AnnotationFile,
     Entry,
@@ -24,19 +24,21 @@ from sdrsic.data.reading import (
     require_path,
     stem,
 )
-from sdrsic.data.splits import SPLIT_LIST, split_of_file, with_listed_splits
+from sdrsic.data.splits import SPLIT_LIST, split_of_file, split_of_folder, with_listed_splits
+from sdrsic.data.tables import PLAINLY_CAPTIONS, key
 from sdrsic.imagery.images import walk
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.progress import say
 
 EXPECTED = (
     "Expected a table (CSV, TSV, xlsx, JSON Lines or Parquet) with columns such as `image` and `caption`, a .txt "
-    "beside each image, or the captions of a published dataset."
+    "or .json for each image, an export of Label Studio or CVAT, WebDataset shards, or the "
+    "captions of a published dataset."
 )
 SIDECARS = "*.txt"
 # COCO's other annotations, which would take gigabytes to parse; and the lock of a workbook that is open.
 NOT_CAPTIONS = re.compile(r"(instances|person_keypoints|stuff|panoptic)_(train|val)\d{4}\.json|~\$.*")
-SHARD = re.compile(r"-\d+-of-\d+.*(?=\.)|[-_]\d{4,}(?=\.parquet)|\d+(?=\.parquet)")
+SHARD = re.compile(r"-\d+-of-\d+.*(?=\.)|[-_]\d{4,}(?=\.parquet)|\d+(?=\.(parquet|tar))")
 
 
 @dataclass
@@ -84,33 +86,45 @@ def load_annotations(path: Path, options: ReadOptions, but: Collection[Path] = (
 def find_annotations(path: Path, options: ReadOptions, but: Collection[Path] = ()) -> tuple[Path, dict[str, Contents]]:
     """The dataset's folder, and the files within it that make up its annotations."""
     require_path(path)
-    folder, hints = path if path.is_dir() else path.parent, list[str]()
+    folder, hints = path if path.is_dir() else path.parent, dict[str, str]()
     files = list(walk(folder, ("",))) if path.is_dir() else [path.name]
     images = list(filter(is_image, files))
     names = _chosen(folder, [name for name in files if not is_image(name)], options) if path.is_dir() else files
     paired = pair_sidecars([name for name in names if name.lower().endswith(".txt")], images)
 
-    found, skipped = {}, set(map(realpath, but))
-    for name in (name for name in names if name not in paired):
-        file, asked = AnnotationFile(folder / name, options), path.is_file() or name in options.annotations
-        if asked or not (NOT_CAPTIONS.fullmatch(file.path.name) or (but and realpath(file.path) in skipped)):
-            if content := _read(file, name, asked):
-                found[name] = content
-            elif file.hint or (asked and path.is_dir()):
-                hints.append(file.hint or f"{file} is not annotations.")
-                if asked and path.is_dir():
-                    raise SdrsicError(f"{hints[-1]} {EXPECTED}")
+    stems, skipped = set(map(stem, images)), set(map(realpath, but))
+    # img2dataset lists each shard's samples again, in a table of the shard's name.
+    indexes = {name[:-4] + embedded.PARQUET for name in names if name.endswith(embedded.TAR) and not images}
+
+    def read(layouts: Layouts) -> dict[str, Contents]:
+        found = {}
+        for name in (name for name in names if name not in paired):
+            file, asked = AnnotationFile(folder / name, options), path.is_file() or name in options.annotations
+            other = NOT_CAPTIONS.fullmatch(file.path.name) or (but and realpath(file.path) in skipped)
+            if asked or not (other or name in indexes):
+                if content := _read(file, name, asked, LAYOUTS | FURTHER_LAYOUTS if asked else layouts):
+                    found[name] = content
+                elif asked and path.is_dir():
+                    raise SdrsicError(f"{file.hint or f'{file} is not annotations.'} {EXPECTED}")
+                elif file.hint:
+                    hints.setdefault(name, file.hint)
+        return found
+
+    found = read(LAYOUTS)
     if paired and (not found or 2 * len(paired) > len(images)):
         rest = [n for n in names if n.lower().endswith(".txt") and n not in found and not SPLIT_LIST.search(n)]
         entries, problems = read_sidecars(folder, orphan_sidecars(rest, paired) | paired, options)
         if any(any(map(str.isalpha, text)) for entry in entries for text in entry.captions):  # not YOLO's boxes
             require_limits(entries, str(folder))
             found[SIDECARS] = Contents("sidecars", entries, problems, [])
+    if path.is_dir() and not any(_about_images(content, stems) for content in found.values()):
+        further = read(FURTHER_LAYOUTS)
+        found = {name: one for name, one in further.items() if not images or _about_images(one, stems)} or found
 
     if not found:
-        raise SdrsicError(f"{path} holds no annotations. {' '.join(hints[:3]) or EXPECTED}")
+        raise SdrsicError(f"{path} holds no annotations. {' '.join([*hints.values()][:3]) or EXPECTED}")
     if len(found) > 1 and not options.annotations:
-        found = _likely(found, images)
+        found = _likely(found, stems)
     if len(found) > 1 and not options.annotations and not _are_parts(found):
         raise SdrsicError(
             f"{path} holds several annotation files: {printable(some(list(found), 8))}. "
@@ -128,40 +142,47 @@ def _chosen(folder: Path, names: list[str], options: ReadOptions) -> list[str]:
     return [name for name in names if name in chosen or not options.annotations]
 
 
-def _read(file: AnnotationFile, name: str, asked: bool) -> Contents | None:
+def _read(file: AnnotationFile, name: str, asked: bool, layouts: Layouts) -> Contents | None:
     """A file that the user ``asked`` for is read whatever its suffix."""
     suffix = file.path.suffix.lower()
-    known = any(suffix in suffixes for suffixes, _ in LAYOUTS.values())
+    known = any(suffix in suffixes for suffixes, _ in layouts.values())
     if known or asked:
         require_path(file.path)
     if asked and not known:
         suffix = ".json" if file.head.lstrip().startswith(("{", "[")) else ".csv"
-    for layout, (suffixes, read) in LAYOUTS.items():
+    for layout, (suffixes, read) in layouts.items():
         if suffix in suffixes and (entries := read(file)) is not None:
             if not entries:
                 file.hint = f"{file} has a header and no rows."
                 return None
             require_limits(entries, str(file))
-            return Contents(layout, entries, not_utf8({name: file.encoding}), file.columns)
+            return Contents(layout, entries, not_utf8({name: file.encoding}) + file.problems, file.columns)
     return None
 
 
-def _likely(found: dict[str, Contents], images: list[str]) -> dict[str, Contents]:
-    """Less the files that Karpathy's adds a split to, and tables of other things, such as the classes."""
+def _likely(found: dict[str, Contents], stems: set[str]) -> dict[str, Contents]:
+    """Less the files that Karpathy's adds a split to, and tables of other things, such as the classes or the titles."""
     if any(content.layout == "karpathy" for content in found.values()):
         found = {name: content for name, content in found.items() if content.layout not in ("flickr", "coco")}
-    stems = set(map(stem, images))
+    found = {name: content for name, content in found.items() if _about_images(content, stems)} or found
+    plain = {
+        name: content
+        for name, content in found.items()
+        if not content.columns or content.layout == "one_record" or PLAINLY_CAPTIONS.fullmatch(key(content.columns[1]))
+    }
+    return found if _are_parts(found) else plain or found
 
-    def about_images(content: Contents) -> bool:
-        return not content.columns or any(
-            is_image(e.name) or e.name.isdecimal() or stem(e.name) in stems for e in content.entries
-        )
 
-    return {name: content for name, content in found.items() if about_images(content)} or found
+def _about_images(content: Contents, stems: set[str]) -> bool:
+    return not content.columns or any(
+        is_image(entry.name) or entry.name.isdecimal() or stem(entry.name) in stems for entry in content.entries
+    )
 
 
 def _are_parts(found: dict[str, Contents]) -> bool:
-    """Whether the files make one dataset: one per split, one per folder under one name, or a table's shards."""
+    """Whether the files make one dataset: one per split or image, one per folder under one name, or shards."""
+    if all(content.layout == "one_record" for content in found.values()):
+        return True
     wholes = {SHARD.sub("", name) for name in found}
     splits = {split_of_file(name) for name in wholes}
     per_split = None not in splits and len(splits) == len(wholes)
@@ -177,7 +198,10 @@ def _are_parts(found: dict[str, Contents]) -> bool:
 
 def _merge(folder: Path, found: dict[str, Contents], options: ReadOptions) -> list[Entry]:
     """One name for each image. A lone train.csv names no split: it is all the data that there is."""
-    splits = {name: split_of_file(name) for name in found}
+    splits = {  # train_station_1.json is named after its image
+        name: (split_of_folder if content.layout == "one_record" else split_of_file)(name)
+        for name, content in found.items()
+    }
     named = options.split != "new" and len(set(splits.values()) - {None}) > 1
     homes = {(entry.name, name.rpartition("/")[0]) for name, content in found.items() for entry in content.entries}
     clash = len({name for name, _ in homes}) < len(homes)  # as of train/0.jpg and test/0.jpg
@@ -202,12 +226,10 @@ def _merge(folder: Path, found: dict[str, Contents], options: ReadOptions) -> li
 @contextmanager
 def unpacked(path: Path, options: ReadOptions, scratch: Path | None = None) -> Iterator[Path]:
     """Yield ``path``; or, if its annotations embed their images, a temporary folder under ``scratch`` with both."""
-    tables = list(walk(path, parquet.SUFFIXES)) if path.is_dir() else path.suffix.lower() in parquet.SUFFIXES
+    tables = list(walk(path, embedded.SUFFIXES)) if path.is_dir() else path.suffix.lower() in embedded.SUFFIXES
     folder, found = find_annotations(path, options) if tables else (path, {})
-    files = {
-        name: AnnotationFile(folder / name, options) for name, content in found.items() if content.layout == "parquet"
-    }
-    if not any(map(parquet.has_images, files.values())):
+    files = {name: AnnotationFile(folder / name, options) for name in found if name.lower().endswith(embedded.SUFFIXES)}
+    if not any(map(embedded.has_images, files.values())):
         yield path
         return
 
@@ -217,7 +239,7 @@ def unpacked(path: Path, options: ReadOptions, scratch: Path | None = None) -> I
     with TemporaryDirectory(dir=scratch, prefix=".unpacking-") as temporary:
         out, written = Path(temporary, "dataset"), dict[str, str]()
         for name, file in files.items():
-            parquet.unpack(file, out / name, out / parquet.IMAGES, written)
+            embedded.unpack(file, out / name, out / embedded.IMAGES, written)
         try:
             yield out
         except SdrsicError as error:

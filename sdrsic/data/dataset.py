@@ -8,11 +8,23 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import unquote
 
 from pydantic import Field
 
 from sdrsic.data.annotations import Annotations, load_annotations
-from sdrsic.data.reading import CONTROL, Entry, Problem, ReadOptions, is_image, noted, stem
+from sdrsic.data.reading import (
+    CONTROL,
+    NO_PAIRS,
+    Entry,
+    Problem,
+    ReadOptions,
+    are_pair,
+    is_image,
+    noted,
+    printable,
+    stem,
+)
 from sdrsic.data.splits import draw_split, split_of_folder
 from sdrsic.formats.dataset import SPLITS
 from sdrsic.imagery.images import open_picture, read_pixels, walk
@@ -25,6 +37,7 @@ from sdrsic.runtime.progress import progress
 BATCH = 256  # images handed to the threads at once
 
 COCO_2014 = re.compile(r"coco_(?:train|val)2014_(?=\d{12}$)")  # the 2017 release drops this prefix
+UPLOAD = re.compile(r"^[0-9a-f]{8}-")  # what Label Studio puts before a name, whose spaces become underscores
 UC_MERCED = (
     *("agricultural", "airplane", "baseballdiamond", "beach", "buildings", "chaparral", "denseresidential", "forest"),
     *("freeway", "golfcourse", "harbor", "intersection", "mediumresidential", "mobilehomepark", "overpass"),
@@ -163,6 +176,13 @@ def locate(entries: Sequence[Entry], files: Sequence[str]) -> tuple[dict[str, st
     if by_class:
         matches = {entry.name: index.best(entry, _uc_merced(entry.name)) for entry in entries}
 
+    pairs = [paths for _, paths in matches.values() if are_pair([path.rpartition("/")[0] for path in paths])]
+    if 2 * len(pairs) > len(matches):
+        raise SdrsicError(
+            f"The captions name two images each, such as {printable(' and '.join(pairs[0]))}. {NO_PAIRS} "
+            "If they describe one of the two, move the other folder away."
+        )
+
     claims = defaultdict(list)
     for name, (fit, paths) in matches.items():
         if len(paths) == 1:
@@ -195,7 +215,9 @@ class _Index:
         self.folders = {folder for path in files for folder in _folders(path)}
         self.by_stem: dict[tuple[str, ...], list[str]] = defaultdict(list)  # also after the file's own folder
         self.by_number: dict[str, list[str]] = defaultdict(list)
+        self.by_upload: dict[str, list[str]] = defaultdict(list)
         for path in files:
+            self.by_upload[UPLOAD.sub("", stem(path)).replace(" ", "_")].append(path)
             for key in {(stem(path),), (*_folders(path)[-1:], stem(path))}:
                 self.by_stem[key].append(path)
             if stem(path).isdecimal():
@@ -206,8 +228,10 @@ class _Index:
             if path in self.paths:
                 return (2,), [path]
         bare = stem(name)
-        keys = [(*_folders(name)[-1:], bare), (bare,), (COCO_2014.sub("", bare),)]
+        keys = [(*_folders(name)[-1:], bare), (bare,), (COCO_2014.sub("", bare),), (stem(unquote(name)),)]
         candidates = next(filter(None, map(self.by_stem.get, keys)), [])
+        if not candidates and is_image(name):
+            candidates = self.by_upload.get(bare.replace(" ", "_"), [])
         if not candidates and name.isdecimal():  # a spreadsheet turns 007 into 7
             candidates = self.by_number.get(name.lstrip("0"), [])
         fits = {path: fit for path in candidates if (fit := self._fit(entry, name, path))}

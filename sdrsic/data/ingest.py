@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from sdrsic.data import parquet
+from sdrsic.data import embedded
 from sdrsic.data.annotations import unpacked
 from sdrsic.data.audit import audit
 from sdrsic.data.dataset import Dataset, DatasetSettings, examine, split_problems
@@ -22,7 +22,7 @@ LISTED = 20  # images of each kind
 
 def unpack(source: Path, folder: Path, settings: DatasetSettings) -> str:
     """Make ``folder`` hold the images that ``source`` embeds, or remove it. The text returned changes with them."""
-    if source.resolve() == folder.resolve():  # the Parquet files are gone, and this is all that there is
+    if source.resolve() == folder.resolve():  # the files that embedded them are gone, and this is all that there is
         return NOTHING_UNPACKED
     with unpacked(source, settings, folder.parent) as fresh:
         if folder.exists():
@@ -30,7 +30,7 @@ def unpack(source: Path, folder: Path, settings: DatasetSettings) -> str:
         if fresh == source:
             return NOTHING_UNPACKED
         fresh.rename(folder)
-    return "".join(f"{sha256(source / table)}\n" for table in walk(source, parquet.SUFFIXES))
+    return "".join(f"{sha256(source / table)}\n" for table in walk(source, embedded.SUFFIXES))
 
 
 def ingest(folder: Path, out: Path, settings: DatasetSettings | None = None) -> Splits:

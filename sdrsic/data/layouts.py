@@ -7,14 +7,16 @@ import warnings
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from sdrsic.data import parquet
+from defusedxml import DefusedXmlException, ElementTree
+
+from sdrsic.data import embedded
 from sdrsic.data.reading import (
     MAX_BYTES,
     SPLIT_WORDS,
@@ -30,14 +32,18 @@ from sdrsic.data.reading import (
     require_path,
     stem,
 )
+from sdrsic.data.records import read_by_id, read_json_records, read_one_record, read_records
 from sdrsic.data.tables import (
     TITLE_ROWS,
     Numbered,
+    captions_in,
+    choose_captions,
     filled,
     find_header,
+    is_header,
+    joined,
     names_image,
     not_a_header,
-    read_records,
     read_table,
 )
 from sdrsic.runtime.errors import SdrsicError, some
@@ -50,10 +56,15 @@ TOKEN = re.compile(r"([^\t#]+)#\d+(?:[\t ](.*))?")  # 1000268201.jpg#0, a tab, t
 FIRST_TOKEN = re.compile(r"[^\t#]+#\d+\t|[^\s#]+\.\w+#\d+ ")
 PIPES = re.compile(r"([^|]+)\|\s*\d+\s*\|?(.*)")  # one row of Flickr30k's results.csv lacks its second bar
 
+CAPTION_LIST = re.compile(r"(?<![a-z])(cap|caption|sentence|text|description|ref|reference)s?(?![a-z])", re.IGNORECASE)
+NAME_LIST = re.compile(r"(?<![a-z])((image|img|file)_?)?(name|image|img|file|path|id)s?(?![a-z])", re.IGNORECASE)
+
 DELIMITERS = ",;\t|"
 
 MAX_SIDECAR_BYTES = 1_000_000
 ABOUT = re.compile(r"read_?me|licen[cs]e|copying|notes?|classes|labels|requirements|sources?")
+
+Layouts = dict[str, tuple[tuple[str, ...], Callable[[AnnotationFile], list[Entry] | None]]]
 
 
 def read_karpathy(file: AnnotationFile) -> list[Entry] | None:
@@ -70,19 +81,24 @@ def _karpathy_entry(file: AnnotationFile, image: Any, where: str, limit: int | N
     if not isinstance(image, dict) or not isinstance(image.get("filename"), str):
         raise SdrsicError(f"{where} has no `filename`. Give it the name of its image file.")
     name = as_name("/".join(str(image[key]).strip() for key in ("filepath", "filename") if image.get(key)), where)
-    # `raw`, never `tokens`: the two disagree in UCM, where the tokens have the typos.
+    # `raw` before `tokens`: the two disagree in UCM, where the tokens have the typos.
     sentences = image.get("sentences")
     if not isinstance(sentences, list) or not all(
-        isinstance(sentence, dict) and isinstance(sentence.get("raw", 0), str | None) for sentence in sentences
+        isinstance(sentence, dict) and isinstance(sentence.get("raw", sentence.get("tokens", 0)), str | list | None)
+        for sentence in sentences
     ):
         raise SdrsicError(f'{where} ({name}) needs `sentences` of the form [{{"raw": "A caption."}}].')
     return Entry(
         name,
         as_id(image.get("cocoid", image.get("imgid"))),
         file.split(image.get("split"), f"{where} ({name})"),
-        [sentence["raw"] or "" for sentence in sentences[:limit]],
+        [_as_written(sentence.get("raw", sentence.get("tokens")), where) for sentence in sentences[:limit]],
         file.group(image),
     )
+
+
+def _as_written(caption: str | list[Any] | None, where: str) -> str:
+    return captions_in([caption], None, where)[0] if isinstance(caption, list) else caption or ""
 
 
 def read_nwpu(file: AnnotationFile) -> list[Entry] | None:
@@ -110,7 +126,7 @@ def read_coco(file: AnnotationFile) -> list[Entry] | None:
     """COCO caption annotations. Their split, if they have one, is in the file's name."""
     content = file.json
     annotations = content.get("annotations") if isinstance(content, dict) else None
-    if not isinstance(annotations, list) or not any(isinstance(a, dict) and "caption" in a for a in annotations):
+    if not isinstance(annotations, list) or not (field := _coco_field(file, annotations)):
         return None
     entries: dict[str, Entry] = {}  # by id as text: one file may have both 7 and "7"
     listed = content.get("images")
@@ -124,13 +140,31 @@ def read_coco(file: AnnotationFile) -> list[Entry] | None:
     for index, annotation in enumerate(annotations):
         where = f"{file}: annotations[{index}]"
         match annotation:
-            case {"image_id": given, "caption": str() | None as caption} if (number := as_id(given)) is not None:
+            case {"image_id": given} if (number := as_id(given)) is not None and isinstance(
+                caption := annotation.get(field, 0), str | list | None
+            ):
                 if str(number) not in entries:
                     entries[str(number)] = _coco_entry(file, number, {}, where)
-                entries[str(number)].captions.append(caption or "")
+                entries[str(number)].captions.extend(
+                    joined([captions_in(caption, None, where)])[0] if isinstance(caption, list) else [caption or ""]
+                )
             case _:
-                raise SdrsicError(f"{where} needs an `image_id` and a `caption` that is text.")
+                raise SdrsicError(f"{where} needs an `image_id` and a `{field}` that is text.")
     return list(entries.values())
+
+
+def _coco_field(file: AnnotationFile, annotations: list[Any]) -> str | None:
+    """The key of the captions. Without a list of images to look ids up in, the annotations may be plain records."""
+    records = [annotation for annotation in annotations if isinstance(annotation, dict)]
+    header = list(dict.fromkeys(name for record in records for name in record))
+    listed = isinstance(file.json.get("images"), list)
+    if "image_id" not in header or not (listed or "caption" in header):
+        return None
+    if not set(header) & set(file.options.caption_columns) and not file.options.predicted and "caption" in header:
+        return "caption"
+    if not is_header(header, (), file.options):
+        return None
+    return str(header[choose_captions(file, header, [[r.get(name) for name in header] for r in records[:200]])[0]])
 
 
 def _coco_entry(file: AnnotationFile, number: int | str, image: dict[str, Any], where: str) -> Entry:
@@ -138,20 +172,48 @@ def _coco_entry(file: AnnotationFile, number: int | str, image: dict[str, Any], 
     return Entry(name, number, file.split(image.get("split"), where), [], file.group(image))
 
 
-def read_json_records(file: AnnotationFile) -> list[Entry] | None:
-    """JSON Lines, Hugging Face's metadata.jsonl, a JSON list of records, or a JSON object from images to captions."""
-    content = file.json
-    if isinstance(content, dict) and content and all(map(is_image, content)):
-        content = [{"image": name} | (v if isinstance(v, dict) else {"caption": v}) for name, v in content.items()]
-    elif isinstance(content, dict):  # such as {"version": 2, "data": [...]}
-        lists = [value for value in content.values() if isinstance(value, list)]
-        content = lists[0] if len(lists) == 1 else None
-    if not isinstance(content, list):
+def read_cvat(file: AnnotationFile) -> list[Entry] | None:
+    """CVAT's XML for images. A caption is an attribute of a tag, and so a column such as `caption.text`."""
+    if "<annotations" not in file.head:
         return None
-    entries = read_records(file, [record for record in content if isinstance(record, dict)])
-    if entries and (odd := [number for number, record in enumerate(content, 1) if not isinstance(record, dict)]):
-        raise SdrsicError(f"{file}: record {odd[0]} is not an object with an image and a caption. Mend or delete it.")
-    return entries
+    try:
+        root = ElementTree.fromstring(file.text)
+    except DefusedXmlException:
+        raise SdrsicError(f"{file} declares XML entities, which are not expanded. Export it again.") from None
+    except ElementTree.ParseError as error:
+        raise SdrsicError(f"{file} is not valid XML: {error}. Mend it, or move it out of the folder.") from None
+    records = []
+    for image in root.findall("image"):
+        tags, attributes = [image.get("subset", "")], defaultdict(list)
+        for tag in image.findall("tag"):
+            tags.append(tag.get("label", ""))
+            for attribute in tag.findall("attribute"):
+                attributes[f"{tags[-1]}.{attribute.get('name')}"].append(attribute.text or "")
+        cells = {name: texts[0] if len(texts) == 1 else texts for name, texts in attributes.items()}
+        records.append({"image": image.get("name"), "tags": tags} | cells)
+    return read_records(file, records)
+
+
+def read_parallel(file: AnnotationFile) -> list[Entry] | None:
+    """Captions line by line, beside a list of their images: `train_caps.txt` and `train_filename.txt`.
+
+    A name stands for one line, or for as many lines in a row as there are captions to a name.
+    """
+    if not CAPTION_LIST.search(file.path.name):
+        return None
+    rest = CAPTION_LIST.sub("", file.path.stem)
+    lists = (path for path in sorted(file.path.parent.glob("*.txt")) if NAME_LIST.search(path.name))
+    if not (listed := next((path for path in lists if NAME_LIST.sub("", path.stem) == rest), None)):
+        return None
+    names, captions = (one.text.rstrip().split("\n") for one in (AnnotationFile(listed, file.options), file))
+    each, spare = divmod(len(captions), len(names))
+    if spare:
+        raise SdrsicError(
+            f"{file} has {len(captions):,} lines and {listed.name} has {len(names):,}. "
+            "Give each caption's image on the line of the same number."
+        )
+    rows = [(line + 1, [names[line // each], caption]) for line, caption in enumerate(captions)]
+    return read_table(file, ["image", "caption"], filled(rows), "line")
 
 
 def read_flickr(file: AnnotationFile) -> list[Entry] | None:
@@ -322,7 +384,7 @@ def _place(path: str) -> tuple[str, str]:
 
 
 # Each layout's suffixes and reader, in the order in which they are tried.
-LAYOUTS = {
+LAYOUTS: Layouts = {
     "karpathy": ((".json",), read_karpathy),
     "nwpu": ((".json",), read_nwpu),
     "coco": ((".json",), read_coco),
@@ -330,5 +392,13 @@ LAYOUTS = {
     "flickr": ((".txt", ".token", ".csv", ".tsv"), read_flickr),
     "delimited": ((".csv", ".tsv", ".tab", ".txt"), read_delimited),
     "xlsx": ((".xlsx", ".xlsm", ".xls", ".ods"), read_xlsx),
-    "parquet": (parquet.SUFFIXES, parquet.read),
+    "parquet": ((embedded.PARQUET,), embedded.read),
+}
+# Tried if a folder has none of those: beside one, such files are metadata, boxes or a backup.
+FURTHER_LAYOUTS: Layouts = {
+    "by_id": ((".json",), read_by_id),
+    "one_record": ((".json",), read_one_record),
+    "cvat": ((".xml",), read_cvat),
+    "parallel": ((".txt",), read_parallel),
+    "webdataset": ((embedded.TAR,), embedded.read),
 }

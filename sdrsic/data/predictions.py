@@ -1,17 +1,21 @@
 """Predicted captions, from a file or a dict, matched with the references of their images."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from sdrsic.data.annotations import find_annotations, load_annotations
 from sdrsic.data.reading import (
+    COLOUR,
+    MARK,
     AnnotationFile,
     Entry,
+    PredictionOptions,
     Problem,
     ReadOptions,
     as_id,
@@ -23,13 +27,15 @@ from sdrsic.data.reading import (
     require_limits,
     stem,
 )
+from sdrsic.data.tables import captions_in, choose_captions, joined
 from sdrsic.data.tokenizer import tokenize
 from sdrsic.formats.dataset import HELD_OUT, Splits
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.progress import say
 
 NAMED = 10  # ids in a message
-
+# Marks whose brackets a tokenizer dropped. Only together are they sure not to be words.
+BARE_MARKS = re.compile(r"^\s*(?:start|sos|bos)\s(.*)\s(?:end|eos)(?:\s+(?:end|eos|pad))*\s*$", re.IGNORECASE)
 
 ByImage = str | os.PathLike[str] | Mapping[Any, str | Sequence[str]]  # a path, or captions by name, id or path
 
@@ -44,29 +50,45 @@ class Matched:
     notes: list[str]  # for the user
 
 
+@dataclass(frozen=True)
+class References:
+    source: str  # as messages name them
+    entries: list[Entry]
+    problems: list[Problem]
+
+
+def read_references(references: ByImage, options: ReadOptions | None = None, but: Collection[Path] = ()) -> References:
+    """``but`` are files of predictions, which may lie among them."""
+    given = _path_or_dict(references, "references")
+    if isinstance(given, Path):
+        found = load_annotations(given, options or ReadOptions(), but)
+        return References(str(given), found.entries, found.problems)
+    if options and options != ReadOptions():
+        raise SdrsicError("The options that say how to read a file do not apply to references in a dict. Drop them.")
+    entries, problems = clean(_entries(given, "references"))
+    if not entries:
+        raise SdrsicError("Every caption in the dict of references is empty. Fill them in.")
+    return References(_title(given, "references"), entries, problems)
+
+
 def match_predictions(
-    predictions: ByImage, references: ByImage, options: ReadOptions | None = None, but: Collection[Path] = ()
+    predictions: ByImage,
+    references: ByImage | References,
+    options: ReadOptions | None = None,
+    column: str | None = None,
 ) -> Matched:
     """Pair each predicted caption with its references.
 
-    ``options`` say how to read the references. ``but`` are other files of predictions that may lie among them.
+    ``options`` say how to read the references. ``column`` is that of the predictions, in a table that has several.
     """
-    given, annotations = _path_or_dict(predictions, "predictions"), _path_or_dict(references, "references")
-    predicted, problems = _read(given) if isinstance(given, Path) else (_entries(given, "predictions"), [])
-    if isinstance(annotations, Path):
-        found = load_annotations(
-            annotations, options or ReadOptions(), [*but, given] if isinstance(given, Path) else but
-        )
-        annotated, oddities = found.entries, found.problems
-    elif options and options != ReadOptions():
-        raise SdrsicError("The options that say how to read a file do not apply to references in a dict. Drop them.")
-    else:
-        annotated, oddities = clean(_entries(annotations, "references"))
-        if not annotated:
-            raise SdrsicError("Every caption in the dict of references is empty. Fill them in.")
+    given = _path_or_dict(predictions, "predictions")
+    predicted, problems = _predicted(given, column)
+    if not isinstance(references, References):
+        references = read_references(references, options, [given] if isinstance(given, Path) else [])
+    annotated, oddities = references.entries, references.problems
 
     captions = _by_image(predicted, {entry.name for entry in annotated}, _title(given, "predictions"))
-    entries = match_entries(list(captions), annotated, _title(annotations, "references"))
+    entries = match_entries(list(captions), annotated, references.source)
     notes = [f"In the predictions, {problem}" for problem in problems]
     notes += [f"In the references, {odd}" for odd in oddities if odd.kind != "wordless_captions"]  # these are scored
     notes += map(str, unscored(entries, annotated))
@@ -102,7 +124,7 @@ def by_split(path: Path, splits: Splits, dataset: str) -> dict[str, list[dict[st
 
 def read_results(path: Path, names: Container[str] = ()) -> dict[str, str]:
     """Each image's caption in a file, by the image's name if that is among ``names``, else by its id as text."""
-    entries, problems = _read(path)
+    entries, problems = _predicted(path)
     for problem in problems:
         say(f"In the predictions, {problem}")
     return _by_image(entries, names, str(path))
@@ -168,24 +190,53 @@ def _by_image(entries: list[Entry], names: Container[str], where: str) -> dict[s
     return captions
 
 
-def _read(path: Path) -> tuple[list[Entry], list[Problem]]:
+def _predicted(given: Path | Mapping[object, object], column: str | None = None) -> tuple[list[Entry], list[Problem]]:
+    """Without the marks that a decoder or a terminal left. ``<unk>`` stays: it is a word that the model got wrong."""
+    if column and not isinstance(given, Path):
+        raise SdrsicError("A dict of predictions has no columns. Drop prediction_column.")
+    entries, problems = _read(given, column) if isinstance(given, Path) else (_entries(given, "predictions"), [])
+    plain = [replace(entry, captions=list(map(_unmarked, entry.captions))) for entry in entries]
+    marked = [before.name for before, after in zip(entries, plain, strict=True) if before != after]
+    message = "{} [caption has|captions have] start, end or padding marks or terminal colours, which are removed."
+    return plain, problems + noted("marked_captions", marked, message)
+
+
+def _unmarked(caption: str) -> str:
+    return BARE_MARKS.sub(r"\1", MARK.sub(" ", COLOUR.sub("", caption)))
+
+
+def _read(path: Path, column: str | None) -> tuple[list[Entry], list[Problem]]:
     """COCO's results, a list of ``{"image_id": ..., "caption": ...}``, or annotations in any layout."""
-    file = AnnotationFile(path, ReadOptions())
+    options = PredictionOptions(split="new", caption_columns=[column] if column else [])
+    file = AnnotationFile(path, options)
     results = file.json if path.suffix.lower() == ".json" and path.is_file() else None
     if isinstance(results, list) and any(isinstance(r, dict) and {"image_id", "caption"} <= set(r) for r in results):
-        entries = [_coco_result(result, f"{file}: entry {index}") for index, result in enumerate(results)]
+        records = [result for result in results if isinstance(result, dict)]
+        header = list(dict.fromkeys(name for record in records for name in record))
+        field = header[choose_captions(file, header, [list(map(record.get, header)) for record in records])[0]]
+        entries = [_coco_result(result, field, f"{file}: entry {index}") for index, result in enumerate(results)]
         require_limits(entries, str(file))
-        return entries, not_utf8({path.name: file.encoding})
-    found = find_annotations(path, ReadOptions(split="new"))[1].values()
+        return _spelt_out(entries), not_utf8({path.name: file.encoding}) + file.problems
+    found = find_annotations(path, options)[1].values()
+    if column and not all(content.columns for content in found):
+        raise SdrsicError(f"{path} is not a table, so it has no column {column!r}. Drop --prediction-column.")
     entries = [entry for content in found for entry in content.entries]
     return entries, [problem for content in found for problem in content.problems]
 
 
-def _coco_result(result: object, where: str) -> Entry:
+def _coco_result(result: object, field: str, where: str) -> Entry:
     match result:
-        case {"image_id": given, "caption": str(caption), **rest} if (image := as_id(given)) is not None:
-            return Entry(as_name(str(rest.get("file_name") or image), where), image, None, [caption])
-    raise SdrsicError(f"{where} needs an `image_id` and a `caption` that is text.")
+        case {"image_id": given, **rest} if (image := as_id(given)) is not None:
+            if isinstance(caption := rest.get(field), str | list):
+                captions = [caption] if isinstance(caption, str) else captions_in(caption, None, where)
+                return Entry(as_name(str(rest.get("file_name") or image), where), image, None, captions)
+    raise SdrsicError(f"{where} needs an `image_id` and a `{field}` that is text.")
+
+
+def _spelt_out(entries: list[Entry]) -> list[Entry]:
+    """With each list of words as one caption."""
+    captions = joined([entry.captions for entry in entries])
+    return [replace(entry, captions=texts) for entry, texts in zip(entries, captions, strict=True)]
 
 
 def _path_or_dict(given: object, side: str) -> Path | Mapping[object, object]:
@@ -208,12 +259,14 @@ def _entries(given: Mapping[object, object], side: str) -> list[Entry]:
             raise SdrsicError(f"{where} has the key {key!r:.80}. Give each image's name, id or path.")
         name = as_name(str(os.fspath(key) if isinstance(key, os.PathLike) else key), where)
         captions = list(value) if isinstance(value, list | tuple) else [value]
-        if not captions or not all(isinstance(caption, str) for caption in captions):
+        if not captions or not all(isinstance(caption, str | list | dict) for caption in captions):
             raise SdrsicError(f"{where} has {printable(f'{value!r:.80}')} for {name}. Give text, or a list of texts.")
         if name in entries:
             raise SdrsicError(f"{where} lists {name} twice. Keep one of them.")
-        entries[name] = Entry(name, int(key) if isinstance(key, Integral) else None, None, list(map(str, captions)))
+        entries[name] = Entry(
+            name, int(key) if isinstance(key, Integral) else None, None, captions_in(captions, None, where)
+        )
     if not entries:
         raise SdrsicError(f"{where} is empty. Give it at least one image.")
-    require_limits(list(entries.values()), where)
-    return list(entries.values())
+    require_limits(whole := _spelt_out(list(entries.values())), where)
+    return whole

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import chardet
 from pydantic import Field, field_validator
@@ -25,23 +25,35 @@ EXAMPLES = 10  # of a problem
 MAX_NAME = 1000  # characters
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training", "restval"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "eval", "evaluation"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
+SECOND_VIEW = {"after", "post", "later", "b", "2"}
+NO_PAIRS = "sdrsic captions single images, and cannot learn from pairs of images, as of before and after a change."
 CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 MAX_LENGTH = 5000  # characters
 MAX_CAPTIONS = 200  # of one image
-# What other programs leave in a caption: a tokenizer's marks, and a terminal's colours.
-MARKER = re.compile(r"</?(?:unk|pad|start|end|s|sos|bos|eos)>|\x1b\[[0-9;]*m", re.IGNORECASE)
+# What other programs leave in a caption: a terminal's colours, and a tokenizer's marks of start, end and padding.
+COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\(B)")
+EDGE = r"(?:(?:start|begin|end)(?:_?of)?_?(?:seq|sequence|sentence|text|turn|utterance|caption|token))"
+BOUND = rf"(?:{EDGE}|start|begin|end|stop|pad|padding|null|[bes]o[sct]|cls|sep)"
+MARK = re.compile(
+    rf"</?(?:{BOUND}|s|e)>|\[/?{BOUND}\]|<[|\uff5c](?!unk)[\w\u2581]+[|\uff5c]>|\b{EDGE}\b", re.IGNORECASE
+)
+MARKER = re.compile(rf"(?i:{MARK.pattern}|</?unk>)|{COLOUR.pattern}")
 
 MAX_BYTES = 500_000_000  # Karpathy's dataset_coco.json has under a third of this
 HEAD = 1 << 16  # bytes
 # What chardet chooses among. Each further code page, such as the Cyrillic one, is mistaken for some Western text.
 ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("cp1252", "cp1250", "cp1254", "gb18030"),
+    *("cp1252", "gb18030"),
 )
+LOOKALIKES = ("cp1250", "cp1254")  # of cp1252. One special character, such as £, is too little to tell them from it
+ASCII = bytes(range(128))
+# chardet weighs only the first 16 KB, so long stretches of plain text, which tell it nothing, are cut to their ends.
+PLAIN_STRETCH = re.compile(rb"(?<![\s -~])([\s -~]{100})[\s -~]+([\s -~]{100})")
 MIN_CONFIDENCE = 0.01  # text in any other encoding scores below this
 
 
@@ -81,6 +93,8 @@ def printable(text: str) -> str:
 class ReadOptions(Settings):
     """The choices that settle what is ambiguous in a folder's annotations."""
 
+    predicted: ClassVar[bool] = False  # whether the captions wanted are a model's, and not people's
+
     annotations: list[str] = []  # files or patterns, relative to the folder
     image_column: str | None = None
     caption_columns: list[str] = []
@@ -98,6 +112,10 @@ class ReadOptions(Settings):
         except (LookupError, ValueError):
             raise ValueError("it should be a text encoding, such as cp1251 or gbk") from None
         return name
+
+
+class PredictionOptions(ReadOptions):
+    predicted: ClassVar[bool] = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,6 +170,16 @@ def stem(name: str) -> str:
     return file.rpartition(".")[0] if is_image(file) else file
 
 
+def words(name: str) -> set[str]:
+    """Those of a column's or a folder's name, as of ``imageB`` or ``pred_caption2``."""
+    return set(map(str.lower, re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)))
+
+
+def are_pair(names: Sequence[str]) -> bool:
+    """Whether columns or folders of images are named as the two views of a place are."""
+    return len(names) == 2 and any(SECOND_VIEW & (words(a) - words(b)) for a, b in (names, names[::-1]))
+
+
 def require_limits(entries: list[Entry], where: str) -> None:
     for entry in entries:
         if len(entry.captions) > MAX_CAPTIONS:
@@ -203,6 +231,7 @@ class AnnotationFile:
         self.encoding: str | None = None  # that its text was read in, if that is not UTF-8
         self.columns: list[str] = []  # those that were read, if it is a table
         self.hint: str | None = None  # why it is not annotations, if it comes close
+        self.problems: list[Problem] = []
 
     def __str__(self) -> str:
         return printable(str(self.path))
@@ -236,7 +265,11 @@ class AnnotationFile:
         if self.options.encoding:
             return self.options.encoding
         found = chardet.detect(
-            content, max_bytes=MAX_BYTES, include_encodings=ENCODINGS, no_match_encoding=None, compat_names=False
+            PLAIN_STRETCH.sub(rb"\1\2", content),
+            max_bytes=MAX_BYTES,
+            include_encodings=ENCODINGS + LOOKALIKES * (len(set(content.translate(None, ASCII))) > 1),
+            no_match_encoding=None,
+            compat_names=False,
         )
         return found["encoding"] if found["encoding"] and found["confidence"] >= MIN_CONFIDENCE else "utf-8"
 
@@ -300,6 +333,8 @@ def not_utf8(encodings: Mapping[str, str | None]) -> list[Problem]:
     for encoding, files in names.items():
         kind = "windows_1252" if encoding == "cp1252" else "other_encodings"
         title = encoding.upper().replace("CP125", "Windows-125")
+        if encoding in ("cp1252", *LOOKALIKES):
+            title += " (if letters come out wrong, save as UTF-8 or give --encoding)"
         problems += noted(kind, files, f"{{}} [file is|files are] not UTF-8, and [was|were] read as {title}.")
     return problems
 

@@ -4,25 +4,60 @@ import ast
 import json
 import re
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+from urllib.parse import unquote
 
-from sdrsic.data.reading import SPLIT_WORDS, AnnotationFile, Entry, ReadOptions, as_name, as_text, is_image
+from sdrsic.data.reading import (
+    NO_PAIRS,
+    SPLIT_WORDS,
+    AnnotationFile,
+    Entry,
+    Problem,
+    ReadOptions,
+    are_pair,
+    as_name,
+    as_text,
+    is_image,
+    words,
+)
 from sdrsic.runtime.errors import SdrsicError, some
 
 QUOTED = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
 # Python's, JSON's or NumPy's. NumPy prints no commas, so to `literal_eval` its list is one long caption.
 LIST = re.compile(rf"\[\s*+(?:{QUOTED}\s*+,?\s*+)*+\]", re.DOTALL)
-FIELDS = ("raw", "caption", "text")
+NESTED = re.compile(r"""\[\s*[\[{]|\{\s*['"]""")  # the start of JSON that is more than a list of texts
+FIELDS = ("raw", "caption", "text", "tokens")
+UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{5}")  # a sentence in Thai, Japanese or Chinese
+SENTENCE = re.compile(rf"\S\s+\S|\w[.!?\u3002]$|{UNSPACED.pattern}")
+
+# Label Studio's addresses: of a file on its disk, or of an upload, whose name gets a prefix.
+SERVED = re.compile(r"(?:.*/)?data/(?:local-files/?\?d=|upload/(?:\d+/)?(?P<prefix>[0-9a-f]{8}-)?)(?P<name>.+)")
+QUERY = re.compile(r"^(\w+://[^?]+)\?.*")
 
 IMAGE = (  # by precedence
     *("filename", "imagefilename", "imagefile", "imagename", "imgname", "file", "imagepath", "imgpath", "filepath"),
     *("path", "image", "img", "images", "photo", "picture", "tile", "imageid", "imgid", "tileid", "name", "id"),
 )
-CAPTION = re.compile(r"(caption|sentence|description|text|reference|prediction|comment|raw)s?\d*")
-LAST_RESORT = ("comment", "raw")  # beside another caption column, these are notes
+CAPTIONS = tuple(  # by precedence: beside a column of an earlier line, one of a later line is something else
+    re.compile(rf"({names})s?\d*")
+    for names in (
+        "caption|sentence|description|text|reference",
+        "(?:groundtruth|gt|gold|true|target|ref|reference|human)(?:caption|text|sentence)|groundtruth",
+        "prediction",
+        "comment|raw",
+        "textoutput|suffix|response|answer|output|completion|conversation|message|alttext|txt|cap|.+caption",
+        "title|token",
+    )
+)
+PLAINLY_CAPTIONS = re.compile(r"(caption|sentence|description|text|reference|prediction|comment|raw)s?\d*")
+# Words in the names of columns, in a table of predictions.
+GENERATED = re.compile(r"pred(s|ict.*)?|gen(erat.*)?|hyp(s|o|othes.s)?|candidates?|model(output|response|caption)")
+TRUTH = re.compile(r"gts?|(ground)?truths?|gold|true|actual|human|original|expected|(ref|reference|target|label)s?")
+ASKED = re.compile(r"(prompt|question|instruction|query|input|prefix)s?")
 NUMBER = ("imageid", "imgid", "cocoid")
 SPLIT = ("split", "subset", "set", "partition")
 
@@ -44,16 +79,6 @@ def find_header(rows: Iterable[Numbered], options: ReadOptions) -> int | None:
     return next((i for i in found if i + 1 not in found or len(top[i + 1]) < len(top[i])), None)
 
 
-def read_records(file: AnnotationFile, records: Sequence[Mapping[str, object]]) -> list[Entry] | None:
-    """A table whose rows name their own columns."""
-    header = list(dict.fromkeys(name for record in records for name in record))
-    rows = list(filled(enumerate(([record.get(name) for name in header] for record in records), 1)))
-    if not is_header(header, rows[0][1] if rows else (), file.options):
-        not_a_header(file, header)
-        return None
-    return read_table(file, header, rows, "record")
-
-
 def read_table(file: AnnotationFile, header: Row, numbered: Iterable[Numbered], unit: str) -> list[Entry]:
     """``unit`` is what the rows' numbers count."""
     names, rows = [as_text(name) for name in header], {}
@@ -73,15 +98,17 @@ def read_table(file: AnnotationFile, header: Row, numbered: Iterable[Numbered], 
         for column in columns.captions:
             require_no_lists([row[column] for row in rows.values()], names[column], str(file))
 
+    table = [(row, f"{file}: {unit} {number}") for number, row in rows.items()]
+    images = _as_on_disk([_image_in(row[columns.image], names[columns.image], where) for row, where in table])
+    texts = [[captions_in(row[column], separator, where) for row, where in table] for column in columns.captions]
+
     entries: dict[str, Entry] = {}
-    for number, row in rows.items():
-        where = f"{file}: {unit} {number}"
-        if not as_text(row[columns.image]):
-            raise SdrsicError(f"{where} names no image under {names[columns.image]!r}. Fill it in, or delete the row.")
-        name = as_name(as_text(row[columns.image]), where)
-        split = None if columns.split is None else file.split(row[columns.split], where)
+    for (row, where), image, *cells in zip(table, images, *(texts if separator else map(joined, texts)), strict=True):
+        name = as_name(image, where)
+        split = (
+            None if columns.split is None else file.split(_split_in(row[columns.split], names[columns.split]), where)
+        )
         group = None if columns.group is None else as_text(row[columns.group])
-        captions = [text for column in columns.captions for text in captions_in(row[column], separator, where)]
         known = entries.get(name) or Entry(name, _number(row, columns.number), split, [], group)
         for what, before, now in (("split", known.split, split), ("group", known.group, group)):
             if before and now and before != now:
@@ -89,13 +116,59 @@ def read_table(file: AnnotationFile, header: Row, numbered: Iterable[Numbered], 
                     f"{where} puts {name} in the {what} {now!r}, but it is in {before!r}. Keep it in one."
                 )
         entries[name] = Entry(name, known.number, known.split or split, known.captions, known.group or group)
-        known.captions.extend(captions)
+        known.captions.extend(text for cell in cells for text in cell)
     return list(entries.values())
 
 
 def _number(row: Row, column: int | None) -> int | str | None:
     text = "" if column is None else as_text(row[column])
     return int(text) if text.isdecimal() and len(text) < 19 and text == str(int(text)) else text or None
+
+
+def _items(cell: object) -> list[str]:
+    """A list's names or tags, or else the cell itself."""
+    if isinstance(cell, list):
+        return [as_text(item.get("path") if isinstance(item, dict) else item) for item in cell]
+    text = as_text(cell)
+    return [item[1:-1] for item in re.findall(QUOTED, text)] if LIST.fullmatch(text) else [text]
+
+
+def _image_in(cell: object, column: str, where: str) -> str:
+    name, *others = _items(cell) or [""]
+    if others:
+        raise SdrsicError(f"{where} has {1 + len(others)} images under {column!r}. {NO_PAIRS}")
+    if not name:
+        raise SdrsicError(f"{where} names no image under {column!r}. Fill it in, or delete the row.")
+    return name
+
+
+def _as_on_disk(images: Sequence[str]) -> list[str]:
+    """The names that files had before a labelling tool served them. Uploads of one name keep their prefixes."""
+    served = {image: found for image in images if (found := SERVED.fullmatch(image))}
+    uses = Counter(found["name"] for found in served.values())
+    names = {
+        image: unquote((found["prefix"] or "") * (uses[found["name"]] > 1) + found["name"])
+        for image, found in served.items()
+        if found["prefix"] or "?" in image
+    }
+    return [names.get(image) or _without_query(image) for image in images]
+
+
+def _without_query(image: str) -> str:
+    return bare if is_image(bare := QUERY.sub(r"\1", image)) else image
+
+
+def _split_in(cell: object, column: str) -> str:
+    """Among tags, those that are splits."""
+    items = _items(cell)
+    if _are_tags(column):
+        tags = (tag.strip().lower() for item in items for tag in re.split("[,;|]", item))
+        items = sorted({SPLIT_WORDS[tag] for tag in tags if tag in SPLIT_WORDS})
+    return ", ".join(items)
+
+
+def _are_tags(column: str) -> bool:
+    return not words(column).isdisjoint(("tag", "tags"))
 
 
 # Which columns hold the image, the captions, the split and the group.
@@ -115,27 +188,35 @@ def key(name: object) -> str:
     return re.sub(r"[\W_]+", "", as_text(name).casefold())
 
 
+def _answers_to(column: object, name: str) -> bool:
+    """``data.image`` is also ``image``."""
+    return key(name) in (key(column), key(as_text(column).rpartition(".")[2]))
+
+
 def is_header(row: Row, below: Row, options: ReadOptions) -> bool:
     keys = {key(cell) for cell in row} - {""}
     if options.caption_columns:
-        captions = not keys.isdisjoint(map(key, options.caption_columns))
+        plain = captions = any(_answers_to(cell, name) for cell in row for name in options.caption_columns)
     else:
-        captions = any(map(CAPTION.fullmatch, keys))
+        generated = options.predicted and any(_has_word(cell, GENERATED) for cell in row)
+        captions = generated or bool(caption_families(row))
+        plain = options.predicted or any(map(PLAINLY_CAPTIONS.fullmatch, keys))
     if options.image_column:
-        return captions and key(options.image_column) in keys
-    return captions and len(keys) > 1 and (not keys.isdisjoint(IMAGE) or names_image(below) > names_image(row))
+        return captions and any(_answers_to(cell, options.image_column) for cell in row)
+    images = keys.intersection(IMAGE) - (set() if plain else {"name", "id"})  # as of a list of classes and titles
+    return captions and len(keys) > 1 and not names_image(row) and bool(images or names_image(below))
 
 
-def not_a_header(file: AnnotationFile, row: Row) -> None:
+def not_a_header(file: AnnotationFile, row: Row, called: str = "columns") -> None:
     """Leave a hint, for the case that no other file is annotations either."""
     names = [text[:40] for cell in row if (text := as_text(cell))]
+    flags = "--prediction-column" if file.options.predicted else "--image-column and --caption-column"
+    if file.hint:
+        return
     if len(names) > 1 and names_image(row):
         file.hint = f"{file} has no header. Add a first row such as `image,caption`."
     elif len(names) > 1:
-        file.hint = (
-            f"{file} has the columns {some([repr(name) for name in names], 12)}. "
-            "Choose among them with --image-column and --caption-column."
-        )
+        file.hint = f"{file} has the {called} {some(list(map(repr, names)), 12)}. Choose among them with {flags}."
 
 
 def choose_columns(file: AnnotationFile, header: Row, rows: Sequence[Row]) -> Columns:
@@ -147,18 +228,18 @@ def choose_columns(file: AnnotationFile, header: Row, rows: Sequence[Row]) -> Co
     def named(names: Sequence[str]) -> list[int]:
         return [column for name in dict.fromkeys(names) for column, found in enumerate(keys) if found == name]
 
-    def asked(name: str) -> list[int]:
-        if not named([key(name)]):
-            raise SdrsicError(f"{file} has no column {name!r}. It has {_listed(header, range(len(header)))}.")
-        return named([key(name)])
-
-    captions = [column for name in options.caption_columns for column in asked(name)] or _captions(file, header)
+    captions = choose_captions(file, header, rows)
     others = [column for column in range(len(header)) if column not in captions]
     if options.image_column:
-        image = asked(options.image_column)[0]
+        image = _asked(file, header, options.image_column)[0]
     else:
         known = [column for column in named(IMAGE) if column in others]
         files = {c: len(values(c)) for c in [*known, *others] if names_image([row[c] for row in rows[:20]])}
+        if are_pair([as_text(header[column]) for column in files]):
+            raise SdrsicError(
+                f"{file} has images under both {_listed(header, list(files))}. {NO_PAIRS} "
+                "If the captions describe one of the two, choose it with --image-column."
+            )
         if len(files) > 1 and files.keys().isdisjoint(known):
             raise SdrsicError(f"{file}: {_listed(header, list(files))} all name images. Choose with --image-column.")
         if not files and not known:
@@ -167,7 +248,14 @@ def choose_columns(file: AnnotationFile, header: Row, rows: Sequence[Row]) -> Co
         image = max([c for c in known if c in files] or files, key=files.__getitem__) if files else known[0]
 
     others = [column for column in others if column != image]
-    splits = named(SPLIT) or [c for c in others if {v.lower() for v in values(c) or {""}} <= SPLIT_WORDS.keys()]
+
+    def holds_splits(column: int) -> bool:
+        name = as_text(header[column])
+        if _are_tags(name) and len({_split_in(row[column], name) for row in rows} - {""}) > 1:
+            return True  # a lone tag `train` may be the vehicle
+        return {value.lower() for value in values(column) or {""}} <= SPLIT_WORDS.keys()
+
+    splits = named(SPLIT) or [column for column in others if holds_splits(column)]
     return Columns(
         image,
         list(dict.fromkeys(captions)),
@@ -177,13 +265,19 @@ def choose_columns(file: AnnotationFile, header: Row, rows: Sequence[Row]) -> Co
     )
 
 
-def _captions(file: AnnotationFile, header: Row) -> list[int]:
-    families = defaultdict(list)
-    for column, name in enumerate(header):
-        if found := CAPTION.fullmatch(key(name)):
-            families[found[1]].append(column)
-    likely = [columns for name, columns in families.items() if name not in LAST_RESORT] or list(families.values())
-    if len(likely) > 1:
+def _asked(file: AnnotationFile, header: Row, name: str) -> list[int]:
+    exact = [column for column, found in enumerate(header) if key(found) == key(name)]
+    if columns := exact or [column for column, found in enumerate(header) if _answers_to(found, name)]:
+        return columns
+    raise SdrsicError(f"{file} has no column {name!r}. It has {_listed(header, range(len(header)))}.")
+
+
+def choose_captions(file: AnnotationFile, header: Row, rows: Sequence[Row]) -> list[int]:
+    if file.options.caption_columns:
+        return [column for name in file.options.caption_columns for column in _asked(file, header, name)]
+    if file.options.predicted:
+        return [_generated(file, header, rows)]
+    if len(likely := caption_families(header)) > 1:
         raise SdrsicError(
             f"{file}: the captions could be in {_listed(header, [columns[0] for columns in likely])}. "
             "Choose with --caption-column, once for each column that you want."
@@ -191,8 +285,66 @@ def _captions(file: AnnotationFile, header: Row) -> list[int]:
     return likely[0]
 
 
+def caption_families(header: Row) -> list[list[int]]:
+    """The columns whose names most suggest captions. Those that differ only in a number are one family."""
+    names = list(map(as_text, header))
+    inner, outer = ([name.rpartition(".")[part] for name in names] for part in (2, 0))
+    for pattern in CAPTIONS:
+        for spelt in (names, inner, outer):
+            families = defaultdict(list)
+            for column, name in enumerate(spelt):
+                if found := pattern.fullmatch(key(name)):
+                    families[re.sub(r"s?\d*$", "", key(names[column])), found[1]].append(column)
+            if families:
+                return list(families.values())
+    return []
+
+
+def _generated(file: AnnotationFile, header: Row, rows: Sequence[Row]) -> int:
+    """The column of a model's captions. Wherever it could be the truth that stands beside them, the user is asked."""
+    cells = [[row[column] for row in rows] for column in range(len(header))]
+    usual = [column for family in caption_families(header) for column in family]
+    prose = [c for c, name in enumerate(header) if is_prose(cells[c]) and not _has_word(name, ASKED)]
+    named = [c for c, name in enumerate(header) if _has_word(name, GENERATED) and _may_be_captions(cells[c])]
+    candidates = sorted({*usual, *prose, *named})
+    rest = [column for column in candidates if not _has_word(header[column], TRUTH)]
+    if len(candidates) == 1 and (rest or PLAINLY_CAPTIONS.fullmatch(key(header[candidates[0]]))):
+        return candidates[0]
+    likely = [column for column in rest if column in named and column in prose] or rest
+    if len(likely) == 1 and (likely[0] in named or caption_families([header[likely[0]]])):
+        chosen = f"the column {_listed(header, likely)} is scored, and not"
+        others = [repr(as_text(header[column])[:40]) for column in candidates if column not in likely]
+        file.problems.append(Problem("chosen_column", 1, f"{chosen} {some(others)}.", []))
+        return likely[0]
+    raise SdrsicError(
+        f"{file}: the predictions could be in {_listed(header, candidates or range(len(header)))}. "
+        "Choose with --prediction-column, or delete the other columns."
+    )
+
+
+def _has_word(name: object, pattern: re.Pattern[str]) -> bool:
+    return any(map(pattern.fullmatch, {key(name), *words(as_text(name))}))
+
+
+def _may_be_captions(cells: Row) -> bool:
+    """Unlike scores, times and the names of files."""
+    texts = [cell for cell in cells if isinstance(cell, str | list) and as_text(cell)]
+    blank = not any(map(as_text, cells))
+    return blank or (not names_image(texts) and any(letter.isalpha() for text in texts for letter in str(text)))
+
+
+def is_prose(cells: Row) -> bool:
+    """Whether most of those that are filled hold three words or more."""
+    texts = [text for cell in cells[:200] if isinstance(cell, str | list) and (text := as_text(cell))]
+    worded = sum(
+        sum(any(map(str.isalpha, word)) for word in text.split()) > 2 or bool(UNSPACED.search(text)) for text in texts
+    )
+    return 2 * worded > len(texts) and not names_image(texts)
+
+
 def names_image(cells: Row) -> bool:
-    return any(isinstance(cell, str) and is_image(cell.strip()) for cell in cells)
+    names = (name for cell in cells if isinstance(cell, str | list) for name in _items(cell)[:1])
+    return any(is_image(_without_query(name)) for name in names)
 
 
 def _listed(header: Row, columns: Sequence[int]) -> str:
@@ -203,8 +355,10 @@ def _listed(header: Row, columns: Sequence[int]) -> str:
 
 
 def captions_in(cell: object, separator: str | None, where: str) -> list[str]:
-    if isinstance(cell, list):
-        return [_caption(item, where) for item in cell] or [""]
+    if isinstance(cell, str) and NESTED.match(cell.strip()) and separator is None:
+        cell = _parsed(cell.strip())
+    if isinstance(cell := _field(cell), list):
+        return [text for item in map(_field, cell) for text in _in_item(item, where)] or [""]
     text = _caption(cell, where)
     if LIST.fullmatch(text):
         return [_unquoted(item, where) for item in re.findall(QUOTED, text, re.DOTALL)] or [""]
@@ -216,6 +370,14 @@ def captions_in(cell: object, separator: str | None, where: str) -> list[str]:
     if separator in (None, "none"):
         return [text]
     return [part.strip() for part in text.split("\n" if separator == "newline" else separator)]
+
+
+def joined(cells: list[list[str]]) -> list[list[str]]:
+    """A column's lists of captions; or, if they are lists of words, the one caption that each spells."""
+    inner = [text for cell in cells for text in cell[:-1]]
+    if all(len(set(cell)) < 3 for cell in cells) or 10 * sum(bool(SENTENCE.search(t)) for t in inner) > len(inner):
+        return cells
+    return [[" ".join(cell)] for cell in cells]
 
 
 def require_no_lists(cells: Sequence[object], column: str, where: str) -> None:
@@ -230,9 +392,30 @@ def require_no_lists(cells: Sequence[object], column: str, where: str) -> None:
             )
 
 
+def _parsed(text: str) -> object:
+    """JSON, or Python's way to print it; else the text itself."""
+    for parse in (json.loads, ast.literal_eval):
+        with (
+            suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            return parse(text)
+    return text
+
+
+def _field(value: object) -> object:
+    return next((value[field] for field in FIELDS if field in value), value) if isinstance(value, Mapping) else value
+
+
+def _in_item(item: object, where: str) -> list[str]:
+    """A list within a list is the words of one caption, or else more captions."""
+    if not isinstance(item, list):
+        return [_caption(item, where)]
+    texts = [_caption(text, where) for text in item]
+    return texts if any(len(text.split()) > 1 for text in texts) else [" ".join(texts)]
+
+
 def _caption(value: object, where: str) -> str:
-    if isinstance(value, Mapping):
-        value = next((value[field] for field in FIELDS if field in value), value)
     if isinstance(value, Mapping | list | bytes):
         raise SdrsicError(f"{where} has a caption that is not text. Give text, or a list of texts.")
     return as_text(value)

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
 from rich.table import Column
 
-from sdrsic.data.predictions import match_entries, read_results
-from sdrsic.data.reading import Entry
+from sdrsic.data.predictions import References, match_predictions
 from sdrsic.formats.dataset import read_captions
 from sdrsic.formats.workspace import OUTSIDE, PREDICTIONS, TOKENS, Run
 from sdrsic.metrics.base import STANDARD, TITLES
@@ -18,6 +18,7 @@ from sdrsic.report.results import model_name
 from sdrsic.report.terminal import draw_table, number_column
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import read_json
+from sdrsic.runtime.progress import say
 
 
 @dataclass(frozen=True)
@@ -90,26 +91,31 @@ def compare_runs(
     return _compare(models, list(references.values()), metrics)
 
 
-def compare_files(a: Path, b: Path, annotated: Sequence[Entry], source: Path) -> Comparison:
-    """Compare two files of COCO results. ``source`` is where the annotations came from."""
-    from sdrsic.data.tokenizer import tokenize
-
-    entries = {entry.name: entry for entry in annotated}
-
-    def captions(path: Path) -> dict[str, str]:
-        found = read_results(path, entries)
-        matched = match_entries(list(found), annotated, source)
-        return {entry.name: tokenize(caption) for entry, caption in zip(matched, found.values(), strict=True)}
-
-    files = {path: captions(path) for path in (a, b)}
-    for path, other in ((a, b), (b, a)):
-        if missing := sorted(files[other].keys() - files[path].keys()):
+def compare_files(a: Path, b: Path, references: References, columns: Sequence[str] = ()) -> Comparison:
+    """Compare two files of predictions. ``columns`` has the predictions' column in both, or in each."""
+    if len(columns) > 2:
+        raise SdrsicError("Give --prediction-column once for both files, or twice: for A, then for B.")
+    sides = zip((a, b), (columns[0], columns[-1]) if columns else (None, None), strict=True)
+    files = {
+        f"{path} ({column})" if column else str(path): match_predictions(path, references, column=column)
+        for path, column in sides
+    }
+    captions = {name: dict(zip(found.images, found.captions, strict=True)) for name, found in files.items()}
+    for name, other in permutations(files, 2):
+        if missing := sorted(captions[other].keys() - captions[name].keys()):
             raise SdrsicError(
-                f"{path} has no caption for {some(missing)}, which {other} has. Give both the same images."
+                f"{name} has no caption for {some(missing)}, which {other} has. Give both the same images."
             )
-    images = sorted(files[a])
-    models = {str(path): [[found[image] for image in images]] for path, found in files.items()}
-    return _compare(models, [list(map(tokenize, entries[image].captions)) for image in images], STANDARD)
+    first = next(iter(files.values()))
+    truth = dict(sorted(zip(first.images, first.references, strict=True)))
+    models = {name: [[found[image] for image in truth]] for name, found in captions.items()}
+    comparison = _compare(models, list(truth.values()), STANDARD)
+
+    shared = [note for note in first.notes if all(note in found.notes for found in files.values())]
+    own = [f"{name}: {note}" for name, found in files.items() for note in found.notes if note not in shared]
+    for note in own + shared:
+        say(note)
+    return comparison
 
 
 def _compare(

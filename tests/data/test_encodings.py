@@ -14,6 +14,7 @@ POLISH = ["Rzeka płynie przez gęsty las.", "Duży parking pełen samochodów."
 TURKISH = ["Nehir yoğun bir ormanın içinden akıyor.", "Yeşil tarlalar ve dar bir yol."]  # noqa: RUF001
 RUSSIAN = ["Река течёт через густой лес.", "Много самолётов в аэропорту."]
 WESTERN = ["A café", "The river\u2019s bend", "A sign saying “open”", "São Paulo", "El Niño", "Città", "20 m² at 30°"]
+ADVICE = " (if letters come out wrong, save as UTF-8 or give --encoding)"
 
 
 def table(captions, encoding):
@@ -31,6 +32,10 @@ def read(folder, files, **options):
         *(([*ENGLISH, text], "cp1252", "Windows-1252") for text in WESTERN),
         ([*ENGLISH * 3000, "A château"], "cp1252", "Windows-1252"),
         (["Des maisons à toit rouge."], "cp1252", "Windows-1252"),
+        *(([text], "cp1252", "Windows-1252") for text in ("A £5 car park", "A naïve road")),
+        (ENGLISH * 500 + POLISH * 5, "cp1250", "Windows-1250"),
+        (ENGLISH * 500 + TURKISH * 5, "cp1254", "Windows-1254"),
+        (ENGLISH * 500 + ["一条河流穿过茂密的森林。"], "gbk", "GB18030"),
         (POLISH, "cp1250", "Windows-1250"),
         (TURKISH, "cp1254", "Windows-1254"),
         (["一条河流穿过茂密的森林。"], "gbk", "GB18030"),
@@ -39,7 +44,7 @@ def read(folder, files, **options):
     ],
 )
 def test_a_file_that_is_not_utf8_is_read_and_named(tmp_path, captions, encoding, title):
-    note = f"1 file is not UTF-8, and was read as {title}: a.csv"
+    note = f"1 file is not UTF-8, and was read as {title}{ADVICE * title.startswith('Windows')}: a.csv"
     assert read(tmp_path, {"a.csv": table(captions, encoding)}) == (captions, [note])
 
 
@@ -65,7 +70,7 @@ def test_sidecars_and_lists_are_named_by_encoding(tmp_path):
     assert read(tmp_path, files) == (
         [POLISH[0], TURKISH[0], "A café"],
         [
-            "1 file is not UTF-8, and was read as Windows-1250: a.txt",
+            f"1 file is not UTF-8, and was read as Windows-1250{ADVICE}: a.txt",
             "1 file is not UTF-8, and was read as UTF-16: b.txt",
             "1 file is not UTF-8, and was read as UTF-16: train.txt",
         ],

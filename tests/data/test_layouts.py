@@ -95,7 +95,7 @@ ONE = "image,caption\na.png,one\n"
         ({"m.csv": ONE, "a.txt": "two", "a.png": ""}, r"m\.csv, \*\.txt", {"annotations": ["*.txt"]}, ["two"]),
         ({"a.csv": "image,caption,text\na.png,1,2"}, "'caption', 'text'", {"caption_columns": ["Text"]}, ["2"]),
         ({"a.csv": "Bild;Satz\na.png;eins"}, "columns 'Bild', 'Satz'", {"caption_columns": ["satz"]}, ["eins"]),
-        ({"a.csv": "pre,post,text\nb.png,a.png,1"}, "'pre', 'post' all name", {"image_column": "post"}, ["1"]),
+        ({"a.csv": "sar,rgb,text\nb.png,a.png,1"}, "'sar', 'rgb' all name", {"image_column": "rgb"}, ["1"]),
         ({"a.csv": "image,caption\na.png,1 | 2"}, "--caption-separator '|'", {"caption_separator": "|"}, ["1", "2"]),
         ({"a.csv": 'image,captions\na.png,"1\n2"'}, "separator newline", {"caption_separator": "newline"}, ["1", "2"]),
         ({"a.csv": "image,captions\na.png,1; 2"}, "separator none", {"caption_separator": "none"}, ["1; 2"]),

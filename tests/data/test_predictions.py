@@ -8,7 +8,7 @@ from sdrsic.cli import app
 from sdrsic.data.predictions import match_entries, match_predictions, read_results, unscored
 from sdrsic.data.reading import Entry, ReadOptions
 from sdrsic.runtime.errors import SdrsicError
-from tests.data.folders import write
+from tests.data.folders import delimited, write
 
 ENTRIES = [Entry(name, number, "test", ["text"]) for number, name in enumerate(["1.tif", "x/a.tif", "y/a.tif"])]
 
@@ -106,7 +106,7 @@ def test_dicts_are_matched_and_tokenized_in_the_predictions_order():
         ({7: "a"}, None, "references should be a path or a dict"),
         ({}, TRUTH, "predictions is empty"),
         ({7: None}, TRUTH, "has None for 7"),
-        ({7: "a"}, {7: [["a"]]}, "references has .* for 7"),
+        ({7: "a"}, {7: [None]}, "references has .* for 7"),
         ({7: ["a", "b"]}, TRUTH, "two captions for image 7"),
         ({7: "a", "7": "b"}, TRUTH, "lists 7 twice"),
         ({7.5: "a"}, TRUTH, "has the key 7.5"),
@@ -151,3 +151,93 @@ def test_a_loop_that_could_not_be_annotations_is_passed_over(tmp_path):
     write(tmp_path, {"p.json": '{"a.tif": "A road"}', "truth.csv": "image,caption\na.tif,A lane"})
     (tmp_path / "loop").symlink_to("loop")
     assert match_predictions(tmp_path / "p.json", tmp_path).references == [["a lane"]]
+
+
+SAID = {"a.tif": "a wide green field", "b.tif": "two <unk> planes here"}
+REFERENCES = {"a.tif": ["a field of green grass"], "b.tif": ["some planes on an apron"]}
+PLAIN = match_predictions(SAID, REFERENCES).captions
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "<start> {} <end>",
+        "<s>{}</s><pad><pad>",
+        "[CLS] {} [SEP] [PAD]",
+        "<BOS> {}<|endoftext|>",
+        "<|im_start|>{}<end_of_turn>",
+        "startseq {} endseq",
+        "start {} end",
+        "\x1b[1;32m{}\x1b[0m\x1b[K",
+    ],
+)
+def test_marks_are_removed_and_named_but_unk_stays(tmp_path, form):
+    marked = {name: form.format(text) for name, text in SAID.items()}
+    (tmp_path / "p.json").write_text(json.dumps([{"image_id": name, "caption": text} for name, text in marked.items()]))
+    for given in (marked, tmp_path / "p.json"):
+        matched = match_predictions(given, REFERENCES)
+        assert matched.captions == PLAIN
+        assert "2 captions have start, end or padding marks" in matched.notes[0]
+    assert read_results(tmp_path / "p.json")["b.tif"].strip() == SAID["b.tif"]
+
+
+def test_words_that_resemble_marks_stay():
+    matched = match_predictions({"a.tif": "start of a runway", "b.tif": "a pad at the end"}, REFERENCES)
+    assert (matched.captions, matched.notes) == (["start of a runway", "a pad at the end"], [])
+
+
+def beside(folder, suffix, truth, generated):
+    rows = [{"image_id": name, truth: REFERENCES[name][0], generated: SAID[name], "pred_score": 0.5} for name in SAID]
+    text = json.dumps(rows) if suffix == "json" else delimited([rows[0], *(row.values() for row in rows)])
+    return write(folder, {f"p.{suffix}": text}) / f"p.{suffix}"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "json"])
+@pytest.mark.parametrize(
+    ("truth", "generated"),
+    [("caption", "predictedCaption"), ("text", "hyp"), ("gt", "caption"), ("reference", "output"), ("label", "pred")],
+)
+def test_the_generated_column_is_scored_and_not_the_truth(tmp_path, suffix, truth, generated):
+    matched = match_predictions(beside(tmp_path, suffix, truth, generated), REFERENCES)
+    assert matched.captions == PLAIN
+    assert matched.notes == [f"In the predictions, the column {generated!r} is scored, and not {truth!r}."]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "json"])
+@pytest.mark.parametrize("truth", ["caption", "ground_truth", "output"])
+def test_a_column_that_could_be_the_truth_is_asked_about(tmp_path, suffix, truth):
+    path = beside(tmp_path, suffix, truth, "blip")
+    with pytest.raises(SdrsicError, match=f"'{truth}', 'blip'. Choose with --prediction-column"):
+        match_predictions(path, REFERENCES)
+    assert match_predictions(path, REFERENCES, column="blip").captions == PLAIN
+
+
+def test_one_table_may_be_both_sides(tmp_path):
+    path = beside(tmp_path, "csv", "ground_truth", "prediction")
+    matched = match_predictions(path, path)
+    assert (matched.captions, matched.references) == (PLAIN, list(REFERENCES.values()))
+
+
+@pytest.mark.parametrize(
+    "form", [str, str.split, lambda text: [text], lambda text: [text.split()], lambda text: [{"caption": text}]]
+)
+def test_predictions_and_references_may_be_by_id(tmp_path, form):
+    said, truth = (dict(enumerate(side.values())) for side in (SAID, REFERENCES))
+    said = {number: form(text) for number, text in said.items()}
+    write(tmp_path, {"p.json": json.dumps(said), "r.json": json.dumps(truth)})
+    for matched in (match_predictions(said, truth), match_predictions(tmp_path / "p.json", tmp_path / "r.json")):
+        assert (matched.captions, matched.references) == (PLAIN, list(REFERENCES.values()))
+
+
+def test_the_commands_take_the_predictions_column(tmp_path, monkeypatch):
+    monkeypatch.setattr("sdrsic.metrics.scorer.has_java", lambda: False)
+    rows = [(name, f"<s>{texts[0]}</s>", texts[0], SAID[name]) for name, texts in REFERENCES.items()]
+    table = str(write(tmp_path, {"p.csv": delimited([("image", "ours", "caption", "blip"), *rows])}) / "p.csv")
+
+    def run(*command):
+        return CliRunner().invoke(app, [*command, "--json", "--prediction-column", "ours"], catch_exceptions=False)
+
+    assert json.loads(run("score", table, table).stdout)["bleu4"] == 100
+    done = run("compare", table, table, "--references", table, "--prediction-column", "blip")
+    assert [json.loads(done.stdout)["metrics"]["bleu4"][side] for side in "ab"] == [0, 100]
+    assert "p.csv (ours): In the predictions, 2 captions have start" in done.stderr

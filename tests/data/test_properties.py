@@ -28,6 +28,7 @@ names = st.sampled_from(
 
 def datasets(words):
     captions = st.lists(st.lists(words, min_size=1, max_size=4).map(" ".join), min_size=1, max_size=3)
+    captions = captions.filter(lambda texts: len(texts) < 3 or " " in texts[0])  # or they are one caption's tokens
     return st.dictionaries(names, st.tuples(st.sampled_from(list(SPELLINGS)), captions), min_size=1, max_size=4)
 
 
