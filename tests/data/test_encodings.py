@@ -77,6 +77,11 @@ def test_sidecars_and_lists_are_named_by_encoding(tmp_path):
     )
 
 
+@pytest.mark.parametrize("caption", ["£5", "A naïve road", "café"])
+def test_a_few_words_with_one_special_character_are_windows_1252(tmp_path, caption):
+    assert read(tmp_path, {"a.png": "", "a.txt": caption.encode("cp1252")})[0] == [caption]
+
+
 def test_stray_binary_and_huge_files_are_passed_over(tmp_path):
     with (tmp_path / "log.txt").open("wb") as log:
         log.truncate(1 << 30)  # sparse, and over the limit for annotations
