@@ -50,12 +50,13 @@ ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
     *("cp1252", "gb18030"),
 )
-# Text with a single special character, such as £, is too little to tell these from cp1252, or to score well in any.
+# Text with a single special character, such as £, is too little to tell these from cp1252.
 LOOKALIKES = ("cp1250", "cp1254")
 ASCII = bytes(range(128))
 # chardet weighs only the first 16 KB, so long stretches of plain text, which tell it nothing, are cut to their ends.
 PLAIN_STRETCH = re.compile(rb"(?<![\s -~])([\s -~]{100})[\s -~]+([\s -~]{100})")
 MIN_CONFIDENCE = 0.01  # text in any other encoding scores below this
+FEW_SPECIAL = 3  # characters. A few Western words score as low, but another script has more than these
 
 
 @dataclass(frozen=True)
@@ -265,15 +266,16 @@ class AnnotationFile:
         """The one given, or else chardet's. What it cannot tell has to be UTF-8."""
         if self.options.encoding:
             return self.options.encoding
-        varied = len(set(content.translate(None, ASCII))) > 1
+        special = len(set(content.translate(None, ASCII)))
         found = chardet.detect(
             PLAIN_STRETCH.sub(rb"\1\2", content),
             max_bytes=MAX_BYTES,
-            include_encodings=ENCODINGS + LOOKALIKES * varied,
+            include_encodings=ENCODINGS + LOOKALIKES * (special > 1),
             no_match_encoding=None,
             compat_names=False,
         )
-        return found["encoding"] if found["encoding"] and found["confidence"] >= MIN_CONFIDENCE * varied else "utf-8"
+        likely = found["confidence"] >= MIN_CONFIDENCE or special <= FEW_SPECIAL
+        return found["encoding"] if found["encoding"] and likely else "utf-8"
 
     @cached_property
     def json(self) -> Any:

@@ -77,8 +77,8 @@ def test_sidecars_and_lists_are_named_by_encoding(tmp_path):
     )
 
 
-@pytest.mark.parametrize("caption", ["£5", "A naïve road", "café"])
-def test_a_few_words_with_one_special_character_are_windows_1252(tmp_path, caption):
+@pytest.mark.parametrize("caption", ["A £5 lot", "A naïve road", "café €5"])
+def test_a_few_western_words_are_windows_1252(tmp_path, caption):
     assert read(tmp_path, {"a.png": "", "a.txt": caption.encode("cp1252")})[0] == [caption]
 
 
