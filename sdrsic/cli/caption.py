@@ -20,17 +20,39 @@ SMALLEST_TILE, LARGEST_TILE = 16, 8192
 class Format(StrEnum):
     TEXT = "text"
     JSON = "json"
+    JSONL = "jsonl"
     CSV = "csv"
     COCO = "coco"
     GEOJSON = "geojson"
 
 
+# The formats that a file with each suffix may hold, the usual one first. Any other suffix may hold any.
+FORMATS = {
+    ".json": (Format.JSON, Format.COCO, Format.GEOJSON),
+    ".geojson": (Format.GEOJSON,),
+    ".coco": (Format.COCO,),
+    ".csv": (Format.CSV,),
+    ".tsv": (Format.TEXT,),
+    ".jsonl": (Format.JSONL,),
+    ".ndjson": (Format.JSONL,),
+}
+# Suffixes of formats that are not written.
+MAPS = ".gpkg .shp .dbf .kml .kmz .gml .gpx .fgb .gdb .tab .mif .dxf .topojson .geojsonl .geojsons .geoparquet .mbtiles"
+OTHERS = (
+    ".xlsx .xls .ods .parquet .feather .arrow .sqlite .sqlite3 .db .h5 .hdf5 .nc .npy .npz .pkl .pickle .pt "
+    ".xml .html .htm .yaml .yml .toml .pdf .doc .docx .svg .gif .zip .tar .gz .bz2 .xz .zst"
+)
+
+
 def caption(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images, scenes, or folders to search.")],
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Images, scenes, their URLs, or folders.")],
     model: Annotated[Path, typer.Option(metavar="DIR", help="A model folder, from data/models.")],
     style: Annotated[Format | None, typer.Option("--format", help="By default, --output's suffix, or text.")] = None,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here. Run again to resume.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --output and start again.")] = False,
+    references: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Annotations, whose ids the images get in --format coco.")
+    ] = None,
     weights: Annotated[
         list[Path] | None, typer.Option(metavar="PATH", help="A local copy of the encoder's weights; one per network.")
     ] = None,
@@ -53,12 +75,14 @@ def caption(
     """Caption images with a trained model.
 
     With --tile, --overlap, --bbox or --format geojson, each file is a scene of any size, captioned tile by tile.
+    In GeoJSON, a photo that has only its camera's position is a point.
 
     An unreadable image is reported and the rest are still captioned; the exit status is then 1.
     """
     from sdrsic.imagery.pixels import ImagerySettings
+    from sdrsic.imagery.sources import is_url
 
-    style = style or {f".{known}": known for known in Format}.get(output.suffix.lower() if output else "", Format.TEXT)
+    style = _format(style, output, references)
     by_topic = topics or topic is not None
     tiled = style == Format.GEOJSON or (tile, overlap, bbox) != (None, None, None)
     if topics and topic is not None:
@@ -74,12 +98,13 @@ def caption(
         raise SdrsicError(f"--tile is {tile}: it should be from {SMALLEST_TILE} to {LARGEST_TILE} pixels.")
     given = ImagerySettings.from_flags(bands, scale, nodata)
     images = [image for path in paths for image in _images(path)]
-    if attention and (inside := [path for path in paths if attention.resolve().is_relative_to(path.resolve())]):
+    if attention and (inside := [path for path in paths if attention.resolve().is_relative_to(Path(path).resolve())]):
         raise SdrsicError(
             f"{attention} is in {inside[0]}, so its pictures would be captioned next. Give another --attention."
         )
     if output:
         _require_plain_file(output)
+    ids = _ids(images, references, output) if references else None
 
     from sdrsic.decoding.captioner import say_cut
     from sdrsic.inference.batch import Files, Pictures, counting, describer, run
@@ -98,10 +123,10 @@ def caption(
 
         box = None if bbox is None else Box.parse(bbox)
         job = Scenes(images, encoder, tile, overlap or 0, box, polygons=style == Format.GEOJSON)
-    alone = len(paths) == 1 and paths[0].is_file()
-    writer = writer_for(style, tiled, by_topic, alone)
-    search = [] if beam is None and consensus is None else [beam, consensus]
-    identity = _identity(model, job, style, topics, topic, given, alone, attention, *search) if output else ""
+    alone = len(paths) == 1 and (is_url(paths[0]) or Path(paths[0]).is_file())
+    writer = writer_for(style, tiled, by_topic, alone, ids)
+    extras: list[object] = [*([] if beam is None and consensus is None else [beam, consensus]), *([ids] if ids else [])]
+    identity = _identity(model, job, style, topics, topic, given, alone, attention, *extras) if output else ""
     with open_output(output, identity, writer.head, writer.tail, overwrite) as out:
         if out.finished:
             say(f"{output} is already complete. --overwrite would make it again.")
@@ -116,11 +141,45 @@ def caption(
         raise typer.Exit(1)
 
 
-def _images(path: Path) -> list[str]:
-    from sdrsic.imagery.images import SUFFIXES, walk
+def _format(style: Format | None, output: Path | None, references: Path | None) -> Format:
+    """The one asked for, else the one that --references or the suffix of --output stands for."""
+    suffix = output.suffix.lower() if output else ""
+    if suffix in MAPS.split():
+        raise SdrsicError(
+            f"--output is {output}, and {suffix} files are not written. Give a .geojson file, which GIS programs "
+            f"open and `ogr2ogr captions{suffix} captions.geojson` converts."
+        )
+    if suffix in OTHERS.split():
+        raise SdrsicError(f"--output is {output}, and {suffix} files are not written. Give a .csv or .json file.")
+    fitting = FORMATS.get(suffix, tuple(Format))
+    style = style or (Format.COCO if references else fitting[0])
+    if references and style != Format.COCO:
+        raise SdrsicError("--references gives the images their ids in COCO's results. Use it with --format coco.")
+    if style not in fitting:
+        raise SdrsicError(f"--output is {output}, and a {suffix} file does not hold {style}. Give it another suffix.")
+    return style
 
+
+def _ids(images: list[str], references: Path, output: Path | None) -> dict[str, int | str]:
+    """Each image's id in the annotations, among which the output may lie."""
+    from sdrsic.data.annotations import load_annotations
+    from sdrsic.data.predictions import match_entries
+    from sdrsic.data.reading import ReadOptions
+
+    annotated = load_annotations(references, ReadOptions(), [output] if output else []).entries
+    matched = zip(images, match_entries(images, annotated, references), strict=True)
+    return {image: entry.name if entry.number is None else entry.number for image, entry in matched}
+
+
+def _images(given: str) -> list[str]:
+    from sdrsic.imagery.images import SUFFIXES, walk
+    from sdrsic.imagery.sources import is_url
+
+    if is_url(given):
+        return [given]
+    path = Path(given)
     if not path.exists():
-        raise SdrsicError(f"{path} does not exist. Give an image file or a folder of images.")
+        raise SdrsicError(f"{path} does not exist. Give an image file, a folder of images, or an http(s) URL.")
     images = [str(path / name) for name in walk(path)] if path.is_dir() else [str(path)]
     if not images:
         raise SdrsicError(f"{path} holds no image. Give a folder with {', '.join(SUFFIXES)} files.")

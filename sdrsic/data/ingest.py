@@ -11,6 +11,7 @@ from sdrsic.data.reading import Problem, printable
 from sdrsic.formats.dataset import SPLITS, Splits, write_captions, write_image_list, write_splits
 from sdrsic.formats.workspace import NOTHING_UNPACKED
 from sdrsic.imagery.images import walk
+from sdrsic.imagery.sources import content_hash
 from sdrsic.imagery.survey import write_imagery
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import sha256, write_json
@@ -47,7 +48,7 @@ def ingest(folder: Path, out: Path, settings: DatasetSettings | None = None) -> 
 
     infos = {dataset.paths[name]: info for name, info in dataset.infos.items()}
     write_imagery(out / "imagery.json", folder, infos, settings.imagery)
-    write_image_list(out / "images.csv", folder, dataset.paths)
+    write_image_list(out / "images.csv", folder, dataset.paths, content_hash)
     write_splits(out / "splits.json", splits)
     write_captions(out / "captions.json", {entry.name: entry.captions for entry in entries})
     write_json(out / "audit.json", audit(dataset))

@@ -13,7 +13,7 @@ from sdrsic.encoders.networks import IMAGENET, Network
 from sdrsic.encoders.weights import LIBRARIES, EncoderSettings
 from sdrsic.formats.features import About, Layout
 from sdrsic.imagery.images import ImageLike, open_rgb
-from sdrsic.imagery.pixels import PLAIN, Imagery, ImagerySettings
+from sdrsic.imagery.pixels import PLAIN, Imagery, ImagerySettings, Notes
 from sdrsic.runtime.devices import to_device
 from sdrsic.runtime.params import Settings
 
@@ -35,7 +35,7 @@ class Preprocessing(Settings):
 class Encoder:
     """One network, or several whose features stand side by side. All get the same pixels."""
 
-    surveyed = True  # its images are a dataset's, so ingest has said how the scale suits them
+    notes: Notes | None = None  # none for a dataset's images, of which ingest has said how they are read
 
     def __init__(
         self, settings: EncoderSettings, device: torch.device, imagery: Imagery = PLAIN, stored: Sequence[About] = ()
@@ -78,7 +78,7 @@ class Encoder:
         settings = EncoderSettings.parse(values, "encoder", source)
         stored = [about | preprocessing.model_dump(), *parts[1:]]
         encoder = cls(settings, device, preprocessing.imagery.overridden(given), stored)
-        encoder.surveyed, encoder.resize = False, preprocessing.resize
+        encoder.notes, encoder.resize = Notes(), preprocessing.resize
         encoder._join(encoder.networks)
         return encoder
 
@@ -91,7 +91,7 @@ class Encoder:
         return encoder
 
     def pixels(self, image: ImageLike) -> np.ndarray:
-        return self.resized(open_rgb(image, self.imagery, warn=not self.surveyed))
+        return self.resized(open_rgb(image, self.imagery, self.notes))
 
     def resized(self, image: Image.Image) -> np.ndarray:
         """(size, size, 3) bytes. They stay bytes until they reach the device, which is a quarter of the traffic."""

@@ -18,7 +18,7 @@ from sdrsic.formats.features import About, FeatureFile, Layout, read_rows
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import say
 
-SHAPING = {"bands", "scale", "nodata", "dtype"}  # the imagery's settings that change an image's pixels
+SHAPING = {"bands", "scale", "nodata", "dtype", "units"}  # the imagery's settings that change an image's pixels
 
 
 class Columns(NamedTuple):

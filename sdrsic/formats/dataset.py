@@ -2,7 +2,7 @@
 
 import csv
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from sdrsic.formats.vocabulary import Vocabulary
@@ -46,7 +46,9 @@ def read_vocabulary(path: Path) -> Vocabulary:
     return Vocabulary(read_versioned(path, FORMAT)["words"])
 
 
-def write_image_list(path: Path, folder: Path, images: Mapping[str, str]) -> None:
+def write_image_list(
+    path: Path, folder: Path, images: Mapping[str, str], digest: Callable[[Path], str] = sha256
+) -> None:
     """Each image's id, path and content hash. It has no captions or splits, so editing those never re-extracts.
 
     ``images`` maps each id to its path within ``folder``.
@@ -59,7 +61,7 @@ def write_image_list(path: Path, folder: Path, images: Mapping[str, str]) -> Non
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["id", "path", "sha256"])
         for name in sorted(images):
-            writer.writerow([name, images[name], sha256(folder / images[name])])
+            writer.writerow([name, images[name], digest(folder / images[name])])
             advance(1)
 
 

@@ -5,9 +5,7 @@ It imports rasterio, so import it only when it is needed.
 
 import math
 from itertools import pairwise
-from pathlib import Path
 from typing import Any, NamedTuple, Self
-from xml.etree import ElementTree
 
 import numpy as np
 from rasterio import Affine, Env, warp
@@ -56,39 +54,7 @@ class Ground(NamedTuple):
 
 
 def ground_of(raster: Raster) -> Ground | None:
-    """What the file itself says."""
-    return _ground(raster.dataset.crs, raster.dataset.transform)
-
-
-def ground_with_sidecars(raster: Raster) -> Ground | None:
-    """As GDAL has it: an .aux.xml file comes first, then the file itself, then a world file and a .prj file."""
-    path, crs, transform = Path(raster.name), raster.dataset.crs, raster.dataset.transform
-    worlds = [f"{path.suffix[:2]}{path.suffix[-1:]}w", f"{path.suffix}w", ".wld"] if path.suffix else []
-    sidecar: Path | None = None
-    try:
-        with Env():
-            if transform.is_identity and (sidecar := _beside(path, worlds)):
-                a, d, b, e, c, f = map(float, sidecar.read_text().split())  # c and f are the first pixel's centre
-                transform = Affine(a, b, c - (a + b) / 2, d, e, f - (d + e) / 2)
-            if not crs and (sidecar := _beside(path, [".prj"])):
-                crs = CRS.from_wkt(sidecar.read_text(encoding="utf-8-sig"))
-            if (sidecar := Path(f"{path}.aux.xml")).is_file():
-                saved = ElementTree.parse(sidecar)
-                if text := saved.findtext("SRS"):
-                    crs = CRS.from_wkt(text)
-                if text := saved.findtext("GeoTransform"):
-                    transform = Affine.from_gdal(*map(float, text.split(",")))
-    except (ValueError, TypeError, ElementTree.ParseError) as error:
-        raise SdrsicError(f"{sidecar} should say where {path} lies, but is damaged ({error}). Replace it.") from None
-    return _ground(crs, transform)
-
-
-def _beside(path: Path, suffixes: list[str]) -> Path | None:
-    candidates = (path.with_suffix(case(suffix)) for suffix in suffixes for case in (str.lower, str.upper))
-    return next(filter(Path.is_file, candidates), None)
-
-
-def _ground(crs: CRS | None, transform: Affine) -> Ground | None:
+    crs, transform = raster.crs, raster.dataset.transform
     placed = crs and (crs.is_geographic or crs.is_projected) and not (transform.is_identity or transform.is_degenerate)
     return Ground(crs, transform) if placed else None
 
@@ -114,6 +80,13 @@ class Box(NamedTuple):
             "as in --bbox 13.37,52.50,13.41,52.52."
         )
 
+    def holds(self, longitude: float, latitude: float) -> bool:
+        return (longitude - self.west) % 360 <= self.span and self.south <= latitude <= self.north
+
+    @property
+    def span(self) -> float:
+        return self.east - self.west + 360 * (self.west > self.east)
+
     def __str__(self) -> str:
         return ",".join(f"{edge:.5f}" for edge in self)
 
@@ -136,10 +109,10 @@ def bounds(ground: Ground, tiles: list[Tile]) -> np.ndarray:
 
 def touching(box: Box, ground: Ground, tiling: Tiling) -> list[int]:
     """The numbers of the tiles whose bounds meet the box."""
-    found, span = [], box.east - box.west + 360 * (box.west > box.east)
+    found = []
     for start in range(0, len(tiling), BLOCK):
         west, south, east, north = bounds(ground, [tiling[n] for n in range(len(tiling))[start : start + BLOCK]]).T
-        across = ((west - box.west) % 360 <= span) | ((box.west - west) % 360 <= east - west)
+        across = ((west - box.west) % 360 <= box.span) | ((box.west - west) % 360 <= east - west)
         found += (start + np.flatnonzero(across & (south <= box.north) & (north >= box.south))).tolist()
     return found
 

@@ -1,58 +1,64 @@
 """Finding image files and opening them whole, as 8-bit RGB.
 
-Pillow reads 8-bit pictures, and rasterio the rest. An image has a limit to its size; a scene, which is read in
-windows, has none.
+Pillow reads plain 8-bit pictures, and rasterio the rest. An image has a limit to its size; a scene, which is
+read in windows, has none.
 """
 
 import logging
 import os
-import re
 import struct
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from sdrsic.imagery.pixels import (
     BYTES,
     MUCH_CLIPPED,
     PLAIN,
+    Bands,
     Imagery,
+    Notes,
     Pixels,
-    choose_bands,
     clipped,
     describe_scale,
+    is_transparency,
     stretch,
+)
+from sdrsic.imagery.sources import (
+    MASKS,
+    TAGS,
+    beside,
+    damaged,
+    driver_of,
+    is_url,
+    projection_file,
+    require_file,
+    unreadable,
 )
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import say
 
-SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".bmp", ".webp")
+SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".bmp", ".webp", ".jp2", ".j2k", ".vrt")
 SAMPLE = 1 << 16  # pixels that set the stretch of a single image
 
 MAX_SIDE = 8192  # of the largest square; other shapes may have as many pixels
 MAX_BYTES = 1 << 30  # of the file, and of all its bands once decoded
 AS_SCENE = "Cut it into tiles, or caption it as a scene with `sdrsic caption --tile SIZE`."
 
-DRIVERS = {  # GDAL's, by a file's first bytes
-    "GTiff": rb"II[*+]\0|MM\0[*+]",
-    "PNG": rb"\x89PNG",
-    "JPEG": rb"\xff\xd8\xff",
-    "WEBP": rb"RIFF....WEBP",
-    "BMP": rb"BM",
-}
 PILLOW_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF")
 BITS, COMPRESSION, SAMPLES, STRIP_BYTES, TILE_BYTES, SAMPLE_FORMAT = 258, 259, 277, 279, 325, 339  # TIFF's tags
-GEO_KEYS, NODATA = 34735, 42113  # GeoTIFF's and GDAL's
+GEO_KEYS, METADATA, NODATA = 34735, 42112, 42113  # GeoTIFF's and GDAL's
+END_OF_JPEG = b"\xff\xd9"  # GDAL puts a mask after it
 WEBP = 50001  # a compression that Pillow knows of but cannot decode
 QUIETLY = threading.Lock()  # held while warnings are filtered, which is not safe among threads
 
-ImageLike = str | os.PathLike[str] | Image.Image  # an image's path, or the image
+ImageLike = str | os.PathLike[str] | Image.Image  # an image's path or URL, or the image
 
 logging.getLogger("PIL.TiffImagePlugin").addHandler(logging.NullHandler())  # it logs each file that has many bands
 
@@ -65,26 +71,29 @@ def walk(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> Iterator[str]:
         yield from (prefix + name for name in sorted(files) if name.lower().endswith(suffixes) and name[0] != ".")
 
 
-def open_rgb(image: ImageLike, imagery: Imagery = PLAIN, warn: bool = False) -> Image.Image:
+def open_rgb(image: ImageLike, imagery: Imagery = PLAIN, notes: Notes | None = None) -> Image.Image:
     """The image, upright, in the bands and on the scale of ``imagery``. Alpha is dropped and nodata is black.
 
-    ``warn`` is for an image that no survey has seen, which the scale may not suit.
+    ``notes`` is for an image that no survey has seen, which the settings may not suit.
     """
     name = _name(image)
-    if imagery.bands is None and imagery.nodata is None and imagery.scale_for(BYTES) is None:
+    if not notes and imagery.bands is None and imagery.nodata is None and imagery.scale_for(BYTES) is None:
         with _picture(image) as picture:
             if picture is not None and not _loses_data(picture):
                 return _upright(picture).convert("RGB")
     pixels = read_pixels(image, imagery)
-    dtype = pixels.values.dtype.name
-    scale = imagery.scale_for(dtype)
-    if scale is None and dtype != BYTES:
+    scale = imagery.scale_for(pixels.dtype)
+    if notes:
+        notes.tell(name, pixels.notes)
+    if scale is None and pixels.dtype != BYTES:
         raise SdrsicError(
-            f"{name} has {dtype} values, and the model was trained on {imagery.dtype or BYTES}. Give the values that "
-            "become black and white, as with --scale 0,3000, or stretch each image by itself with --scale auto."
+            f"{name} has {pixels.dtype} values, and the model was trained on {imagery.dtype or BYTES}. Give the values "
+            "that become black and white, as with --scale 0,3000, or stretch each image by itself with --scale auto."
         )
-    if warn and isinstance(scale, list) and clipped(scale, sample := pixels.sample(SAMPLE)) >= MUCH_CLIPPED:
-        say(f"{name}: {describe_scale(scale, dtype, sample)}")
+    if notes and pixels.is_blank():
+        say(f"Warning: {name} is mostly blank, so its caption may mean nothing.")
+    if notes and isinstance(scale, list) and clipped(scale, sample := pixels.sample(SAMPLE)) >= MUCH_CLIPPED:
+        say(f"{name}: {describe_scale(scale, pixels.dtype, sample)}")
     return pixels.rgb(stretch(pixels.sample(SAMPLE)) if isinstance(scale, str) else scale)
 
 
@@ -92,13 +101,12 @@ def read_pixels(image: ImageLike, imagery: Imagery) -> Pixels:
     """The chosen bands' own values."""
     with _picture(image) as picture:
         if picture is not None:
-            upright = _upright(picture)
-            plain = upright if picture.mode[0] in "IF" else upright.convert(plain_mode(picture))
-            values = np.atleast_3d(np.asarray(plain))
+            values = decode(picture)
             count = values.shape[2]
-            bands = choose_bands(_name(image), count, [1, 2, 3] if count > 2 else [1], imagery)
-            masked = values[..., -1] == 0 if count in (2, 4) and count not in bands else None
-            return Pixels.of(values[..., np.array(bands) - 1], [imagery.nodata], masked)
+            chosen = Bands.plain(count).choose(_name(image), imagery)
+            has_alpha = count in (2, 4) and count not in chosen and is_transparency(values[..., -1])
+            transparent = has_alpha and values[..., -1] == 0
+            return Pixels.of(values[..., np.array(chosen) - 1], Bands.plain(count), chosen, imagery, False, transparent)
 
     from sdrsic.imagery.rasters import open_raster
 
@@ -107,12 +115,36 @@ def read_pixels(image: ImageLike, imagery: Imagery) -> Pixels:
         return raster.read(imagery)
 
 
+def decode(picture: Image.Image) -> np.ndarray:
+    """(H, W, bands), upright."""
+    upright = _upright(picture)
+    return np.atleast_3d(np.asarray(upright if picture.mode[0] in "IF" else upright.convert(plain_mode(picture))))
+
+
 def _picture(image: ImageLike) -> AbstractContextManager[Image.Image | None]:
     if not isinstance(image, Image.Image):
-        return open_picture(image)
+        return _plain_picture(image)
     if image.mode[0] not in "IF" and _loses_data(image):
         raise SdrsicError("The image has more bits or bands than Pillow keeps. Give its path instead.")
     return nullcontext(image)
+
+
+@contextmanager
+def _plain_picture(path: str | os.PathLike[str]) -> Iterator[Image.Image | None]:
+    with open_picture(path) as picture:
+        yield picture if picture is not None and is_plain(Path(path), picture) else None
+
+
+def is_plain(path: Path, picture: Image.Image) -> bool:
+    """Whether GDAL can know nothing more of its pixels: no mask, no names for its bands, and no side that is north."""
+    if beside(path, TAGS, *MASKS) or projection_file(path):
+        return False
+    if picture.format == "JPEG":
+        with path.open("rb") as file:
+            file.seek(-len(END_OF_JPEG), os.SEEK_END)
+            return file.read() == END_OF_JPEG
+    more_pages = picture.format == "TIFF" and getattr(picture, "is_animated", False)
+    return not (more_pages or GEO_KEYS in tags_of(picture) or METADATA in tags_of(picture))
 
 
 def _upright(picture: Image.Image) -> Image.Image:
@@ -127,14 +159,16 @@ def _name(image: ImageLike) -> str:
 
 @contextmanager
 def open_picture(path: str | os.PathLike[str]) -> Iterator[Image.Image | None]:
-    """The file in Pillow, not yet decoded; or None if it takes rasterio to read it in full."""
+    """The file in Pillow, not yet decoded; or None if it takes rasterio to decode it in full."""
+    if is_url(path):
+        yield None
+        return
     try:
         _require_small_file(path)
         try:
-            with QUIETLY, warnings.catch_warnings(action="ignore"):  # of sizes and damage, which are errors here
-                image = Image.open(path, formats=PILLOW_FORMATS)
+            image = _open_quietly(path)
         except UnidentifiedImageError:
-            if driver_of(path) != "GTiff":
+            if driver_of(path) not in ("GTiff", "JP2OpenJPEG", "VRT", "HFA"):
                 raise damaged(str(path)) from None
             yield None
             return
@@ -145,6 +179,27 @@ def open_picture(path: str | os.PathLike[str]) -> Iterator[Image.Image | None]:
         raise _too_many_pixels(str(path)) from None
     except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
         raise unreadable(str(path), error) from None
+
+
+def _open_quietly(path: str | os.PathLike[str]) -> Image.Image:
+    with QUIETLY, warnings.catch_warnings(action="ignore"):  # of sizes and damage, which are errors here
+        return Image.open(path, formats=PILLOW_FORMATS)
+
+
+def camera_position(path: str) -> tuple[float, float] | None:
+    """The longitude and latitude in a photo's EXIF tags. A camera without a fix writes none, or zeros."""
+    gps = ExifTags.GPS
+    with suppress(OSError, KeyError, TypeError, ValueError, ZeroDivisionError, Image.DecompressionBombError):
+        with _open_quietly(path) as photo:
+            tags = photo.getexif().get_ifd(ExifTags.IFD.GPSInfo)
+        east, north = (
+            {"E": 1, "W": -1, "N": 1, "S": -1}[tags[side][:1].upper()]
+            * sum(float(part) / 60**place for place, part in enumerate(np.ravel(tags[angle])))
+            for side, angle in ((gps.GPSLongitudeRef, gps.GPSLongitude), (gps.GPSLatitudeRef, gps.GPSLatitude))
+        )
+        if (east or north) and abs(east) <= 180 and abs(north) <= 90:
+            return east, north
+    return None
 
 
 def tags_of(image: Image.Image) -> Mapping[int, Any]:
@@ -169,22 +224,6 @@ def plain_mode(image: Image.Image) -> str:
     return image.mode if image.mode in ("L", "LA", "RGBA") else "L" if image.mode == "1" else "RGB"
 
 
-def driver_of(path: str | os.PathLike[str]) -> str | None:
-    try:
-        with Path(path).open("rb") as file:
-            start = file.read(12)
-    except OSError as error:
-        raise unreadable(str(path), error) from None
-    return next((driver for driver, magic in DRIVERS.items() if re.match(magic, start, re.DOTALL)), None)
-
-
-def require_file(path: str | os.PathLike[str]) -> int:
-    """The size of a plain, local file."""
-    if not Path(path).is_file():
-        raise SdrsicError(f"{path} is not a file." if Path(path).exists() else f"{path} does not exist.")
-    return Path(path).stat().st_size
-
-
 def _require_small_file(path: str | os.PathLike[str]) -> None:
     if (size := require_file(path)) > MAX_BYTES:
         raise SdrsicError(f"{path} is too large: {size:,} bytes, and one image may have {MAX_BYTES:,}. {AS_SCENE}")
@@ -200,11 +239,3 @@ def _too_many_pixels(name: str) -> SdrsicError:
         f"{name} is too large: one image may have {MAX_SIDE:,} × {MAX_SIDE:,} pixels, "
         f"and {MAX_BYTES >> 30} GiB in all its bands. {AS_SCENE}"
     )
-
-
-def damaged(name: str) -> SdrsicError:
-    return SdrsicError(f"{name} is damaged or not an image. Save it as TIFF, PNG, JPEG or WebP.")
-
-
-def unreadable(name: str, error: BaseException) -> SdrsicError:
-    return SdrsicError(f"{name} cannot be read ({str(error).rstrip('.')}). Replace it with a sound copy.")

@@ -1,22 +1,41 @@
 """How a file's values become 8-bit RGB: which bands are shown, on what scale, and what counts as no data."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, ValidationError, model_serializer
 
-from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import read_versioned
 from sdrsic.runtime.params import Settings
+from sdrsic.runtime.progress import say
 
 FORMAT = 1
 BYTES = "uint8"
 PERCENTILES = (2, 98)  # of an automatic stretch
 MUCH_CLIPPED = 0.25  # a scale that turns this share of the values black or white earns a warning
+
+# What tools fill a border with, beside 0 and the ends of a float's range. In every band at once, it is no measurement.
+FILLS = (65535, 32767, 9999, -999, -9999, -10000, -32767, -32768, -99999, 2**31 - 1, -(2**31), 2**32 - 1)
+HUGE = 1e30  # beyond this lie the ends of a float's range, which tags and users write rounded
+MUCH_FILL = 0.01  # the share of the pixels from which a fill is named
+EMPTY = 0.5  # a picture is blank if more than this share of it holds no data
+NOISE = 2  # how far compression moves a black or white border
+FLAT = 64**2  # so many pixels of a photograph are never all alike
+OPAQUE = (255, 65535)
+OTHER_UNIT = 100  # two steps this many times apart measure different things, such as counts and reflectance
+
+COLOUR_NAMES = (r"r|(?!.*(edge|infra)).*\bred\b.*", r"g|.*\bgreen\b.*", r"b|(?!.*coastal).*\bblue\b.*")
+SENSOR_NAMES = (r".*\bb0?4\b.*", r".*\bb0?3\b.*", r".*\bb0?2\b.*")  # Sentinel-2's, and Landsat 8's and 9's
+
+Units = tuple[float, float]  # a band's scale and offset tags: it measures its stored value × scale + offset
+UNTAGGED: Units = (1.0, 0.0)
 
 
 def _bands(value: Any) -> Any:
@@ -76,15 +95,29 @@ class Imagery(ImagerySettings):
     dtype: str | None = None  # of the images that ``scale`` is for; None for any
     tile: int | None = Field(default=None, gt=0)  # the images' usual side, in pixels
     resolution: float | None = Field(default=None, gt=0)  # their usual metres per pixel
+    # The scale and offset tags of the values that ``scale`` counts in. Without them, it counts each file's stored ones.
+    units: list[float] | None = Field(default=None, min_length=2, max_length=2)
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in dump(self).items() if name != "units" or value}
 
     def overridden(self, given: ImagerySettings) -> Self:
         """What is given holds for every image, whatever it is like."""
         changes = given.model_dump(exclude_none=True)
-        changes |= {kind: None for name, kind in (("bands", "band_count"), ("scale", "dtype")) if name in changes}
+        kinds = (("bands", "band_count"), ("scale", "dtype"), ("scale", "units"))
+        changes |= {kind: None for name, kind in kinds if name in changes}
         return self.model_copy(update=changes)
 
     def scale_for(self, dtype: str) -> list[float] | Literal["auto"] | None:
         return self.scale if self.dtype in (None, dtype) else None
+
+    def units_for(self, dtype: str, own: Units) -> Units | None:
+        """What to convert an image's values to, whose first band has ``own``; None leaves them as they are stored."""
+        if self.units and self.dtype in (None, dtype):
+            return self.units[0], self.units[1]
+        scale = self.scale_for(dtype)
+        return None if isinstance(scale, list) or (scale is None and dtype == BYTES) else (abs(own[0]), own[1])
 
 
 PLAIN = Imagery()
@@ -95,23 +128,123 @@ def read_imagery(path: Path) -> Imagery:
     return Imagery.parse({name: value for name, value in content.items() if name != "format"}, "", path)
 
 
+@dataclass(frozen=True)
+class Bands:
+    """What a file says of its bands, which are counted from 1."""
+
+    count: int
+    colours: tuple[int, ...] | None  # those that make the picture, where the file leaves no doubt
+    names: tuple[str, ...] = ()
+    units: tuple[Units, ...] = ()
+
+    @classmethod
+    def plain(cls, count: int) -> Self:
+        return cls(count, (1, 2, 3) if count > 2 else (1,))
+
+    def choose(self, name: str, imagery: Imagery) -> list[int]:
+        """The bands to show."""
+        example = "--bands 1,2,3" if self.count > 2 else "--bands 1"
+        if imagery.bands is None:
+            if self.colours is None:
+                names = f" ({some([f'{text!r:.30}' for text in self.names], 16)})" if any(self.names) else ""
+                order = " if red comes first, as in RGB+NIR files, or the reverse if blue does" * (self.count > 2)
+                raise SdrsicError(
+                    f"{name} has {self.count} bands{names} and does not say which are red, green and blue. "
+                    f"Choose them, as with {example}{order}."
+                )
+            return list(self.colours)
+        if imagery.band_count not in (None, self.count):
+            raise SdrsicError(
+                f"The model was trained on bands {','.join(map(str, imagery.bands))} of {imagery.band_count}, but "
+                f"{name} has {self.count}. Say which of its bands match those, as with {example}."
+            )
+        if max(imagery.bands) > self.count:
+            raise SdrsicError(
+                f"{name} has no band {max(imagery.bands)}, only {self.count}. Choose others with --bands."
+            )
+        return imagery.bands
+
+    def units_of(self, chosen: Sequence[int]) -> list[Units]:
+        return [self.units[band - 1] if self.units else UNTAGGED for band in chosen]
+
+    def describe(self, chosen: Sequence[int]) -> list[str]:
+        """Which bands are shown, unless they are all that an ordinary picture has."""
+        if not any(self.names) and list(chosen) == list(range(1, self.count + 1)):
+            return []
+        names = {band: f" ({name!r:.30})" for band, name in enumerate(self.names, 1) if name}
+        shown = ", ".join(f"{band}{names.get(band, '')}" for band in chosen)
+        roles = "bands {} of {} are red, green and blue." if len(chosen) > 1 else "band {} of {} is shown as grey."
+        return [roles.format(shown, self.count)]
+
+
+def named_colours(names: Sequence[str]) -> tuple[int, ...] | None:
+    """The red, green and blue bands, if their descriptions name each just once."""
+    plain = [re.sub(r"[\W_]+", " ", name).strip().lower() for name in names]
+    words = set(" ".join(plain).split())
+    unclear = "b1" in words and not {"b8a", "b11"} & words  # a mere count, or an earlier Landsat, whose red is B3
+    for patterns in [COLOUR_NAMES] if unclear else [COLOUR_NAMES, SENSOR_NAMES]:
+        found = [[band for band, name in enumerate(plain, 1) if re.fullmatch(pattern, name)] for pattern in patterns]
+        if all(len(bands) == 1 for bands in found):
+            return tuple(bands[0] for bands in found)
+    return None
+
+
+def is_transparency(alpha: np.ndarray) -> bool:
+    """Whether a band tagged as alpha is that: mostly opaque where it is not 0. Tools tag near infrared so too."""
+    return bool(2 * np.isin(alpha, OPAQUE).sum() >= np.count_nonzero(alpha))
+
+
+def matches(values: np.ndarray, nodata: float | None) -> np.ndarray:
+    if nodata is None:
+        return np.zeros(values.shape, bool)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.asarray(np.sign(nodata) * values > HUGE if abs(nodata) > HUGE else values == nodata)
+
+
 class Pixels(NamedTuple):
     """The values of the chosen bands, before they are scaled to 8 bits."""
 
-    values: np.ndarray  # (H, W, 3) or (H, W, 1), in the file's own type
-    missing: np.ndarray  # (H, W): nodata, which becomes black
-    hidden: np.ndarray  # (H, W): nodata, transparent, masked, or 0 in every band, as in an untagged border
+    values: np.ndarray  # (H, W, 3) or (H, W, 1)
+    dtype: str  # of the file's own values
+    missing: np.ndarray  # (H, W): nodata or masked, which becomes black
+    hidden: np.ndarray  # (H, W): that, transparent, or 0 or a fill in every band, as in an untagged border
+    notes: list[str]  # what the user should know of how they were read
 
     @classmethod
-    def of(cls, values: np.ndarray, nodata: Iterable[float | None], masked: np.ndarray | None = None) -> "Pixels":
-        absent = ~np.isfinite(values)
-        with np.errstate(over="ignore"):
-            for value in set(nodata) - {None}:
-                absent |= values == value
+    def of(
+        cls,
+        values: np.ndarray,
+        bands: Bands,
+        chosen: Sequence[int],
+        imagery: Imagery,
+        invalid: np.ndarray | bool = False,  # as the file has it, in each band
+        transparent: np.ndarray | bool = False,
+    ) -> "Pixels":
+        dtype, notes, own = values.dtype.name, bands.describe(chosen), bands.units_of(chosen)
+        absent = ~np.isfinite(values) | matches(values, imagery.nodata) | invalid
         # In 8 bits, one band of a real colour is often 0 or 255.
-        missing = absent.all(2) if values.dtype == BYTES else absent.any(2)
-        hidden = missing | ~values.any(2)
-        return cls(values, missing, hidden if masked is None else hidden | masked)
+        missing = absent.all(2) if dtype == BYTES else absent.any(2)
+        hidden = missing | transparent | ~values.any(2)
+        if dtype != BYTES:
+            first = values[..., 0].astype(np.float64)
+            filled = (np.isin(first, FILLS) | (abs(first) > HUGE)) & (values == values[..., :1]).all(2) & ~hidden
+            hidden |= filled
+            if filled.mean() >= MUCH_FILL:
+                notes.append(_describe_fill(first[filled][0]))
+        units = imagery.units_for(dtype, own[0])
+        if units and set(own) != {units}:
+            values = _convert(values, own, units)
+            notes.append(f"its values, {_describe_units(own)}, are converted to those {_describe_units([units])}.")
+        elif not units and dtype != BYTES and (zero := -own[0][1] / own[0][0]):
+            notes.append(f"by its tags, 0 is stored as {zero:g}. The scale counts stored values, so allow for that.")
+        return cls(values, dtype, missing, hidden, notes)
+
+    def is_blank(self) -> bool:
+        """Whether they are mostly without data, or black or white as a collar is; or are all of one colour."""
+        blank, shown = self.hidden, self.values[~self.hidden]
+        if self.dtype == BYTES:
+            blank = blank | (self.values <= NOISE).all(2) | (self.values >= 255 - NOISE).all(2)
+        return bool(blank.mean() > EMPTY or (len(shown) >= FLAT and (shown == shown[0]).all()))
 
     def sample(self, count: int) -> np.ndarray:
         """The values of about ``count`` evenly spread pixels, of those that hold data."""
@@ -130,23 +263,33 @@ class Pixels(NamedTuple):
         return Image.fromarray(np.ascontiguousarray(np.broadcast_to(values, (*self.missing.shape, 3))))
 
 
-def choose_bands(name: str, count: int, colours: Sequence[int] | None, imagery: Imagery) -> list[int]:
-    """The bands to show, from 1. ``colours`` are those that the file itself marks as its picture, if it does."""
-    if imagery.bands is None:
-        if colours is None:
-            raise SdrsicError(
-                f"{name} has {count} bands and does not say which are red, green and blue. "
-                f"Choose them, as with --bands {'3,2,1' if count > 2 else '1'}."
-            )
-        return list(colours)
-    if imagery.band_count not in (None, count):
-        raise SdrsicError(
-            f"The model was trained on bands {','.join(map(str, imagery.bands))} of {imagery.band_count}, but {name} "
-            f"has {count}. Say which of its bands match those, as with --bands {'1,2,3' if count > 2 else '1'}."
-        )
-    if max(imagery.bands) > count:
-        raise SdrsicError(f"{name} has no band {max(imagery.bands)}, only {count}. Choose others with --bands.")
-    return imagery.bands
+def _convert(values: np.ndarray, own: Sequence[Units], units: Units) -> np.ndarray:
+    """Of values in another unit altogether, only the zero can be matched, and they are taken to have the same step."""
+    (scales, offsets), (scale, offset) = np.transpose(own), units
+    step = scale if 1 / OTHER_UNIT < abs(scales[0] / scale) < OTHER_UNIT else abs(scales[0])
+    return np.asarray(values * (scales / step) + (offsets / step - offset / scale))
+
+
+def _describe_units(units: Sequence[Units]) -> str:
+    tags = (f"scale {scale:g} and offset {offset:g}" for scale, offset in dict.fromkeys(units))
+    return "without scale or offset tags" if set(units) == {UNTAGGED} else f"with {' or '.join(tags)}"
+
+
+def _describe_fill(value: float) -> str:
+    text = f"{value:g}" if abs(value) > HUGE else f"{value:.0f}"
+    return f"Warning: {text} looks like a fill, but is not tagged as nodata. If it is one, give --nodata {text}."
+
+
+class Notes:
+    """Tells each note once, of the first file that has it."""
+
+    def __init__(self) -> None:
+        self._told: dict[str, object] = {}
+
+    def tell(self, name: str, notes: Iterable[str]) -> None:
+        for note in notes:
+            if self._told.setdefault(note, first := object()) is first:  # in one step, as threads share it
+                say(f"{name}: {note}")
 
 
 def stretch(sample: np.ndarray) -> list[float]:

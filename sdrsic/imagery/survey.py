@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from statistics import median_low
+from statistics import median_low, mode
 from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags
 
-from sdrsic.imagery.images import GEO_KEYS, open_picture, plain_mode, read_pixels, require_few_pixels, tags_of
-from sdrsic.imagery.pixels import BYTES, FORMAT, Imagery, ImagerySettings, choose_bands, describe_scale, stretch
+from sdrsic.imagery.images import GEO_KEYS, is_plain, open_picture, plain_mode, read_pixels, require_few_pixels, tags_of
+from sdrsic.imagery.pixels import BYTES, FORMAT, Bands, Imagery, ImagerySettings, Notes, Units, describe_scale, stretch
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import write_json
 from sdrsic.runtime.progress import say
@@ -23,7 +23,7 @@ class ImageInfo(NamedTuple):
     bands: int  # a palette or CMYK counts as three
     dtype: str
     resolution: float | None  # metres per pixel
-    needs_bands: bool = False  # the file does not say which bands make the picture
+    described: Bands | None = None  # by GDAL, of a file that is no plain picture
 
 
 def inspect_image(path: Path) -> ImageInfo:
@@ -35,7 +35,7 @@ def inspect_image(path: Path) -> ImageInfo:
             image.load()
             if image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
                 width, height = height, width  # Pillow gives a TIFF's size upright
-            if GEO_KEYS not in tags_of(image):
+            if is_plain(Path(path), image):
                 return ImageInfo(width, height, len(plain_mode(image)), BYTES, None)
 
     from sdrsic.imagery.ground import ground_of
@@ -43,19 +43,23 @@ def inspect_image(path: Path) -> ImageInfo:
 
     with open_raster(path) as raster:
         require_few_pixels(raster.name, raster.width, raster.height, raster.pixel_bytes)
-        ground = ground_of(raster)
+        ground = ground_of(raster) if image is None or GEO_KEYS in tags_of(image) else None
         resolution = ground.resolution(raster.width, raster.height) if ground else None
-        if image is not None:
-            return ImageInfo(width, height, len(plain_mode(image)), BYTES, resolution)
-        raster.verify()
-        return ImageInfo(raster.width, raster.height, raster.count, raster.dtype, resolution, raster.colours is None)
+        if image is None:
+            raster.verify()
+            width, height = raster.width, raster.height
+        return ImageInfo(width, height, raster.bands.count, raster.dtype, resolution, raster.bands)
 
 
 def survey(folder: Path, infos: Mapping[str, ImageInfo], settings: ImagerySettings) -> Imagery:
     """What the settings come to for these images, which ``infos`` has by their paths within the folder."""
-    asked, paths = Imagery().overridden(settings), sorted(infos)
+    asked, paths, notes = Imagery().overridden(settings), sorted(infos), Notes()
+    tags: dict[str, list[Units]] = {}
     for path in paths:
-        choose_bands(str(folder / path), infos[path].bands, None if infos[path].needs_bands else [1], asked)
+        bands = infos[path].described or Bands.plain(infos[path].bands)
+        shown = bands.choose(str(folder / path), asked)
+        notes.tell(str(folder / path), bands.describe(shown))
+        tags[path] = bands.units_of(shown)
 
     deep = {infos[path].dtype: path for path in reversed(paths) if infos[path].dtype != BYTES}
     if len(deep) > 1:
@@ -64,8 +68,15 @@ def survey(folder: Path, infos: Mapping[str, ImageInfo], settings: ImagerySettin
     dtype, scale = next(iter(deep), BYTES), None
     if deep or settings.scale:
         scaled = [path for path in paths if infos[path].dtype == dtype]
-        chosen = scaled[:: -(-len(scaled) // SAMPLED_IMAGES)]
-        sample = np.concatenate([read_pixels(folder / path, asked).sample(SAMPLED_PIXELS) for path in chosen])
+        if deep:
+            units = _shared_units(folder, [units for path in scaled for units in tags[path]], settings)
+            asked = asked.model_copy(update={"units": units})
+        chosen, samples = scaled[:: -(-len(scaled) // SAMPLED_IMAGES)], []
+        for path in chosen:
+            pixels = read_pixels(folder / path, asked)
+            notes.tell(str(folder / path), pixels.notes)
+            samples.append(pixels.sample(SAMPLED_PIXELS))
+        sample = np.concatenate(samples)
         if not len(sample):
             raise SdrsicError(f"{folder}: {chosen[0]} and the images like it hold only nodata. Check --nodata.")
         scale = settings.scale if isinstance(settings.scale, list) else stretch(sample)
@@ -82,7 +93,20 @@ def survey(folder: Path, infos: Mapping[str, ImageInfo], settings: ImagerySettin
         dtype=dtype,
         tile=median_low(sides) if sides else None,
         resolution=median_low(resolutions) if resolutions else None,
+        units=asked.units,
     )
+
+
+def _shared_units(folder: Path, tags: list[Units], settings: ImagerySettings) -> list[float] | None:
+    """The commonest, which the others are converted to. A given scale counts stored values, so it converts none."""
+    scale, offset = mode(tags)
+    if not isinstance(settings.scale, list) or set(tags) == {(abs(scale), offset)}:
+        return [abs(scale), offset]
+    say(
+        f"Warning: the images of {folder} differ in their scale and offset tags, and the given scale counts stored "
+        "values, so like ground will look unlike. --scale auto would convert them all."
+    )
+    return None
 
 
 def write_imagery(path: Path, folder: Path, infos: Mapping[str, ImageInfo], settings: ImagerySettings) -> Imagery:

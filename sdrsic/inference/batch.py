@@ -14,6 +14,7 @@ from PIL import Image
 
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import batch_size, encode_batches, prefetch
+from sdrsic.imagery.sources import files_of, is_url
 from sdrsic.inference.model import Model, draw_attention, with_attention, with_confidence, with_topics
 from sdrsic.inference.output import Printed, Row, Saved, Tally, Writer
 from sdrsic.runtime.errors import SdrsicError
@@ -62,12 +63,14 @@ class Files:
 
 
 def stamp(path: str) -> tuple[object, ...]:
-    """It changes when the file does, and needs no reading."""
-    try:
-        status = Path(path).stat()
-    except OSError:  # a broken link, which its step reports
+    """It changes when the file does, or one that its pixels depend on, and needs no decoding."""
+    if is_url(path) or not Path(path).is_file():
         return (path,)
-    return path, status.st_size, status.st_mtime_ns
+    try:
+        files = [Path(path), *files_of(Path(path))]
+    except SdrsicError:  # which its step reports
+        files = [Path(path)]
+    return path, *(number for status in map(Path.stat, files) for number in (status.st_size, status.st_mtime_ns))
 
 
 class Pictures:

@@ -21,6 +21,7 @@ TILE_COLUMNS = ("x", "y", "width", "height")
 TOPIC_COLUMNS = ("topic", "words", "probability")
 
 Row = dict[str, Any]
+Ids = dict[str, int | str]  # each image's in its annotations
 
 
 class Writer(NamedTuple):
@@ -35,15 +36,16 @@ class Writer(NamedTuple):
         return "".join(self.between * bool(number) + self.row(row) for number, row in enumerate(rows, before))
 
 
-def writer_for(style: str, tiled: bool, by_topic: bool, alone: bool) -> Writer:
-    """``alone`` is for a single file, whose name need not be shown as text."""
+def writer_for(style: str, tiled: bool, by_topic: bool, alone: bool, ids: Ids | None = None) -> Writer:
+    """``alone`` is for a single file, whose name need not be shown as text. ``ids`` are for COCO's results."""
     score = TOPIC_COLUMNS if by_topic else ["confidence"] * tiled
     columns = ["image", *TILE_COLUMNS * tiled, "caption", *score]
     return {
         "text": Writer(partial(_line, alone=alone)),
         "csv": Writer(lambda row: _csv([row[name] for name in columns]), _csv(columns)),
         "json": Writer(lambda row: _item({name: row[name] for name in columns}), "[", ",", "\n]\n"),
-        "coco": Writer(lambda row: _item({"image_id": row["image"], "caption": row["caption"]}), "[", ",", "\n]\n"),
+        "jsonl": Writer(lambda row: json.dumps({name: row[name] for name in columns}) + "\n"),
+        "coco": Writer(partial(_result, ids), "[", ",", "\n]\n"),
         "geojson": Writer(partial(_feature, columns), '{"type": "FeatureCollection", "features": [', ",", "\n]}\n"),
     }[style]
 
@@ -74,6 +76,11 @@ def _flat(value: object) -> object:
 
 def _item(row: Row) -> str:
     return "\n" + textwrap.indent(json.dumps(row, indent=2), "  ")
+
+
+def _result(ids: Ids | None, row: Row) -> str:
+    image = {"image_id": ids[row["image"]], "file_name": row["image"]} if ids else {"image_id": row["image"]}
+    return _item(image | {"caption": row["caption"]})
 
 
 def _feature(columns: Sequence[str], row: Row) -> str:

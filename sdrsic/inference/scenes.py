@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from sdrsic.encoders.encoder import Encoder
-from sdrsic.imagery.ground import Box, Ground, bounds, footprint, ground_with_sidecars, touching
-from sdrsic.imagery.pixels import Imagery, choose_bands
+from sdrsic.imagery.ground import DECIMALS, Box, Ground, bounds, footprint, ground_of, touching
+from sdrsic.imagery.images import camera_position, require_few_pixels
+from sdrsic.imagery.pixels import EMPTY, Imagery, Notes
 from sdrsic.imagery.rasters import Raster, open_raster
-from sdrsic.imagery.tiles import Tile, Tiling, scene_scale
+from sdrsic.imagery.sources import check_world_file
+from sdrsic.imagery.tiles import Tile, Tiling
 from sdrsic.inference.batch import Step, stamp
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import say
 
-EMPTY = 0.5  # a tile is skipped if more than this share of it holds no data
 MUCH = 2.0  # the ratio between two resolutions, or two tiles' sides on the ground, that earns a warning
+BLANK = "blank tiles get no caption. If it has a collar, give its value, as with --nodata 255 for a white one."
 
 
 class Scene(NamedTuple):
@@ -22,6 +25,12 @@ class Scene(NamedTuple):
     ground: Ground | None
     tiling: Tiling
     chosen: Sequence[int]  # the tiles to caption
+    camera: tuple[float, float] | None = None  # where a photo was taken that has no place on a map
+
+    def geometry(self, tile: Tile) -> dict[str, Any] | None:
+        if self.camera:
+            return {"type": "Point", "coordinates": [round(angle, DECIMALS) for angle in self.camera]}
+        return footprint(self.ground, tile) if self.ground else None
 
 
 class Scenes:
@@ -32,14 +41,16 @@ class Scenes:
     ) -> None:
         self._encoder, self._overlap, self._box, self._polygons = encoder, overlap, box, polygons
         self._size = tile or encoder.imagery.tile or encoder.size
-        if not (tile or encoder.imagery.tile):
-            say(f"The model does not record its images' size, so tiles have {self._size} pixels. See --tile.")
+        self._whole_photos = not (tile or overlap)
         if overlap >= self._size:
             raise SdrsicError(f"--overlap is {overlap}: it should be less than a tile's {self._size} pixels.")
-        self._said: set[str] = set()
+        self._notes = Notes()
         self._scenes = {path: self._plan(path) for path in paths}
-        if not any(isinstance(scene, Scene) and scene.chosen for scene in self._scenes.values()):
+        usable = [scene for scene in self._scenes.values() if isinstance(scene, Scene) and scene.chosen]
+        if not usable:
             raise self._nothing_to_do()
+        if not (tile or encoder.imagery.tile) and any(scene.tiling.size == self._size for scene in usable):
+            say(f"The model does not record its images' size, so tiles have {self._size} pixels. See --tile.")
 
     def __len__(self) -> int:
         return sum(map(_length, self._scenes.values()))
@@ -58,32 +69,46 @@ class Scenes:
     def _plan(self, path: str) -> Scene | SdrsicError:
         try:
             with open_raster(path) as raster:
-                choose_bands(path, raster.count, raster.colours, self._encoder.imagery)
-                ground = ground_with_sidecars(raster)
+                raster.bands.choose(path, self._encoder.imagery)
+                if raster.dataset.transform.is_identity or len(raster.dataset.files) > 1:
+                    check_world_file(Path(path))
+                ground = ground_of(raster)
                 if not ground and (self._polygons or self._box):
-                    raise _unplaced(raster)
+                    return self._photo(raster)
+                tiling = raster.tiling(self._size, self._overlap)
         except SdrsicError as error:
             return error
-        tiling = Tiling(raster.width, raster.height, self._size, self._overlap)
         resolution = ground.resolution(raster.width, raster.height) if ground else None
-        note = compare_ground(resolution, self._size, self._encoder.imagery) if resolution else None
-        if note and note not in self._said:
-            self._said.add(note)
-            say(f"{path}: {note}")
+        if resolution and (note := compare_ground(resolution, self._size, self._encoder.imagery)):
+            self._notes.tell(path, [note])
         chosen = touching(self._box, ground, tiling) if self._box and ground else range(len(tiling))
         return Scene(path, ground, tiling, chosen)
+
+    def _photo(self, raster: Raster) -> Scene:
+        """All of it lies at its camera's position, so it is one tile unless tiles were asked for."""
+        if not (camera := camera_position(raster.name)):
+            raise _unplaced(raster)
+        tiling = raster.tiling(self._size, self._overlap)
+        if self._whole_photos:
+            require_few_pixels(raster.name, raster.width, raster.height, raster.pixel_bytes)
+            tiling = raster.tiling(max(raster.width, raster.height))
+        inside = not self._box or self._box.holds(*camera)
+        return Scene(raster.name, None, tiling, range(len(tiling) * inside), camera)
 
     def _nothing_to_do(self) -> SdrsicError:
         for scene in self._scenes.values():
             if isinstance(scene, Scene) and scene.ground:
                 (spanned,) = bounds(scene.ground, [Tile(0, 0, scene.tiling.width, scene.tiling.height)])
                 return SdrsicError(f"--bbox {self._box} is outside {scene.path}, which spans {Box(*spanned)}.")
+            if isinstance(scene, Scene) and scene.camera:
+                taken = ",".join(f"{angle:.5f}" for angle in scene.camera)
+                return SdrsicError(f"--bbox {self._box} does not hold {scene.path}, which was taken at {taken}.")
         first, *others = self._scenes.values()
         return SdrsicError(f"{first}" + (f" Nor can the other {len(others):,} files be used." if others else ""))
 
     def _tiles(self, scene: Scene, start: int) -> Iterator[Step]:
         with open_raster(scene.path) as raster:
-            scale = scene_scale(raster, self._encoder.imagery)
+            scale = raster.scale(self._encoder.imagery)
             for tile in map(scene.tiling.__getitem__, scene.chosen[start:]):
                 place = {"image": scene.path, **tile._asdict()}
                 try:
@@ -91,9 +116,12 @@ class Scenes:
                 except SdrsicError as error:
                     yield Step(place, error)
                     continue
-                empty = pixels.hidden.mean() > EMPTY
-                if self._polygons and scene.ground and not empty:
-                    place["geometry"] = footprint(scene.ground, tile)
+                empty = pixels.is_blank()
+                self._notes.tell(scene.path, pixels.notes)
+                if empty and pixels.hidden.mean() <= EMPTY:
+                    self._notes.tell(scene.path, [BLANK])
+                if self._polygons and not empty:
+                    place["geometry"] = scene.geometry(tile)
                 yield Step(place, None if empty else self._encoder.resized(pixels.rgb(scale)))
 
 

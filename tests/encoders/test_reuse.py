@@ -132,6 +132,7 @@ def test_each_image_gets_just_the_networks_that_no_file_has_for_it(bench, capsys
         ({"imagery": Imagery(bands=[3, 2, 1])}, False),
         ({"imagery": Imagery(scale=[0, 99])}, False),
         ({"imagery": Imagery(nodata=0)}, False),
+        ({"imagery": Imagery(units=[1, -1000])}, False),
         ({"imagery": Imagery(dtype="uint16")}, False),
     ],
 )

@@ -10,8 +10,10 @@ from rasterio.errors import NotGeoreferencedWarning
 UTM = {"crs": "EPSG:32633", "transform": rasterio.Affine(0.5, 0, 500_000, 0, -0.5, 0)}
 
 
-def write_raster(path, values, colours=None, palette=None, mask=None, driver="GTiff", **profile):
-    """``values`` is (H, W) or (H, W, bands)."""
+def write_raster(
+    path, values, colours=None, palette=None, mask=None, driver="GTiff", names=None, units=None, **profile
+):
+    """``values`` is (H, W) or (H, W, bands), and ``units`` are each band's scale and offset."""
     bands = np.moveaxis(np.atleast_3d(values), 2, 0)
     shape = dict(zip(("count", "height", "width"), bands.shape, strict=True))
     with (
@@ -20,6 +22,10 @@ def write_raster(path, values, colours=None, palette=None, mask=None, driver="GT
     ):
         if colours:
             file.colorinterp = [rasterio.enums.ColorInterp[name] for name in colours.split()]
+        if names:
+            file.descriptions = names
+        if units:
+            file.scales, file.offsets = zip(*units, strict=True)
         if palette:
             file.write_colormap(1, palette)
         file.write(bands)

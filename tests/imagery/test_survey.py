@@ -26,7 +26,7 @@ def test_a_photo_is_measured_upright_and_refused_when_cut_short(tmp_path, suffix
     path, exif = tmp_path / f"a.{suffix}", Image.Exif()
     exif[274] = 6
     Image.fromarray(noise(64, 96, 3)).save(path, exif=exif)
-    assert inspect_image(path) == ImageInfo(*open_rgb(path).size, 3, "uint8", None) == (64, 96, 3, "uint8", None, False)
+    assert inspect_image(path) == ImageInfo(*open_rgb(path).size, 3, "uint8", None) == (64, 96, 3, "uint8", None, None)
     path.write_bytes(path.read_bytes()[:-500])
     with pytest.raises(SdrsicError, match=rf"a\.{suffix} (cannot be read|is damaged)"):
         inspect_image(path)
@@ -35,7 +35,7 @@ def test_a_photo_is_measured_upright_and_refused_when_cut_short(tmp_path, suffix
 @pytest.mark.parametrize("driver", ["GTiff", "PNG"])
 def test_a_deep_raster_is_refused_when_cut_short(tmp_path, driver):
     path = write_raster(tmp_path / "a?#!", noise(64, 96, 3, high=4000, dtype="uint16"), driver=driver)
-    assert inspect_image(path) == ImageInfo(96, 64, 3, "uint16", None)
+    assert inspect_image(path)[:5] == (96, 64, 3, "uint16", None)
     path.write_bytes(path.read_bytes()[:-500])
     with pytest.raises(SdrsicError, match="cannot be read"):
         inspect_image(path)
@@ -98,7 +98,7 @@ def test_one_stretch_serves_the_whole_dataset(tmp_path, capsys):
         surveyed(tmp_path)
     imagery = surveyed(tmp_path, bands=[3, 2, 1])
     assert imagery == Imagery(
-        bands=[3, 2, 1], band_count=4, scale=[1020, 1980], dtype="uint16", tile=5, resolution=0.501
+        bands=[3, 2, 1], band_count=4, scale=[1020, 1980], dtype="uint16", tile=5, resolution=0.501, units=[1, 0]
     )
     assert "from 1020 to 1980 become 0 to 255, and 4% lie outside" in capsys.readouterr().err
     assert [open_rgb(tmp_path / f"{n}.tif", imagery).getpixel((1, 1))[0] for n in (0, 26, 100)] == [0, 64, 255]

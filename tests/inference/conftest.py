@@ -8,6 +8,7 @@ from sdrsic.encoders.encoder import Encoder
 from sdrsic.imagery.pixels import PLAIN, ImagerySettings
 from sdrsic.inference.model import Model
 from tests.helpers import CPU
+from tests.imagery.server import serving
 
 
 class Colours(Encoder):
@@ -55,3 +56,9 @@ def stub(tmp_path, monkeypatch):
 
     monkeypatch.setattr(api, "load", load)
     return colours
+
+
+@pytest.fixture
+def server(tmp_path):
+    with serving(tmp_path / "served") as started:
+        yield started

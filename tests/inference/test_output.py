@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
+from pycocotools.coco import COCO
 
 from sdrsic.inference.output import Tally, open_output, writer_for
 from sdrsic.runtime.errors import SdrsicError
@@ -162,3 +163,38 @@ def test_no_cell_is_a_formula(invoke, stub):
         Image.new("RGB", (16, 16), "red").save(name)
     rows = list(csv.reader(io.StringIO(invoke(".", "--tile=16", "--format=csv").stdout)))
     assert [row[0] for row in rows[1:]] == [f"'{name}" for name in names]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--output=x.gpkg"], r"\.gpkg files are not written.*ogr2ogr"),
+        (["--output=x.SHP", "--format=geojson"], r"\.shp files are not written"),
+        (["--output=x.xlsx"], r"Give a \.csv"),
+        (["--output=x.json", "--format=csv"], "does not hold csv"),
+        (["--output=x.csv", "--references=in"], "does not hold coco"),
+        (["--format=json", "--references=in"], "with --format coco"),
+    ],
+)
+def test_a_suffix_gets_its_format_or_a_refusal(invoke, folder, options, message):
+    with pytest.raises(SdrsicError, match=message):
+        invoke("in", *options)
+    assert not list(Path().glob("x.*"))
+
+
+def test_a_jsonl_file_has_a_record_on_each_line(invoke, folder):
+    invoke("in/2.png", "in/3.png", "--output=x.jsonl")
+    rows = [{"image": f"in/{number}.png", "caption": f"{number} 0 0"} for number in (2, 3)]
+    assert list(map(json.loads, Path("x.jsonl").read_text().splitlines())) == rows
+
+
+def test_with_references_pycocotools_loads_the_results(invoke, folder):
+    images = [{"id": 70 - number, "file_name": f"{number}.png"} for number in (2, 3, 4)]
+    captions = [{"id": image["id"], "image_id": image["id"], "caption": "A field."} for image in images]
+    Path("truth.json").write_text(json.dumps({"info": {}, "images": images, "annotations": captions}))
+    invoke("in/2.png", "in/4.png", "--references=truth.json", "--output=out.json")
+    results = COCO("truth.json").loadRes("out.json").anns.values()
+    assert {result["image_id"]: result["caption"] for result in results} == {68: "2 0 0", 66: "4 0 0"}
+    assert json.loads(invoke("in/2.png", "--format=coco").stdout) == [{"image_id": "in/2.png", "caption": "2 0 0"}]
+    with pytest.raises(SdrsicError, match=r"no captions for .*in/5\.png"):
+        invoke("in/5.png", "--references=truth.json")

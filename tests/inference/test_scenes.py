@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
-from PIL import Image
+from PIL import ExifTags, Image
 
 from sdrsic import api
 from sdrsic.imagery.pixels import PLAIN, Imagery
 from sdrsic.imagery.rasters import Raster, open_raster
-from sdrsic.imagery.tiles import sample
 from sdrsic.inference.model import Model
 from sdrsic.inference.scenes import compare_ground
 from sdrsic.runtime.errors import SdrsicError
@@ -82,7 +81,7 @@ def test_the_stretch_finds_a_speck_of_data_and_reads_only_windows(tmp_path, monk
     windows, read = [], Raster.read
     monkeypatch.setattr(Raster, "read", lambda *arguments: windows.append(arguments[2]) or read(*arguments))
     with open_raster(tmp_path / "a.tif") as raster:
-        assert set(sample(raster, PLAIN)) == {700}
+        assert set(raster.sample(PLAIN, 256)) == {700}
     assert len(set(windows)) == len(windows) == 24 * 24
 
 
@@ -124,22 +123,89 @@ def test_files_beside_a_picture_place_it_as_a_geotiffs_tags_do(invoke):
         invoke("world.png", "--format=geojson")
 
 
-def test_gdal_follows_no_reference_to_another_file(invoke):
-    write_raster("scene.tif", blocks([[10, 20]]), **UTM)
-    write_raster("other.tif", blocks([[0, 255]], bands=1))
-    source = "<SimpleSource><SourceFilename>other.tif</SourceFilename></SimpleSource>"
-    flags = "".join(f'<MDI key="INTERNAL_MASK_FLAGS_{band}">2</MDI>' for band in (1, 2, 3))
-    vrt = (
-        f'<VRTDataset rasterXSize="32" rasterYSize="16"><Metadata>{flags}</Metadata>'
-        f'<VRTRasterBand dataType="Byte" band="1">{source}</VRTRasterBand></VRTDataset>'
-    )
-    Path("scene.tif.msk").write_text(vrt)
-    with rasterio.open("scene.tif") as unguarded:
-        assert not unguarded.read_masks(1)[0, 0]
-    assert greys(invoke("scene.tif", "--format=geojson")) == [10, 20]
-    Path("virtual.tif").write_text(vrt)
-    with pytest.raises(SdrsicError, match="not an image"):
-        invoke("virtual.tif", "--tile=16")
+@pytest.mark.parametrize("crs", ["EPSG:32633", "+proj=utm +zone=33 +datum=WGS84", "urn:ogc:def:crs:EPSG::32633"])
+def test_decimal_commas_and_any_spelling_of_a_crs_place_a_picture(invoke, crs):
+    write_raster("tags.tif", blocks([[10]]), **UTM)
+    Image.fromarray(blocks([[10]])).save("world.jpg")
+    Path("world.jgw").write_bytes(b"0,5\r\n0\r\n0\r\n-0,5\r\n500000,25\r\n-0,25")
+    Path("world.jpg.aux.xml").write_text(f"<PAMDataset><SRS>{crs}</SRS></PAMDataset>")
+    first, second = features(invoke(".", "--format=geojson"))
+    assert first["geometry"] == second["geometry"]
+    Path("world.jgw").write_text("0,5\n0\n0\n-0,5\n500.000,25\n-0,25")
+    with pytest.raises(SdrsicError, match=r"world\.jgw should say where"):
+        invoke("world.jpg", "--format=geojson")
+
+
+def test_a_south_up_scene_has_the_tiles_of_its_twin(invoke):
+    values = noise(40, 16, 3)
+    write_raster("north.tif", values, **UTM)
+    write_raster("south.tif", values[::-1], crs=UTM["crs"], transform=rasterio.Affine(0.5, 0, 500_000, 0, 0.5, -20))
+    north, south = (features(invoke(name, "--format=geojson")) for name in ("north.tif", "south.tif"))
+    assert [tile["properties"]["y"] for tile in south] == [24, 8, 0]
+    for twins in zip(north, south, strict=True):
+        assert len({tile["properties"]["caption"] for tile in twins}) == 1
+        assert len({frozenset(map(tuple, tile["geometry"]["coordinates"][0])) for tile in twins}) == 1
+
+
+@pytest.mark.parametrize("bands", [[], ["--bands=1,2,3"]])
+def test_near_infrared_that_is_tagged_as_alpha_hides_no_water(invoke, bands):
+    infrared = np.hstack([np.zeros((16, 16), np.uint8), noise(16, 16)])
+    write_raster("scene.tif", np.dstack([blocks([[10, 20]]), infrared]), "red green blue alpha", **UTM)
+    done = invoke("scene.tif", "--format=geojson", *bands)
+    assert greys(done) == [10, 20] and done.stderr.count("bands 1, 2, 3 of 4 are red, green and blue") == 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "collar", "flag"),
+    [
+        ("uint8", 255, "--nodata 255"),
+        ("uint8", 254, "a collar"),
+        ("uint8", 1, "a collar"),
+        ("uint8", 205, "a collar"),
+        ("uint16", 65535, "--nodata 65535"),
+        ("int16", -9999, "--nodata -9999"),
+        ("float32", np.finfo("float32").min, "--nodata -3.40282e+38"),
+    ],
+)
+def test_an_untagged_collar_gets_no_caption_and_is_named(invoke, dtype, collar, flag):
+    values = noise(64, 192, 3, dtype=dtype)
+    values[:, :128] = collar
+    done = invoke(write_raster("scene.tif", values, **UTM), "--tile=64", "--format=geojson")
+    assert greys(done) == [pytest.approx(128, abs=3)] and done.stderr.count(flag) == 1
+    if flag.startswith("--"):
+        assert "nodata" not in invoke("scene.tif", "--tile=64", *flag.split()).stderr
+
+
+def test_a_drone_photo_is_a_point(invoke):
+    exif, gps = Image.Exif(), ExifTags.GPS
+    exif[ExifTags.IFD.GPSInfo] = {
+        gps.GPSLatitudeRef: "S",
+        gps.GPSLatitude: (33.0, 51.0, 36.0),
+        gps.GPSLongitudeRef: "W",
+        gps.GPSLongitude: (70.0, 30.0, 0.9),
+    }
+    Image.fromarray(noise(32, 48, 3)).save("drone.jpg", exif=exif)
+    (photo,) = features(invoke("drone.jpg", "--format=geojson"))
+    assert photo["geometry"] == {"type": "Point", "coordinates": [-70.50025, -33.86]}
+    assert photo["properties"]["caption"] == invoke("drone.jpg").stdout.strip()
+    tiles = features(invoke("drone.jpg", "--format=geojson", "--tile=32", "--bbox=-71,-34,-70,-33"))
+    assert [tile["geometry"] for tile in tiles] == [photo["geometry"]] * 2
+    with pytest.raises(SdrsicError, match=r"does not hold drone\.jpg, which was taken at -70\.50025,-33\.86"):
+        invoke("drone.jpg", "--bbox=1,2,3,4")
+
+
+def test_a_scene_at_a_url_is_read_in_ranges(invoke, server):
+    values = noise(2048, 2048, 3)
+    path = write_raster(server.folder / "scene.tif", values, driver="COG", blocksize=256, compress="none", **UTM)
+    options = ("--tile=256", "--format=geojson", "--bbox=15.003,-0.003,15.0031,-0.0029")
+    url = f"{server.url}/scene.tif?token={'a' * 300}"
+    (remote,), (local,) = (features(invoke(name, *options)) for name in (url, path))
+    assert remote == local | {"properties": local["properties"] | {"image": url}}
+    requests = server.requests()
+    assert {name for name, _ in requests} == {"scene.tif"}
+    assert 0 < sum(size for _, size in requests) < path.stat().st_size / 20
+    with pytest.raises(SdrsicError, match=r"gone\.tif cannot be read.*Check the address"):
+        invoke(f"{server.url}/gone.tif", *options)
 
 
 def test_damage_loses_only_the_tiles_and_files_that_it_touches(invoke):
