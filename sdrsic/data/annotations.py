@@ -179,9 +179,14 @@ def _about_images(content: Contents, stems: set[str]) -> bool:
     )
 
 
+def _is_of_one_image(name: str, content: Contents) -> bool:
+    named_after = all(stem(entry.name) == stem(name.rpartition(".")[0]) for entry in content.entries)
+    return content.layout == "one_record" or (content.layout == "records" and named_after)
+
+
 def _are_parts(found: dict[str, Contents]) -> bool:
     """Whether the files make one dataset: one per split or image, one per folder under one name, or shards."""
-    if all(content.layout == "one_record" for content in found.values()):
+    if all(_is_of_one_image(name, content) for name, content in found.items()):
         return True
     wholes = {SHARD.sub("", name) for name in found}
     splits = {split_of_file(name) for name in wholes}
@@ -199,7 +204,7 @@ def _are_parts(found: dict[str, Contents]) -> bool:
 def _merge(folder: Path, found: dict[str, Contents], options: ReadOptions) -> list[Entry]:
     """One name for each image. A lone train.csv names no split: it is all the data that there is."""
     splits = {  # train_station_1.json is named after its image
-        name: (split_of_folder if content.layout == "one_record" else split_of_file)(name)
+        name: (split_of_folder if _is_of_one_image(name, content) else split_of_file)(name)
         for name, content in found.items()
     }
     named = options.split != "new" and len(set(splits.values()) - {None}) > 1

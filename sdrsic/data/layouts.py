@@ -45,6 +45,7 @@ from sdrsic.data.tables import (
     names_image,
     not_a_header,
     read_table,
+    split_in,
 )
 from sdrsic.runtime.errors import SdrsicError, some
 
@@ -74,7 +75,17 @@ def read_karpathy(file: AnnotationFile) -> list[Entry] | None:
     if not isinstance(images, list) or not any(isinstance(image, dict) and "sentences" in image for image in images):
         return None
     limit = COCO_REFERENCES if content.get("dataset") == "coco" else None
-    return [_karpathy_entry(file, image, f"{file}: images[{index}]", limit) for index, image in enumerate(images)]
+    return [
+        _karpathy_entry(file, image, f"{file}: images[{index}]", limit) for index, image in enumerate(_tagged(images))
+    ]
+
+
+def _tagged(images: list[Any]) -> list[Any]:
+    """With the splits that their tags name, if they name two or more."""
+    splits = [split_in(image.get("tags"), "tags") if isinstance(image, dict) else "" for image in images]
+    if len(set(splits) - {""}) < 2:
+        return images
+    return [{"split": split} | image if split else image for image, split in zip(images, splits, strict=True)]
 
 
 def _karpathy_entry(file: AnnotationFile, image: Any, where: str, limit: int | None) -> Entry:
@@ -130,7 +141,7 @@ def read_coco(file: AnnotationFile) -> list[Entry] | None:
         return None
     entries: dict[str, Entry] = {}  # by id as text: one file may have both 7 and "7"
     listed = content.get("images")
-    for index, image in enumerate(listed if isinstance(listed, list) else []):
+    for index, image in enumerate(_tagged(listed) if isinstance(listed, list) else []):
         where = f"{file}: images[{index}]"
         if not isinstance(image, dict) or (number := as_id(image.get("id"))) is None:
             raise SdrsicError(f"{where} has no `id`. Give it the `image_id` of its captions.")

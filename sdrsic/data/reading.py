@@ -147,7 +147,7 @@ def as_text(value: object) -> str:
 
 
 def as_name(text: str, where: str) -> str:
-    name = unicodedata.normalize("NFC", text.strip()).replace("\\", "/").removeprefix("./")
+    name = unicodedata.normalize("NFC", COLOUR.sub("", text).strip()).replace("\\", "/").removeprefix("./")
     if not name or len(name) > MAX_NAME or CONTROL.search(name):
         raise SdrsicError(f"{where} has the image name {name[:80]!r}, which is no file's. Correct it.")
     return name

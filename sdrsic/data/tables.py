@@ -105,9 +105,7 @@ def read_table(file: AnnotationFile, header: Row, numbered: Iterable[Numbered], 
     entries: dict[str, Entry] = {}
     for (row, where), image, *cells in zip(table, images, *(texts if separator else map(joined, texts)), strict=True):
         name = as_name(image, where)
-        split = (
-            None if columns.split is None else file.split(_split_in(row[columns.split], names[columns.split]), where)
-        )
+        split = None if columns.split is None else file.split(split_in(row[columns.split], names[columns.split]), where)
         group = None if columns.group is None else as_text(row[columns.group])
         known = entries.get(name) or Entry(name, _number(row, columns.number), split, [], group)
         for what, before, now in (("split", known.split, split), ("group", known.group, group)):
@@ -158,7 +156,7 @@ def _without_query(image: str) -> str:
     return bare if is_image(bare := QUERY.sub(r"\1", image)) else image
 
 
-def _split_in(cell: object, column: str) -> str:
+def split_in(cell: object, column: str) -> str:
     """Among tags, those that are splits."""
     items = _items(cell)
     if _are_tags(column):
@@ -251,9 +249,10 @@ def choose_columns(file: AnnotationFile, header: Row, rows: Sequence[Row]) -> Co
 
     def holds_splits(column: int) -> bool:
         name = as_text(header[column])
-        if _are_tags(name) and len({_split_in(row[column], name) for row in rows} - {""}) > 1:
-            return True  # a lone tag `train` may be the vehicle
-        return {value.lower() for value in values(column) or {""}} <= SPLIT_WORDS.keys()
+        found = {split_in(row[column], name).lower() for row in rows} - {""}
+        if _are_tags(name):
+            return len(found) > 1  # a lone tag `train` may be the vehicle
+        return bool(found) and found <= SPLIT_WORDS.keys()
 
     splits = named(SPLIT) or [column for column in others if holds_splits(column)]
     return Columns(

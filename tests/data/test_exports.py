@@ -100,6 +100,8 @@ UNSPLIT = {
     "json beside images": IMAGES
     | {f"imgs/{n[:-4]}.json": json.dumps({"caption": t, "size": 4}) for n, t in DATA.items()}
     | {"info.json": json.dumps({"description": "A set of images."})},
+    "a list for each": IMAGES
+    | {f"{n[:-4]}.json": json.dumps([{"image": n, "text": text} for text in t]) for n, t in DATA.items()},
     "tokens": as_json([{"image": n, "caption": t.split()} for n, t in LONG]),
     "lists of tokens": IMAGES
     | {"a.csv": delimited([("image", "captions"), *each(lambda n, t: ([n], [text.split() for text in t]))])},
@@ -119,6 +121,12 @@ SPLIT = {
     "cvat": IMAGES | {"a.xml": f"<annotations>{''.join(each(cvat))}</annotations>"},
     "by split": as_json({SPELT[n]: [{"image": n, "caption": t}] for n, t in DATA.items()}),
     "tags": as_json({"samples": each(lambda n, t: {"filepath": n, "tags": ["rural", SPELT[n]], "caption": t})}),
+    "coco with tags": as_json(
+        {
+            "images": [{"id": n, "file_name": n, "tags": [SPELT[n]]} for n in DATA],
+            "annotations": [{"image_id": n, "caption": t.split()} for n, t in LONG],
+        }
+    ),
     "files": IMAGES | {f"{SPELT[n]}.jsonl": lines([{"image": n, "title": t}]) for n, t in DATA.items()},
     "json for each": IMAGES
     | {f"{SPELT[n]}/train_{n[0]}.json": json.dumps({"image": n, "caption": t}) for n, t in DATA.items()},

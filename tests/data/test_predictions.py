@@ -155,7 +155,7 @@ def test_a_loop_that_could_not_be_annotations_is_passed_over(tmp_path):
 
 SAID = {"a.tif": "a wide green field", "b.tif": "two <unk> planes here"}
 REFERENCES = {"a.tif": ["a field of green grass"], "b.tif": ["some planes on an apron"]}
-PLAIN = match_predictions(SAID, REFERENCES).captions
+PLAIN = list(SAID.values())
 
 
 @pytest.mark.parametrize(
@@ -179,6 +179,11 @@ def test_marks_are_removed_and_named_but_unk_stays(tmp_path, form):
         assert matched.captions == PLAIN
         assert "2 captions have start, end or padding marks" in matched.notes[0]
     assert read_results(tmp_path / "p.json")["b.tif"].strip() == SAID["b.tif"]
+
+
+def test_a_terminals_log_may_colour_the_names_too(tmp_path):
+    write(tmp_path, {"log.txt": "".join(f"\x1b[32m{name}\t{text}\x1b[0m\n" for name, text in SAID.items())})
+    assert match_predictions(tmp_path / "log.txt", REFERENCES).captions == PLAIN
 
 
 def test_words_that_resemble_marks_stay():
