@@ -46,6 +46,7 @@ from sdrsic.runtime.progress import say
 
 SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".bmp", ".webp", ".jp2", ".j2k", ".vrt")
 SAMPLE = 1 << 16  # pixels that set the stretch of a single image
+GLANCE = 96  # the side of a copy that shows whether an image is blank
 
 MAX_SIDE = 8192  # of the largest square; other shapes may have as many pixels
 MAX_BYTES = 1 << 30  # of the file, and of all its bands once decoded
@@ -76,12 +77,23 @@ def open_rgb(image: ImageLike, imagery: Imagery = PLAIN, notes: Notes | None = N
 
     ``notes`` is for an image that no survey has seen, which the settings may not suit.
     """
-    name = _name(image)
-    if not notes and imagery.bands is None and imagery.nodata is None and imagery.scale_for(BYTES) is None:
+    rgb = _as_it_is(image, imagery, notes) or _scaled(image, imagery, notes)
+    if notes and _is_blank(rgb):
+        say(f"Warning: {_name(image)} is mostly blank, so its caption may mean nothing.")
+    return rgb
+
+
+def _as_it_is(image: ImageLike, imagery: Imagery, notes: Notes | None) -> Image.Image | None:
+    """The quick way, for a plain picture that no setting changes and of whose bands there is nothing to tell."""
+    if imagery.bands is None and imagery.nodata is None and imagery.scale_for(BYTES) is None:
         with _picture(image) as picture:
-            if picture is not None and not _loses_data(picture):
+            if picture is not None and not (_loses_data(picture) or (notes and picture.mode == "RGBA")):
                 return _upright(picture).convert("RGB")
-    pixels = read_pixels(image, imagery)
+    return None
+
+
+def _scaled(image: ImageLike, imagery: Imagery, notes: Notes | None) -> Image.Image:
+    name, pixels = _name(image), read_pixels(image, imagery)
     scale = imagery.scale_for(pixels.dtype)
     if notes:
         notes.tell(name, pixels.notes)
@@ -90,11 +102,14 @@ def open_rgb(image: ImageLike, imagery: Imagery = PLAIN, notes: Notes | None = N
             f"{name} has {pixels.dtype} values, and the model was trained on {imagery.dtype or BYTES}. Give the values "
             "that become black and white, as with --scale 0,3000, or stretch each image by itself with --scale auto."
         )
-    if notes and pixels.is_blank():
-        say(f"Warning: {name} is mostly blank, so its caption may mean nothing.")
     if notes and isinstance(scale, list) and clipped(scale, sample := pixels.sample(SAMPLE)) >= MUCH_CLIPPED:
         say(f"{name}: {describe_scale(scale, pixels.dtype, sample)}")
     return pixels.rgb(stretch(pixels.sample(SAMPLE)) if isinstance(scale, str) else scale)
+
+
+def _is_blank(rgb: Image.Image) -> bool:
+    glance = rgb.resize((min(rgb.width, GLANCE), min(rgb.height, GLANCE)), Image.Resampling.NEAREST)
+    return read_pixels(glance, PLAIN).is_blank()
 
 
 def read_pixels(image: ImageLike, imagery: Imagery) -> Pixels:

@@ -30,7 +30,10 @@ class Scene(NamedTuple):
     def geometry(self, tile: Tile) -> dict[str, Any] | None:
         if self.camera:
             return {"type": "Point", "coordinates": [round(angle, DECIMALS) for angle in self.camera]}
-        return footprint(self.ground, tile) if self.ground else None
+        (x, y, width, height), (rows, columns) = tile, self.tiling.backwards
+        x, width = (x + width, -width) if columns else (x, width)  # so that it starts at the picture's top left
+        y, height = (y + height, -height) if rows else (y, height)
+        return footprint(self.ground, Tile(x, y, width, height)) if self.ground else None
 
 
 class Scenes:

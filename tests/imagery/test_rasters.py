@@ -193,3 +193,9 @@ def test_a_datasets_untagged_fill_is_named_and_sets_no_stretch(capsys):
     assert surveyed("a.tif").scale[1] <= 255 and "give --nodata 65535" in capsys.readouterr().err
     surveyed("a.tif", nodata=65535)
     assert "fill" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("values", "blank"), [(RGB, False), (COLLARED, False), (RGB * ~VALID[..., None], True)])
+def test_a_whole_image_that_is_mostly_blank_is_named(values, blank, capsys):
+    open_rgb(write_raster("a.tif", values), PLAIN, Notes())
+    assert ("a.tif is mostly blank" in capsys.readouterr().err) == blank

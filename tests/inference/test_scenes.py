@@ -142,9 +142,8 @@ def test_a_south_up_scene_has_the_tiles_of_its_twin(invoke):
     write_raster("south.tif", values[::-1], crs=UTM["crs"], transform=rasterio.Affine(0.5, 0, 500_000, 0, 0.5, -20))
     north, south = (features(invoke(name, "--format=geojson")) for name in ("north.tif", "south.tif"))
     assert [tile["properties"]["y"] for tile in south] == [24, 8, 0]
-    for twins in zip(north, south, strict=True):
-        assert len({tile["properties"]["caption"] for tile in twins}) == 1
-        assert len({frozenset(map(tuple, tile["geometry"]["coordinates"][0])) for tile in twins}) == 1
+    for ours, twin in zip(south, north, strict=True):
+        assert (ours["properties"]["caption"], ours["geometry"]) == (twin["properties"]["caption"], twin["geometry"])
 
 
 @pytest.mark.parametrize("bands", [[], ["--bands=1,2,3"]])
