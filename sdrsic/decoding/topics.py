@@ -14,7 +14,7 @@ from sdrsic.formats.features import Features
 from sdrsic.models.topic import TopicDecoder, TopicSettings
 from sdrsic.runtime.devices import to_device
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.progress import progress
+from sdrsic.runtime.progress import progress, wording
 from sdrsic.topics.evaluation import found
 from sdrsic.topics.lda import TopicModel
 
@@ -101,7 +101,7 @@ class TopicCaptioner:
         for other in difflib.get_close_matches(word[:100], known, len(known) or 1, cutoff=0):
             nearest.setdefault(known[other], other)
         lines = (
-            f"\n  {other}: topic {number} ({', '.join(self.captioner.topics[number][:5])})"
+            wording(f"\n  {other}: topic {number} ({', '.join(self.captioner.topics[number][:5])})")
             for number, other in list(nearest.items())[:SUGGESTED]
         )
         raise SdrsicError(

@@ -16,7 +16,7 @@ from sdrsic.encoders.encoder import AND, Encoder, Preprocessing
 from sdrsic.formats.dataset import fingerprint
 from sdrsic.formats.features import About, FeatureFile, Layout, read_rows
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.progress import say
+from sdrsic.runtime.progress import say, wording
 
 SHAPING = {"bands", "scale", "nodata", "dtype", "units"}  # the imagery's settings that change an image's pixels
 
@@ -76,8 +76,10 @@ class Reuse:
         """For the user, if anything is reused."""
         whole, some = (~self._missing).all(1).sum(), (~self._missing).any(1).sum()
         if whole == some:
-            return f"reusing the features of {whole:,} of {self.count:,} images" if whole else None
-        return f"reusing features of {some:,} of {self.count:,} images, of which {some - whole:,} still need a network"
+            return wording(f"reusing the features of {whole:,} of {self.count:,} images") if whole else None
+        return wording(
+            f"reusing features of {some:,} of {self.count:,} images, of which {some - whole:,} still need a network"
+        )
 
     def about(self) -> About:
         """The encoder's, with every precision that goes into the file: its own in their order, then the others."""

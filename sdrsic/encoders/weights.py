@@ -18,7 +18,7 @@ from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import read_json
 from sdrsic.runtime.files import sha256 as hash_of
 from sdrsic.runtime.params import Settings
-from sdrsic.runtime.progress import say
+from sdrsic.runtime.progress import say, wording
 
 HUB_FILE, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 CONFIG, PREPROCESSOR, PROCESSOR = "config.json", "preprocessor_config.json", "processor_config.json"
@@ -275,10 +275,14 @@ def _flat(about: About) -> About:
     """Without the precision, which depends on the machine."""
     first = {name: value for name, value in about.items() if name not in ("preprocessing", "precision", "joined")}
     first, *joined = map(_with_pooling, [first | about["preprocessing"], *about.get("joined", [])])
-    parts = {f"joined network {n}'s {name}": value for n, part in enumerate(joined, 1) for name, value in part.items()}
-    return first | {"number of joined networks": len(joined)} | parts
+    parts = {
+        wording(f"joined network {n}'s {name}"): value
+        for n, part in enumerate(joined, 1)
+        for name, value in part.items()
+    }
+    return first | {wording("number of joined networks"): len(joined)} | parts
 
 
 def _with_pooling(network: About) -> About:
     """A stored network that names no pooling has the usual one. Settings, which have no statistics, say nothing."""
-    return {"pooling": "the usual one"} | network if "mean" in network else network
+    return {"pooling": wording("the usual one")} | network if "mean" in network else network

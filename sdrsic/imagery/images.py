@@ -42,7 +42,7 @@ from sdrsic.imagery.sources import (
     unreadable,
 )
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.progress import say
+from sdrsic.runtime.progress import say, wording
 
 SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".bmp", ".webp", ".jp2", ".j2k", ".vrt")
 SAMPLE = 1 << 16  # pixels that set the stretch of a single image
@@ -50,7 +50,7 @@ GLANCE = 96  # the side of a copy that shows whether an image is blank
 
 MAX_SIDE = 8192  # of the largest square; other shapes may have as many pixels
 MAX_BYTES = 1 << 30  # of the file, and of all its bands once decoded
-AS_SCENE = "Cut it into tiles, or caption it as a scene with `sdrsic caption --tile SIZE`."
+AS_SCENE = wording("Cut it into tiles, or caption it as a scene with `sdrsic caption --tile SIZE`.")
 
 PILLOW_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF")
 BITS, COMPRESSION, SAMPLES, STRIP_BYTES, TILE_BYTES, SAMPLE_FORMAT = 258, 259, 277, 279, 325, 339  # TIFF's tags
@@ -169,7 +169,7 @@ def _upright(picture: Image.Image) -> Image.Image:
 
 
 def _name(image: ImageLike) -> str:
-    return "The image" if isinstance(image, Image.Image) else os.fspath(image)
+    return wording("The image") if isinstance(image, Image.Image) else os.fspath(image)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, Vali
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import read_versioned
 from sdrsic.runtime.params import Settings
-from sdrsic.runtime.progress import say
+from sdrsic.runtime.progress import say, wording
 
 FORMAT = 1
 BYTES = "uint8"
@@ -73,7 +73,7 @@ class ImagerySettings(Settings):
             try:
                 cls.model_validate(values)
             except ValidationError as error:
-                reason = "it should be a number" if name == "nodata" else error.errors()[0]["ctx"]["error"]
+                reason = wording("it should be a number") if name == "nodata" else error.errors()[0]["ctx"]["error"]
                 raise SdrsicError(f"--{name} is {text!r}: {reason}, as in --{name} {example}.") from None
         return cls.model_validate(values)
 
@@ -147,7 +147,9 @@ class Bands:
         if imagery.bands is None:
             if self.colours is None:
                 names = f" ({some([f'{text!r:.30}' for text in self.names], 16)})" if any(self.names) else ""
-                order = " if red comes first, as in RGB+NIR files, or the reverse if blue does" * (self.count > 2)
+                order = wording(" if red comes first, as in RGB+NIR files, or the reverse if blue does") * (
+                    self.count > 2
+                )
                 raise SdrsicError(
                     f"{name} has {self.count} bands{names} and does not say which are red, green and blue. "
                     f"Choose them, as with {example}{order}."
@@ -173,7 +175,11 @@ class Bands:
             return []
         names = {band: f" ({name!r:.30})" for band, name in enumerate(self.names, 1) if name}
         shown = ", ".join(f"{band}{names.get(band, '')}" for band in chosen)
-        roles = "bands {} of {} are red, green and blue." if len(chosen) > 1 else "band {} of {} is shown as grey."
+        roles = (
+            wording("bands {} of {} are red, green and blue.")
+            if len(chosen) > 1
+            else wording("band {} of {} is shown as grey.")
+        )
         return [roles.format(shown, self.count)]
 
 
@@ -234,9 +240,13 @@ class Pixels(NamedTuple):
         units = imagery.units_for(dtype, own[0])
         if units and set(own) != {units}:
             values = _convert(values, own, units)
-            notes.append(f"its values, {_describe_units(own)}, are converted to those {_describe_units([units])}.")
+            notes.append(
+                wording(f"its values, {_describe_units(own)}, are converted to those {_describe_units([units])}.")
+            )
         elif not units and dtype != BYTES and (zero := -own[0][1] / own[0][0]):
-            notes.append(f"by its tags, 0 is stored as {zero:g}. The scale counts stored values, so allow for that.")
+            notes.append(
+                wording(f"by its tags, 0 is stored as {zero:g}. The scale counts stored values, so allow for that.")
+            )
         return cls(values, dtype, missing, hidden, notes)
 
     def is_blank(self) -> bool:
@@ -271,13 +281,15 @@ def _convert(values: np.ndarray, own: Sequence[Units], units: Units) -> np.ndarr
 
 
 def _describe_units(units: Sequence[Units]) -> str:
-    tags = (f"scale {scale:g} and offset {offset:g}" for scale, offset in dict.fromkeys(units))
-    return "without scale or offset tags" if set(units) == {UNTAGGED} else f"with {' or '.join(tags)}"
+    tags = (wording(f"scale {scale:g} and offset {offset:g}") for scale, offset in dict.fromkeys(units))
+    return wording("without scale or offset tags") if set(units) == {UNTAGGED} else wording(f"with {' or '.join(tags)}")
 
 
 def _describe_fill(value: float) -> str:
     text = f"{value:g}" if abs(value) > HUGE else f"{value:.0f}"
-    return f"Warning: {text} looks like a fill, but is not tagged as nodata. If it is one, give --nodata {text}."
+    return wording(
+        f"Warning: {text} looks like a fill, but is not tagged as nodata. If it is one, give --nodata {text}."
+    )
 
 
 class Notes:
@@ -311,7 +323,9 @@ def clipped(scale: Sequence[float], sample: np.ndarray) -> float:
 def describe_scale(scale: Sequence[float], dtype: str, sample: np.ndarray) -> str:
     """What a scale does to these values, for the user."""
     (low, high), share = scale, clipped(scale, sample)
-    text = f"{dtype} values from {low:g} to {high:g} become 0 to 255, and {share:.0%} lie outside that range."
+    text = wording(f"{dtype} values from {low:g} to {high:g} become 0 to 255, and {share:.0%} lie outside that range.")
     if share < MUCH_CLIPPED:
         return text
-    return f"{text} Warning: that loses much of the picture. Try --scale {','.join(f'{x:g}' for x in stretch(sample))}."
+    return wording(
+        f"{text} Warning: that loses much of the picture. Try --scale {','.join(f'{x:g}' for x in stretch(sample))}."
+    )

@@ -49,7 +49,7 @@ from sdrsic.imagery.sources import (
 )
 from sdrsic.imagery.tiles import Tile, Tiling
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.progress import say
+from sdrsic.runtime.progress import say, wording
 
 OPTIONS = {
     "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # it looks for the files beside one by their names
@@ -290,7 +290,7 @@ def _open(name: str) -> Any:
         with QUIETLY, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
             dataset = DatasetReader(place, driver=drivers)
         if "OVERVIEW_FILE" in map(str.upper, dataset.tags(ns="OVERVIEWS")):
-            distrust(name, "names a file of overviews, which could lie anywhere")
+            distrust(name, wording("names a file of overviews, which could lie anywhere"))
     return dataset
 
 

@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import sha256
+from sdrsic.runtime.progress import wording
 
 TRUST = "SDRSIC_TRUST_SOURCES"  # set to 1, it lets a file name any source that GDAL can open
 
@@ -94,7 +95,7 @@ def rasters_of(path: Path) -> list[Path]:
             return
         driver = driver_of(file)
         if within and (driver is None or (driver != "VRT" and MARKUP.match(_start(file)))):
-            distrust(str(path), f"needs {file}, which is damaged or in a format that could name other sources")
+            distrust(str(path), wording(f"needs {file}, which is damaged or in a format that could name other sources"))
         for tags in beside(file, TAGS):
             _parse(tags)  # GDAL would pass over a damaged one, and its nodata with it
         imagine = [*beside(file, ".aux", ".AUX"), *beside(file.with_suffix(""), ".aux", ".AUX")]
@@ -115,9 +116,9 @@ def _sources(vrt: Path) -> Iterator[Path]:
             if part == "pixelfunctionlanguage" and text.lower().startswith("python"):
                 raise SdrsicError(f"{vrt} holds Python code, which is never run. Convert it with `gdal_translate`.")
             if part in UNCHECKED:
-                distrust(str(vrt), f"has <{tag}>, which could name other sources")
+                distrust(str(vrt), wording(f"has <{tag}>, which could name other sources"))
             elif (part in SOURCES and NOT_A_PATH.search(text)) or (part.endswith("srs") and is_url(text)):
-                distrust(str(vrt), f"names {text!r:.200}, which is not a local file")
+                distrust(str(vrt), wording(f"names {text!r:.200}, which is not a local file"))
             elif part in SOURCES:
                 # Wherever GDAL may look, however the VRT spells `relativeToVRT`.
                 places = dict.fromkeys(folder / text for folder in (vrt.parent, vrt.resolve().parent, Path()))

@@ -12,7 +12,7 @@ from sdrsic.imagery.images import GEO_KEYS, is_plain, open_picture, plain_mode, 
 from sdrsic.imagery.pixels import BYTES, FORMAT, Bands, Imagery, ImagerySettings, Notes, Units, describe_scale, stretch
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import write_json
-from sdrsic.runtime.progress import say
+from sdrsic.runtime.progress import say, wording
 
 SAMPLED_IMAGES, SAMPLED_PIXELS = 256, 4096  # that set a dataset's stretch
 
@@ -63,7 +63,7 @@ def survey(folder: Path, infos: Mapping[str, ImageInfo], settings: ImagerySettin
 
     deep = {infos[path].dtype: path for path in reversed(paths) if infos[path].dtype != BYTES}
     if len(deep) > 1:
-        kinds = " and ".join(f"{path} has {dtype}" for dtype, path in sorted(deep.items()))
+        kinds = " and ".join(wording(f"{path} has {dtype}") for dtype, path in sorted(deep.items()))
         raise SdrsicError(f"{folder}: {kinds} values, and one scale cannot serve them all. Convert them to one type.")
     dtype, scale = next(iter(deep), BYTES), None
     if deep or settings.scale:

@@ -13,6 +13,7 @@ import numpy as np
 
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.params import PARAMS
+from sdrsic.runtime.progress import wording
 
 TITLES = {
     "bleu1": "BLEU-1",
@@ -27,7 +28,7 @@ TITLES = {
 STANDARD = tuple(name for name in TITLES if name != "semantic")  # that one needs a model, so it must be asked for
 DIAGNOSTIC_TITLES = {"distinct": "Distinct", "copied": "Copied", "broken": "Broken"}
 TOPIC_TITLES = {"topic_consistency": "Consistency", "topic_f1": "Topic F1", "one_recall": "One-recall"}
-NO_JAVA = "METEOR needs Java: install it (`apt install default-jre-headless` or `brew install openjdk`)"
+NO_JAVA = wording("METEOR needs Java: install it (`apt install default-jre-headless` or `brew install openjdk`)")
 TOKENIZER = "ptb-lowercase"  # what sdrsic.data.tokenizer has done to all text before a metric sees it
 
 References = Sequence[Sequence[str]]  # each image's captions

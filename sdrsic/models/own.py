@@ -18,6 +18,7 @@ from sdrsic.formats.workspace import DECODERS
 from sdrsic.models.base import Decoder, DecoderSettings, Sizes
 from sdrsic.models.layers import PAD, State
 from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.progress import wording
 
 TRUST = "SDRSIC_TRUST_CODE"
 
@@ -86,7 +87,7 @@ def settings_class(architecture: str, code: bytes) -> type[DecoderSettings]:
         exec(compile(code, file, "exec"), vars(module))
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-        where = f"{file}, line {lines[-1]}" if lines else file
+        where = wording(f"{file}, line {lines[-1]}") if lines else file
         raise SdrsicError(f"{where}: {type(error).__name__}: {error}") from None
 
     own = getattr(module, "DECODER", None)

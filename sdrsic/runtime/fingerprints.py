@@ -12,13 +12,17 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
 FOLDERS = ("formats", "imagery", "data", "encoders", "metrics", "models", "topics", "decoding", "training")
-MESSAGES = ("SdrsicError", "say", "log", "progress")  # calls whose arguments are only ever shown
+MESSAGES = ("SdrsicError", "say", "log", "progress", "reach", "wording")  # their arguments are only ever shown
 
 
 @cache
 def fingerprint(folder: str, package: Path = PACKAGE) -> str:
-    trees = {file.name: _Essence().visit(ast.parse(file.read_bytes())) for file in (package / folder).glob("*.py")}
+    trees = {file.name: essence(file) for file in (package / folder).glob("*.py")}
     return hashlib.sha256(ascii([(name, _plain(trees[name])) for name in sorted(trees)]).encode()).hexdigest()
+
+
+def essence(file: Path) -> ast.AST:
+    return _Essence().visit(ast.parse(file.read_bytes()))
 
 
 def imported_fingerprints() -> list[str]:

@@ -35,6 +35,11 @@ def reach(step: str, share: float) -> None:
         say(f"{MARK}{share} {step}")
 
 
+def wording(text: str) -> str:
+    """Marks text that is only ever shown, where it is made apart from its message, so rewording it reruns nothing."""
+    return text
+
+
 def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 

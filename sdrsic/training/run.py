@@ -15,6 +15,7 @@ from sdrsic.runtime.devices import go_on_alone, pick_device
 from sdrsic.runtime.dvc import work_folder
 from sdrsic.runtime.files import write_csv
 from sdrsic.runtime.params import param
+from sdrsic.runtime.progress import wording
 from sdrsic.training.fit import History, Turn, fit
 from sdrsic.training.likelihood import CaptionTask
 
@@ -54,7 +55,7 @@ def train_run(method: Method, out: Path = TRAINED) -> None:
     with work_folder(f"{method.curves}-{run.name}", (method.stored, method.own_settings), inputs) as work:
         members, histories = [], []
         for place in range(count):
-            label = f"{run.name}, member {place + 1}/{count}" if count > 1 else run.name
+            label = wording(f"{run.name}, member {place + 1}/{count}") if count > 1 else run.name
             turn = Turn(run.seed * count + place, label, work / f"checkpoint-{place}.pt", place, count)
             task = CaptionTask.load(alone, method.vocabulary, tokens, features, turn.seed, device, method.topics)
             histories.append(method.fit(task, turn))
