@@ -147,12 +147,10 @@ class Bands:
         if imagery.bands is None:
             if self.colours is None:
                 names = f" ({some([f'{text!r:.30}' for text in self.names], 16)})" if any(self.names) else ""
-                order = wording(" if red comes first, as in RGB+NIR files, or the reverse if blue does") * (
-                    self.count > 2
-                )
+                order = wording(" if red comes first, as in RGB+NIR files, or the reverse if blue does")
                 raise SdrsicError(
                     f"{name} has {self.count} bands{names} and does not say which are red, green and blue. "
-                    f"Choose them, as with {example}{order}."
+                    f"Choose them, as with {example}{order * (self.count > 2)}."
                 )
             return list(self.colours)
         if imagery.band_count not in (None, self.count):
