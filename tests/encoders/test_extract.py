@@ -87,8 +87,8 @@ def test_unusable_feature_file_is_refused(tmp_path):
     write_features(path, ABOUT, (1, 2), ["a"], [np.zeros((1, 2))])
     with pytest.raises(SdrsicError, match="no features for b"):
         Features(path, ["a", "b"], CPU)
-    write_features(path, ABOUT | {"format_version": 2}, (1, 2), ["a"], [np.zeros((1, 2))])
-    with pytest.raises(SdrsicError, match="has format 2"):
+    write_features(path, ABOUT | {"format_version": 3}, (1, 2), ["a"], [np.zeros((1, 2))])
+    with pytest.raises(SdrsicError, match="has format 3"):
         Features(path, ["a"], CPU)
     path.write_bytes(path.read_bytes()[:-4])
     with pytest.raises(SdrsicError, match=r"f\.h5 is cut short"):
