@@ -45,7 +45,7 @@ def test_every_model_works_and_no_caption_holds_unk(tmp_path, monkeypatch, weigh
     for name in ("ingest", "tokenize", "topics"):
         stage(name, "few")
     stage("extract", "few", "resnet18")
-    stage("decoders")
+    stage("settings")
     stage("pretrain", "news")
     stage("summarize", "few", "news")
 
@@ -54,6 +54,7 @@ def test_every_model_works_and_no_caption_holds_unk(tmp_path, monkeypatch, weigh
         run = ["few", "resnet18", model, *["news"] * (family == "guided"), "0"]
         name = "-".join(run)
         stage(f"train_{family}", *run)
+        stage("export", "few", model, name)
         stage("decode", "few", "resnet18", name)
         stage("score", "few", name)
         captions = [row["caption"] for row in read_json(Path("data/predictions", name, "test.json"))]

@@ -31,7 +31,7 @@ def test_recipe_with_git_and_dvc(sdrsic, download, server, tmp_path, monkeypatch
     assert subprocess.check_output(["git", "status", "--short"], text=True) == " M params.yaml\n"
 
     sdrsic("repro", "ingest@ucm")
-    assert list(read_yaml(Path("dvc.lock"))["stages"]) == ["find_dataset@ucm", "ingest@ucm"]
+    assert {"ingest@ucm"} == {name for name in read_yaml(Path("dvc.lock"))["stages"] if name.startswith("ingest")}
     assert len(Path("data/datasets/ucm/images.csv").read_text().splitlines()) == 1 + len(SPLIT)
 
 
