@@ -63,7 +63,7 @@ def test_vocabulary_comes_from_the_raw_training_captions_alone(folder, tmp_path)
         (lambda images: images[3].update(split="holdout"), "has the split 'holdout'"),
         (lambda images: images[3].pop("split"), r"1 image has no split.*--split fill.*demo_3\.png"),
         (lambda images: images[3].update(sentences=["text"]), "needs `sentences`"),
-        (lambda images: images[3].update(filename="a\x1b[2J.png"), r"name 'a\\x1b\[2J\.png'"),
+        (lambda images: images[3].update(filename="a\x1b]0;x.png"), r"name 'a\\x1b\]0;x\.png'"),
         (lambda images: images[3].update(filename="imgs/DEMO_4.png"), "both stand for imgs/demo_4"),
         (lambda images: images[3].update(sentences=[{"raw": "a" * 5001}]), "5,001 characters, and the limit is 5,000"),
         (lambda images: images[3].update(sentences=[{"raw": "a"}] * 201), "201 captions, and the limit is 200"),
