@@ -70,3 +70,10 @@ def test_a_consensus_from_a_folder_without_ngrams_says_so(models, capsys):
 def test_an_override_that_cannot_hold_is_refused(models, name, search, message):
     with pytest.raises(sdrsic.SdrsicError, match=message):
         sdrsic.load(models(name), **search)
+
+
+def test_a_prediction_may_be_repeated_on_a_row_for_each_reference(tmp_path, monkeypatch):
+    monkeypatch.setattr("sdrsic.metrics.scorer.has_java", lambda: False)
+    rows = [{"image_id": image, "caption": caption} for image, caption in PREDICTIONS.items()]
+    (tmp_path / "results.json").write_text(json.dumps(rows * 2))
+    assert sdrsic.score(tmp_path / "results.json", REFERENCES) == sdrsic.score(PREDICTIONS, REFERENCES)

@@ -180,13 +180,13 @@ def _closest(image: str, entries: list[Entry]) -> list[Entry]:
 
 
 def _by_image(entries: list[Entry], names: Container[str], where: str) -> dict[str, str]:
-    """A name is safer than an id: UCM's 1.tif has the id 0."""
-    captions = {}
+    """A name is safer than an id: UCM's 1.tif has the id 0. A row for each reference may repeat a prediction."""
+    captions: dict[str, str] = {}
     for entry in entries:
         image = entry.name if entry.name in names or entry.number is None else str(entry.number)
-        if image in captions or len(entry.captions) > 1:
+        first = captions.setdefault(image, "".join(entry.captions[:1]))
+        if set(entry.captions or [""]) != {first}:
             raise SdrsicError(f"{where} has two captions for image {printable(image)}. Keep one per image.")
-        captions[image] = "".join(entry.captions)
     return captions
 
 
