@@ -324,7 +324,7 @@ stages:
   summary:  # means over seeds
     cmd: python -m stages.summary scores
     params: [grid]
-    deps: [metrics/scores, stages/summary.py, data/code/formats, data/code/metrics]
+    deps: [metrics/scores, stages/summary.py, data/code/formats, data/code/encoders, data/code/metrics]
     outs:
       - metrics/spread.json: {cache: false}
     metrics:
@@ -334,7 +334,7 @@ stages:
   summary_by_topic:
     cmd: python -m stages.summary by_topic
     params: [grid]
-    deps: [metrics/by_topic, stages/summary.py, data/code/formats, data/code/metrics]
+    deps: [metrics/by_topic, stages/summary.py, data/code/formats, data/code/encoders, data/code/metrics]
     outs:
       - metrics/by_topic.json: {cache: false}
       - metrics/by_topic_validation.json: {cache: false}

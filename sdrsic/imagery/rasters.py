@@ -297,9 +297,11 @@ def _open(name: str) -> Any:
 @contextmanager
 def _guarded(name: str) -> Iterator[None]:
     """GDAL's options hold only for the thread that sets them."""
-    reach = {} if is_trusting() else {"CPL_VSIL_CURL_ALLOWED_FILENAME": f"/vsicurl/{name}" if is_url(name) else "none"}
+    allowed = (
+        {} if is_trusting() else {"CPL_VSIL_CURL_ALLOWED_FILENAME": f"/vsicurl/{name}" if is_url(name) else "none"}
+    )
     try:
-        with rasterio.Env(**OPTIONS | (ALONE if is_url(name) else {}) | reach):
+        with rasterio.Env(**OPTIONS | (ALONE if is_url(name) else {}) | allowed):
             yield
     except UnicodeEncodeError:
         raise SdrsicError(f"{name!a} has a name that is not UTF-8, which GDAL cannot open. Rename it.") from None

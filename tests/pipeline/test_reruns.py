@@ -151,7 +151,7 @@ def test_number_of_topics_reruns_only_what_uses_topics(workspace):
 
 def test_messages_progress_and_the_command_rerun_nothing_and_the_reports_code_only_the_report(workspace):
     workspace.edit_code("encoders/weights.py", "Could not download", "Failed to fetch")
-    workspace.edit_code("imagery/images.py", "is damaged or not an image", "is no picture")
+    workspace.edit_code("imagery/sources.py", "is damaged or not an image", "is no picture")
     workspace.edit_code("training/fit.py", "at most {left} left", "done within {left}")
     workspace.edit_code("runtime/progress.py", "LOG_INTERVAL = 20.0", "LOG_INTERVAL = 5.0")
     workspace.edit_code("cli/pipeline.py", "Made the workspace", "Created")
