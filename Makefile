@@ -3,16 +3,20 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 FIGURES := $(if $(RECORD),metrics,.work)
 
-.PHONY: repro test install bench scale record
+.PHONY: repro test lint pytest install bench scale record
 
 repro: $(INSTALLED)  ## run the pipeline; RECORD=1 keeps its lock and metrics in the tracked files
 	@$(if $(RECORD),,$(BIN)/python scripts/unrecorded.py) $(BIN)/sdrsic repro
 
-test: $(INSTALLED)  ## lint, check types and run the tests
+test: lint pytest  ## lint, check types and run the tests
+
+lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
+
+pytest: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 install: $(INSTALLED)  ## set up .venv
