@@ -10,7 +10,7 @@ from sdrsic.runtime.devices import LAUNCHED, keep_freed_memory
 from sdrsic.runtime.errors import exit_on_error
 from sdrsic.runtime.files import WORK, exclusive
 from sdrsic.runtime.params import require_valid_params
-from sdrsic.runtime.torchrun import OPTIONS, end_with, launch, process_group
+from sdrsic.runtime.torchrun import OPTIONS, end_with, launch, process_group, started_by
 
 gc.disable()  # until `run`: searching torch for garbage while it is imported takes a quarter of a short stage
 
@@ -27,7 +27,7 @@ def run(stage: Callable[..., None], parallel: bool = False) -> None:
             with process_group():
                 return stage(*arguments)
         if "DVC_STAGE" in os.environ:
-            end_with(os.getppid())
+            end_with(started_by(f"-m stages.{module}"))
         require_valid_params()
         with exclusive(WORK / "locks" / name, f"{name} is still running in another process. End it: its work is kept."):
             if parallel and os.environ.get(OPTIONS):

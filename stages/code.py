@@ -2,13 +2,13 @@
 
 from sdrsic.formats.workspace import CODE
 from sdrsic.runtime.files import write_text
-from sdrsic.runtime.fingerprints import FOLDERS, fingerprint
+from sdrsic.runtime.fingerprints import FOLDERS, remembered_fingerprint
 from stages import run
 
 
 def main() -> None:
     for folder in FOLDERS:
-        write_text(CODE / folder, fingerprint(folder))
+        write_text(CODE / folder, remembered_fingerprint(folder))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from sdrsic.runtime.files import WORK, sha256, write_text
+
 PACKAGE = Path(__file__).parents[1]
 FOLDERS = ("formats", "imagery", "data", "encoders", "metrics", "models", "topics", "decoding", "training")
 MESSAGES = ("SdrsicError", "say", "log", "progress", "reach", "wording")  # their arguments are only ever shown
@@ -21,13 +23,23 @@ def fingerprint(folder: str, package: Path = PACKAGE) -> str:
     return hashlib.sha256(ascii([(name, _plain(trees[name])) for name in sorted(trees)]).encode()).hexdigest()
 
 
+def remembered_fingerprint(folder: str) -> str:
+    """Parsing takes a good part of a short stage, so a workspace keeps the result for as long as the bytes stay."""
+    files = [Path(__file__), *sorted((PACKAGE / folder).glob("*.py"))]
+    key = hashlib.sha256(ascii([(file.name, sha256(file)) for file in files]).encode()).hexdigest()
+    path = WORK / "fingerprints" / key
+    if not path.is_file():
+        write_text(path, fingerprint(folder))
+    return path.read_text(encoding="utf-8")
+
+
 def essence(file: Path) -> ast.AST:
     return _Essence().visit(ast.parse(file.read_bytes()))
 
 
 def imported_fingerprints() -> list[str]:
     """Those of the folders that this process has imported."""
-    return [fingerprint(folder) for folder in FOLDERS if f"{PACKAGE.name}.{folder}" in sys.modules]
+    return [remembered_fingerprint(folder) for folder in FOLDERS if f"{PACKAGE.name}.{folder}" in sys.modules]
 
 
 class _Essence(ast.NodeTransformer):

@@ -53,6 +53,15 @@ def end_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def started_by(command: str) -> int:
+    """The process that ran this command. A shell may stand between the two, and it outlives a SIGKILL of the first."""
+    for parent in psutil.Process().parents():
+        with suppress(psutil.AccessDenied):
+            if command not in " ".join(parent.cmdline()):
+                return parent.pid
+    return os.getppid()
+
+
 @contextmanager
 def process_group() -> Iterator[None]:
     """Join the other ranks: through NCCL on GPUs, and otherwise through gloo."""

@@ -46,7 +46,7 @@ def caught_at_work(workspace, stage, progress):
     command = [sys.executable, "-m", "sdrsic", "repro", "--force", "--single-item", stage]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
     options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # as at a terminal
-    env = workspace.activated() | {"SDRSIC_TEST_WARM": ""}
+    env = workspace.activated() | {"SDRSIC_TEST_WARM": "", "SHELL": "/bin/sh"}  # which stays between DVC and a stage
     with subprocess.Popen(command, cwd=workspace.root, env=env, **options) as run:
         try:
             while not any(workspace.root.glob(f".work/*/*/{progress}")):

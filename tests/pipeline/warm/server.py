@@ -1,4 +1,4 @@
-"""Runs stages in forks of a process that has imported the heavy libraries, which is most of a tiny stage's time.
+"""Runs commands in forks of a process that has imported the heavy libraries, which is most of a tiny stage's time.
 
 The project's own code is imported anew in each fork, from the workspace. sitecustomize.py is the client.
 """
@@ -11,10 +11,31 @@ import socket
 import socketserver
 import sys
 import traceback
+from collections import OrderedDict
+from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
+
+from ruamel.yaml import YAML
 
 LIBRARIES = "torch", "torch._dynamo", "torchvision", "spacy", "gensim", "pandas", "scipy.sparse", "h5py"
 LIBRARIES += "matplotlib.figure", "transformers.models.dinov2.modeling_dinov2", "transformers.models.auto.modeling_auto"
+LIBRARIES += "dvc.cli.parser", "dvc.repo.reproduce", "dvc.repo.index", "dvc.parsing", "dvc.fs", "dvc_data.index"
+LIBRARIES += "dvc_data.hashfile.state", "scmrepo.git.backend.dulwich", "dulwich.porcelain", "pygit2", "networkx"
+LIBRARIES += "typer", "pydantic.main", "rich.progress", "rich.table", "rasterio", "pyarrow.parquet", "jinja2"
+
+
+@contextmanager
+def modify_lock(path, fs=None):
+    """After each stage DVC rewrites its lock with a parser that keeps comments, which takes half of its time."""
+    yaml, file = YAML(typ="safe"), Path(path)
+    yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = False, False
+    yaml.representer.ignore_aliases = lambda _: True
+    yaml.representer.add_multi_representer(dict, lambda writer, value: writer.represent_dict(dict(value)))
+    yaml.representer.add_representer(OrderedDict, lambda writer, value: writer.represent_dict(dict(value)))
+    content = (file.exists() and yaml.load(file)) or {}
+    yield content
+    yaml.dump(content, file)
 
 
 def run(module, arguments, cwd, env, path):
@@ -52,6 +73,7 @@ if __name__ == "__main__":
     gc.disable()
     for name in LIBRARIES:
         import_module(name)
+    import_module("dvc.dvcfile").modify_yaml = modify_lock
     gc.freeze()
     with Server(sys.argv[1], Handler) as server:
         print("ready", flush=True)

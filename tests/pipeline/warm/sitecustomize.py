@@ -1,4 +1,4 @@
-"""Hands stages, the check of params and `sdrsic caption` to server.py, if SDRSIC_TEST_WARM names its socket."""
+"""Hands the project's commands and `dvc repro` to server.py, if SDRSIC_TEST_WARM names its socket."""
 
 import json
 import os
@@ -6,11 +6,13 @@ import socket
 import sys
 from pathlib import Path
 
-address, command = (
-    os.environ.get("SDRSIC_TEST_WARM"),
-    [word for word in sys.orig_argv[1:] if word not in ("-X", "utf8")],
-)
-if address and " ".join(command).startswith(("-m stages.", "-m sdrsic caption", "-m sdrsic.workspace.check")):
+address = os.environ.get("SDRSIC_TEST_WARM")
+command = [word for word in sys.orig_argv[1:] if word not in ("-X", "utf8")]
+if command and Path(command[0]).name in ("sdrsic", "dvc"):
+    command[:1] = "-m", Path(command[0]).name
+SERVED = "-m stages.", "-m sdrsic ", "-m sdrsic.workspace.", "-m sdrsic.runtime.dvc", "-m dvc repro", "-m dvc status"
+SERVED += "-m dvc cache", "-m dvc push", "-m dvc pull", "-m dvc remote"
+if address and " ".join(command).startswith(SERVED):
     job = {"module": command[1], "arguments": command[2:], "path": sys.path}
     job |= {"cwd": str(Path.cwd()), "env": {**os.environ}}
     with socket.socket(socket.AF_UNIX) as server:
