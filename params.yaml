@@ -46,6 +46,11 @@ encoders:  # weights: torchvision's IMAGENET1K_V1, a Hugging Face repository at 
     grid: 4
     join:
       - {architecture: transformers, weights: facebook/dinov2-small, revision: ed25f3a31f01632728cabb09d1542f84ab7b0056}
+  siglip2:
+    architecture: transformers
+    weights: google/siglip2-base-patch16-224
+    revision: 75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2
+    grid: 4
   vgg16: {architecture: vgg16, weights: IMAGENET1K_V1}
   vgg19: {architecture: vgg19, weights: IMAGENET1K_V1}
   googlenet: {architecture: googlenet, weights: IMAGENET1K_V1}

@@ -1,18 +1,20 @@
-"""What a setting adds on validation, and what it costs: one row of metrics/ingredients.csv for each that is given.
+"""What a setting adds, and what it costs: one row of metrics/ingredients.csv for each that is given.
 
 A row is `BASE` with some changes, such as "width: 512, members: 3". Beside a model's settings, they may name the
-`encoder`, the `seed` and a `tuning` block. It takes one thread, and never reads the test split.
+`encoder` and the `seed`. It is scored on the `yardstick`, and paired with the row that it is set `--against`.
+It takes one thread, and never reads the test split.
 """
 
 import argparse
 import contextlib
 import hashlib
 import time
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from ruamel.yaml import YAML
@@ -20,83 +22,127 @@ from ruamel.yaml import YAML
 from benchmarks.record import Row, merge, verified_commit
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.decoding.export import rarity_of
-from sdrsic.formats.dataset import read_captions, read_vocabulary
-from sdrsic.formats.workspace import METRICS, TOKENS, feature_file
+from sdrsic.formats.dataset import Captions, read_captions, read_vocabulary, write_captions
+from sdrsic.formats.features import Features
+from sdrsic.formats.workspace import METRICS, TOKENS, TOPICS, feature_file
 from sdrsic.metrics.scorer import Scorer, diagnose
+from sdrsic.metrics.significance import bootstrap
 from sdrsic.models import parse_model
+from sdrsic.models.base import ModelSettings
 from sdrsic.runtime.devices import keep_freed_memory
 from sdrsic.runtime.errors import exit_on_error
 from sdrsic.runtime.files import WORK, sha256
 from sdrsic.runtime.fingerprints import imported_fingerprints
-from sdrsic.training.fit import History, Turn, fit
-from sdrsic.training.likelihood import CaptionTask, selecting_images
-from sdrsic.training.self_critical import TuningSettings, tune
+from sdrsic.topics.lda import Assignments, TopicModel
+from sdrsic.training.fit import Turn, fit
+from sdrsic.training.likelihood import CaptionTask
+from sdrsic.training.topics import TopicTask
 
-INGREDIENTS = METRICS / "ingredients.csv"
+INGREDIENTS, KEPT = METRICS / "ingredients.csv", WORK / "ingredients"
 BASE: dict[str, Any] = {
-    "encoder": "siglip_dinov2",
-    "architecture": "nic",
+    "encoder": "siglip2",
+    "architecture": "attention",
     "width": 256,
-    "epochs": 15,
-    "stop_patience": 3,
+    "epochs": 6,
+    "learning_rate": 0.003,
+    "anneal": True,
+    "consensus": 128,
 }
-SEARCH = ("consensus", "length_power", "members")  # these are tried on weights that were trained without them
-NOVEL = 4  # in RSICD, images with this many distinct captions seldom have one that training has
+CPU = torch.device("cpu")
+
+T = TypeVar("T")
 
 
-def cached(task: CaptionTask, key: object, train: Callable[[], History]) -> float:
-    """Train, or take the weights that an earlier row left. Returns the seconds that training took."""
-    path = WORK / "ingredients" / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.pt"
+def yardstick(train: Captions, val: Captions) -> tuple[Captions, Captions]:
+    """The images to train on, and those to score on, which are annotated like RSICD's unseen ones.
+
+    Those are the validation images with three or more distinct captions, and every fourth training image with four or
+    more. At most one of an image's captions may belong to another training image, and each counts once. Where under a
+    quarter of the validation images qualify, as in UCM, they all serve as they are.
+    """
+    owners = Counter(text for texts in train.values() for text in set(texts))
+
+    def fresh(images: Captions, distinct: int, own: int) -> list[str]:
+        varied = {name: set(texts) for name, texts in images.items() if len(set(texts)) >= distinct}
+        return [name for name, texts in varied.items() if sum(owners[text] > own for text in texts) <= 1]
+
+    if len(fresh(val, 3, 0)) < len(val) / 4:
+        return train, val
+    names = fresh(val, 3, 0) + fresh(train, 4, 1)[::4]
+    held = {name: list(dict.fromkeys(val.get(name) or train[name])) for name in names}
+    return {name: texts for name, texts in train.items() if name not in held}, held
+
+
+def kept(key: object, make: Callable[[], T]) -> tuple[T, float]:
+    """What ``make`` gives and the seconds that it took, now or for an earlier row."""
+    path = KEPT / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.pt"
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
         start = time.process_time()
-        train()
-        torch.save((task.captioner.decoder.state_dict(), time.process_time() - start), path)
-    weights, seconds = torch.load(path, weights_only=True)
-    task.captioner.decoder.load_state_dict(weights)
-    return seconds
+        torch.save((make(), time.process_time() - start), path)
+    return torch.load(path, weights_only=True)
 
 
-def measure(dataset: str, changes: dict[str, Any]) -> Row:
-    values, tokens = BASE | changes, TOKENS / dataset
-    features, first, tuning = (
-        feature_file(dataset, values.pop("encoder")),
-        values.pop("seed", 0),
-        values.pop("tuning", None),
-    )
-    load = partial(CaptionTask.load, tokens=tokens, feature_file=features, device=torch.device("cpu"))
-    vocabulary, settings = read_vocabulary(tokens / "vocabulary.json"), parse_model(values, "changes")
-    alone = parse_model({name: value for name, value in values.items() if name not in SEARCH}, "changes")
-    inputs = [sha256(file) for file in (features, tokens / "train.json", tokens / "val.json")] + imported_fingerprints()
-    one, training = load(alone, vocabulary, seed=0).captioner, 0.0
-    whole = Captioner(settings, vocabulary, one.encoder, one.width, one.device)
-    whole.rarity = rarity_of(read_captions(tokens / "train.json"), vocabulary)
-    for seed, member in enumerate(whole.members, first):
-        task, key = load(alone, vocabulary, seed=seed), (inputs, alone, seed)
-        training += cached(task, key, partial(fit, task, alone, Turn(seed, dataset)))
-        if tuning is not None:
-            chosen = TuningSettings.parse(tuning, "tuning")
-            training += cached(task, (key, chosen), partial(tune, chosen, task, Turn(seed, dataset)))
-        member.load_state_dict(task.captioner.decoder.state_dict())
+class Study:
+    """One dataset's yardstick, in the workspace."""
 
-    whole.network.eval()
-    start = time.process_time()
-    captions = list(whole.caption_all(task.val_features))
-    search_ms = 1000 * (time.process_time() - start) / len(captions)
-    truth = list(selecting_images(read_captions(tokens / "val.json"), settings.min_distinct_captions).values())
-    novel = [place for place, texts in enumerate(truth) if len(set(texts)) >= NOVEL]
-    with Scorer(["bleu4", "cider"]) as scorer:
-        scores, on_novel = (
-            scorer.score(captions, truth),
-            scorer.score([captions[n] for n in novel], [truth[n] for n in novel]),
-        )
-    return {
-        **scores,
-        **{f"novel_{name}": value for name, value in on_novel.items()},
-        **diagnose(captions, set(chain(*read_captions(tokens / "train.json").values()))),
-        "train_minutes": round(training / 60, 1),
-        "search_ms": round(search_ms, 1),
-    }
+    def __init__(self, dataset: str) -> None:
+        self.dataset, self.tokens = dataset, KEPT / dataset
+        self.vocabulary = read_vocabulary(TOKENS / dataset / "vocabulary.json")
+        self.train, self.held = yardstick(*(read_captions(TOKENS / dataset / f"{n}.json") for n in ("train", "val")))
+        write_captions(self.tokens / "train.json", self.train)
+        write_captions(self.tokens / "val.json", self.held)
+
+    def weights(self, task: CaptionTask, lda: TopicModel | None, seed: int) -> dict[str, torch.Tensor]:
+        settings, turn = task.captioner.settings, Turn(seed, self.dataset)
+        if lda:
+            known, every = Assignments.load(TOPICS / self.dataset), read_captions(TOKENS / self.dataset / "train.json")
+            known.images = known.images[[name in self.train for name in every]]
+            features = Features(task.features.path, list(self.held), CPU)
+            fit(TopicTask.of(task, lda, known, self.train, self.held, features), settings, turn)
+        else:
+            fit(task, settings, turn)
+        return task.captioner.network.state_dict()
+
+    def captioner(self, settings: ModelSettings, features: Path, first: int) -> tuple[Captioner, float]:
+        """Trained, with the seconds that this took."""
+        alone = type(settings).parse(settings.model_dump(exclude={"members", *settings.SEARCH}), "changes")
+        lda = TopicModel.load(TOPICS / self.dataset) if settings.network_class().family == "topic" else None
+        topics = lda.words if lda else ()
+        load = partial(CaptionTask.load, alone, self.vocabulary, self.tokens, features, device=CPU, topics=topics)
+        one, training = load(seed=first).captioner, 0.0
+        whole = Captioner(settings, one.vocabulary, one.encoder, one.width, CPU, topics)
+        whole.rarity = rarity_of(self.train, one.vocabulary)
+        for seed, member in enumerate(whole.members, first):
+            weights, seconds = kept(self.key(alone, features, seed), lambda s=seed: self.weights(load(seed=s), lda, s))  # type: ignore[misc]
+            member.load_state_dict(weights)
+            training += seconds
+        whole.network.eval()
+        return whole, training
+
+    def key(self, settings: ModelSettings, features: Path, seed: int) -> object:
+        inputs = [sha256(file) for file in (features, *sorted(self.tokens.glob("*.json")))]
+        return inputs, imported_fingerprints(), settings, seed
+
+    def measure(self, changes: str) -> tuple[list[str], Row]:
+        """The yardstick's captions, and their cost."""
+        values = BASE | YAML(typ="safe").load(f"{{{changes}}}")
+        features, first = feature_file(self.dataset, values.pop("encoder")), values.pop("seed", 0)
+        settings = parse_model(values, "changes")
+        captioner, training = self.captioner(settings, features, first)
+        held = Features(features, list(self.held), CPU, captioner.attends)
+        captions, searching = kept(self.key(settings, features, first), lambda: list(captioner.caption_all(held)))
+        return captions, {"train_minutes": round(training / 60, 1), "search_ms": round(1000 * searching / len(held), 1)}
+
+    def row(self, captions: list[str], others: list[str]) -> Row:
+        """Its scores, and its gain in CIDEr over the other captions with the 95% interval."""
+        with Scorer(["bleu4", "cider"]) as scorer:
+            (scores, ours), (_, theirs) = (scorer.measure(c, list(self.held.values())) for c in (captions, others))
+        found = bootstrap({"ours": [ours], "theirs": [theirs]}, ["cider"])
+        gain = found["ours"]["cider"] - found["theirs"]["cider"]
+        paired = {
+            name: round(x, 1) for name, x in zip(("gain", "low", "high"), (gain.value, *gain.interval), strict=True)
+        }
+        return {"images": len(captions), **scores, **paired, **diagnose(captions, set(chain(*self.train.values())))}
 
 
 def main() -> None:
@@ -104,16 +150,19 @@ def main() -> None:
     parser.add_argument("workspace", type=Path, help="with the dataset's tokens and the encoders' features")
     parser.add_argument("dataset")
     parser.add_argument("changes", nargs="+")
+    parser.add_argument("--against", default="", help="the changes of the row to pair each with; by default, none")
     args = parser.parse_args()
     commit = verified_commit(Path(), "HEAD")
     torch.set_num_threads(1)
     keep_freed_memory()
     for changes in args.changes:
         with contextlib.chdir(args.workspace):
-            row = {"dataset": args.dataset, "changes": changes} | measure(
-                args.dataset, YAML(typ="safe").load(f"{{{changes}}}")
-            )
-        print(*row.values(), flush=True)
+            study = Study(args.dataset)
+            (captions, cost), (others, _) = study.measure(changes), study.measure(args.against)
+        row = (
+            {"dataset": args.dataset, "changes": changes, "against": args.against} | study.row(captions, others) | cost
+        )
+        print(*row.values(), sep=" | ", flush=True)
         merge(INGREDIENTS, [row], commit, [*row, "commit"], ["dataset", "changes"])
 
 

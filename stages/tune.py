@@ -2,8 +2,8 @@
 
 from sdrsic.formats.workspace import Run
 from sdrsic.runtime.params import param
-from sdrsic.training.run import train_run
-from sdrsic.training.self_critical import SelfCritical, TuningSettings
+from sdrsic.training.run import SelfCritical, train_run
+from sdrsic.training.self_critical import TuningSettings
 from stages import run
 
 

@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from sdrsic.decoding.consensus import PoolConsensus, sample_consensus
-from sdrsic.decoding.ensemble import Ensemble
+from sdrsic.decoding.ensemble import Ensemble, Topical, ensemble_of
 from sdrsic.decoding.search import Step, beam_search, penalising_repeats
 from sdrsic.decoding.speedups import accelerated
 from sdrsic.formats.features import About, Features
@@ -27,7 +27,7 @@ from sdrsic.models.base import Decoder, DecoderSettings, ModelSettings, Network,
 from sdrsic.models.layers import State
 from sdrsic.models.own import trusted_code
 from sdrsic.models.retrieval import Retriever
-from sdrsic.models.topic import TopicDecoder, TopicSettings
+from sdrsic.models.topic import TopicSettings
 from sdrsic.runtime.devices import to_device
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import progress, say
@@ -64,7 +64,7 @@ class Captioner:
         ids = [[vocabulary.encode(text.split()) for text in texts] for texts in pool]
         sizes = Sizes(width, len(vocabulary), len(topics), encoder.get("cell_width", 0), ids)
         several = isinstance(settings, DecoderSettings) and settings.members > 1
-        self.network: Network = accelerated((Ensemble if several else kind)(settings, sizes), device)
+        self.network: Network = accelerated((ensemble_of(kind) if several else kind)(settings, sizes), device)
 
     @property
     def decoder(self) -> Decoder:
@@ -75,6 +75,14 @@ class Captioner:
     def search_settings(self) -> DecoderSettings:
         assert isinstance(self.settings, DecoderSettings)
         return self.settings
+
+    @property
+    def start(self) -> int:
+        """The token that a caption follows: that of the style nearest to the wanted one, if it was taught styles."""
+        styles, wanted = self.vocabulary.styles, self.search_settings.style
+        return (
+            styles[min(styles, key=lambda style: abs(style - wanted)) if wanted else max(styles)] if styles else START
+        )
 
     @property
     def members(self) -> list[Network]:
@@ -129,13 +137,13 @@ class Captioner:
 
     def steps(self, images: Tensor) -> tuple[Step, State]:
         """What a search starts from: a step that writes real words only, and the first state."""
-        decoder = self.decoder
+        decoder, start, unwritten = self.decoder, self.start, list(self.vocabulary.styles.values())
 
         def step(words: Tensor, state: State) -> tuple[Tensor, State]:
-            logits, state = decoder.step(words, state)
-            return words_only(logits.log_softmax(1), words), state
+            logits, state = decoder.step(words.masked_fill(words == START, start), state)
+            return words_only(logits.log_softmax(1), words, unwritten), state
 
-        if isinstance(decoder, TopicDecoder) and isinstance(self.settings, TopicSettings):
+        if isinstance(decoder, Topical) and isinstance(self.settings, TopicSettings):
             # H favours the topic's words alike at every step, written or not, which the penalty offsets.
             return penalising_repeats(step, decoder.begin(images), self.settings.repeat_penalty * decoder.phi.any(0))
         return step, decoder.begin(images)
@@ -143,7 +151,7 @@ class Captioner:
     @torch.no_grad()
     def look(self, features: Tensor, captions: Sequence[str]) -> list[np.ndarray]:
         """If it ``attends``, where each caption's words looked: (words, side, side), each map summing to 1."""
-        ids = Ragged.of([[START, *self.vocabulary.encode(text.split())][:-1] for text in captions])
+        ids = Ragged.of([[self.start, *self.vocabulary.encode(text.split())][:-1] for text in captions])
         words, side = to_device(ids.padded(np.arange(len(ids))), self.device), self.encoder["grid"]
         maps = self.decoder.look(self.decoder.embed(features), words).cpu().numpy()
         return [one[:length].reshape(-1, side, side) for one, length in zip(maps, ids.lengths, strict=True)]
@@ -195,7 +203,7 @@ def say_cut(settings: ModelSettings, lengths: Counter[int], folder: Path) -> Non
         )
 
 
-def words_only(scores: Tensor, previous: Tensor) -> Tensor:
+def words_only(scores: Tensor, previous: Tensor, styles: Sequence[int] = ()) -> Tensor:
     """Rule out special tokens, and the end of a caption that has no word yet, from (N, V) scores, in place."""
     scores[:, END].masked_fill_(previous == START, -torch.inf)
-    return scores.index_fill_(1, previous.new_tensor([PAD, START, UNKNOWN]), -torch.inf)
+    return scores.index_fill_(1, previous.new_tensor([PAD, START, UNKNOWN, *styles]), -torch.inf)

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from sdrsic.decoding.captioner import BATCH, Captioner
+from sdrsic.decoding.ensemble import Topical
 from sdrsic.formats.features import Features
-from sdrsic.models.topic import TopicDecoder, TopicSettings
+from sdrsic.models.topic import TopicSettings
 from sdrsic.runtime.devices import to_device
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import progress, wording
@@ -36,7 +37,7 @@ class TopicCaptioner:
     """A captioner that takes a topic, with the LDA model that it was trained on."""
 
     def __init__(self, captioner: Captioner, lda: TopicModel) -> None:
-        assert isinstance(captioner.decoder, TopicDecoder) and isinstance(captioner.settings, TopicSettings)
+        assert isinstance(captioner.decoder, Topical) and isinstance(captioner.settings, TopicSettings)
         self.captioner, self.decoder, self.settings, self.lda = captioner, captioner.decoder, captioner.settings, lda
 
     def plain(self) -> Self:

@@ -9,6 +9,7 @@ import numpy as np
 
 PAD, START, END, UNKNOWN = range(4)
 SPECIALS = ("<pad>", "<start>", "<end>", "<unk>")
+STYLE = "<style {}>"  # read in place of the start token. No word has a space
 
 
 class Vocabulary:
@@ -31,6 +32,11 @@ class Vocabulary:
         other.words = self.words + new
         other.ids = self.ids | {word: index for index, word in enumerate(new, len(self))}
         return other
+
+    @property
+    def styles(self) -> dict[int, int]:
+        """The id of each style's token."""
+        return {int(word.split()[1][:-1]): index for word, index in self.ids.items() if word.startswith("<style ")}
 
     def __len__(self) -> int:
         return len(self.words)

@@ -36,11 +36,12 @@ def part_settings(model: str, block: dict[str, Any]) -> dict[str, dict[str, Any]
     A user's own decoder might size itself by a search setting, so one that its file names belongs to both.
     """
     code, values = own.workspace_code(block.get("architecture")), dict(block)
-    guidance = values.pop("guidance", None)
+    guidance, tuning = values.pop("guidance", None), values.pop("tuning", None)
     settings = parse_model(values, f"models.{model}", code=code)
     training = {
         "model": settings.model_dump(exclude={name for name in settings.SEARCH if name.encode() not in code}),
         "guidance": guidance,
+        "tuning": tuning,
         "decoder": hashlib.md5(code, usedforsecurity=False).hexdigest() if code else None,
     }
     return {"training": training, "search": settings.model_dump(include=set(settings.SEARCH))}

@@ -38,6 +38,7 @@ class Schedule(Settings):
     decay_patience: Count = 8
     stop_patience: Count = 12
     clip_norm: Positive = 5.0
+    anneal: bool = False  # lower the rate to nothing over all the epochs and keep the last, with no patience
 
 
 class ModelSettings(Schedule):
@@ -62,10 +63,12 @@ class ModelSettings(Schedule):
 
 
 class DecoderSettings(ModelSettings):
-    SEARCH: ClassVar[tuple[str, ...]] = ("beam", "max_length", "length_power", "consensus")
+    SEARCH: ClassVar[tuple[str, ...]] = ("beam", "max_length", "length_power", "consensus", "style")
 
     width: Count = 512
     members: int = Field(default=1, ge=1, le=100)  # of an ensemble
+    styles: int = Field(default=0, ge=0, le=100)  # tell it each image's number of distinct captions, up to this
+    style: int = Field(default=0, ge=0, le=100)  # the number that it writes for; 0 is the highest that it was taught
     beam: FewCount = 4
     max_length: FewCount = 40
     length_power: Power = 0.0  # search divides a score by its length to this power

@@ -20,6 +20,7 @@ from sdrsic.runtime.progress import TRAINING, clock, log, progress, reach, wordi
 from sdrsic.runtime.torchrun import from_first, mean_over_ranks
 
 STRETCH = 300  # steps between checkpoints within an epoch
+WARM_UP = 0.05  # the share of an annealed run's steps over which its learning rate rises
 
 Loss = Callable[[np.ndarray], Tensor]
 
@@ -150,6 +151,11 @@ def take_steps(
     return mean_over_ranks(total)
 
 
+def _annealed(done: float) -> float:
+    """The share of the learning rate, once this share of the steps is done: a straight rise, and a straight fall."""
+    return min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+
+
 def _finish_epoch(task: Task, loss: Loss, run: Checkpoint, schedule: Schedule, seed: int, heading: str) -> float:
     """Train on what is left of the epoch, and return its mean loss."""
     history = run.history
@@ -157,15 +163,17 @@ def _finish_epoch(task: Task, loss: Loss, run: Checkpoint, schedule: Schedule, s
     first_seed, batches = int(rng.integers(1 << 62)), task.batches(schedule.batch_size, rng)
     with progress(heading, len(batches) - history.steps) as advance:
 
-        def counted(stretch: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
-            for rows in stretch:
+        def counted(start: int) -> Iterator[np.ndarray]:
+            for step, rows in enumerate(batches[start : start + STRETCH], start):
+                if schedule.anneal:
+                    done = (len(history.rows) + (step + 0.5) / len(batches)) / schedule.epochs
+                    run.optimizer.param_groups[0]["lr"] = schedule.learning_rate * _annealed(done)
                 yield rows
                 advance(1)
 
         for start in range(history.steps, len(batches), STRETCH):
             torch.manual_seed(first_seed + start * world() + rank())
-            stretch = counted(batches[start : start + STRETCH])
-            history.loss += take_steps(run.model, loss, run.optimizer, stretch, schedule.clip_norm)
+            history.loss += take_steps(run.model, loss, run.optimizer, counted(start), schedule.clip_norm)
             if not math.isfinite(history.loss):
                 raise SdrsicError(f"{heading}: the loss is {history.loss}. Lower learning_rate in params.yaml.")
             history.steps = start + STRETCH
@@ -175,8 +183,13 @@ def _finish_epoch(task: Task, loss: Loss, run: Checkpoint, schedule: Schedule, s
     return mean
 
 
+def row_of(epoch: int, loss: float, scores: dict[str, float], learning_rate: float) -> dict[str, float]:
+    row = {"loss": loss, **scores, "learning_rate": learning_rate}
+    return {"epoch": epoch} | {name: float(f"{value:.5g}") for name, value in row.items()}
+
+
 def fit(task: Task, schedule: Schedule, turn: Turn) -> History:
-    """Train, and leave the model in evaluation mode with the weights of its best epoch.
+    """Train, and leave the model in evaluation mode with the weights of its best epoch, or its last if annealed.
 
     The run is saved to its checkpoint after each epoch and each stretch within one, and resumes from it. Every
     stretch is seeded by its place, so a resumed run equals an unbroken one.
@@ -196,17 +209,16 @@ def fit(task: Task, schedule: Schedule, turn: Turn) -> History:
         with torch.no_grad():
             scores = from_first(task.validate)
 
-        row = {"loss": loss, **scores, "learning_rate": rates["lr"]}
-        history.rows.append({"epoch": epoch} | {name: float(f"{value:.5g}") for name, value in row.items()})
+        history.rows.append(row_of(epoch, loss, scores, rates["lr"]))
         name, score = next(iter(scores.items()))
-        if score > history.best_score:
+        if score > history.best_score or schedule.anneal:
             history.best_epoch, history.best_score = epoch, score
             run.best = {key: value.detach().clone() for key, value in model.state_dict().items()}
         elif history.epochs_without_gain % schedule.decay_patience == 0:
             rates["lr"] *= schedule.decay
         run.save()
         left = clock((time.monotonic() - start) * ((turn.members - turn.member) * schedule.epochs - epoch))
-        mark = " (best)" if history.best_epoch == epoch else ""
+        mark = " (best)" if history.best_epoch == epoch and not schedule.anneal else ""
         log(f"{heading}: loss {loss:.3f}, {name} {score:.1f}{mark}, at most {left} left")
 
     model.load_state_dict(run.best)

@@ -137,10 +137,12 @@ class Guided(Method):
             summaries = Summaries.load(self.summaries)
         else:
             summaries = random_references(read_captions(TOKENS / self.run.dataset / "train.json"), turn.seed)
-        self.task, self.guided = task, guide(task, self.settings, summaries)
-        return super().fit(task, turn)
+        guided, history = guide(task, self.settings, summaries), super().fit(task, turn)
+        if not turn.member:  # an ensemble's figures are its first member's, and all are from before any tuning
+            self.measured = measure_guidance(task, guided)
+        return history
 
     def finish(self, folder: Path) -> None:
-        overall, by_step = measure_guidance(self.task, self.guided)
+        overall, by_step = self.measured
         write_json(METRICS / "guidance" / f"{self.run.name}.json", overall)
         write_csv(METRICS / "guidance" / f"{self.run.name}.csv", by_step)

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from sdrsic.decoding.captioner import Captioner, pool_vocabulary
 from sdrsic.formats.dataset import Captions, read_captions
 from sdrsic.formats.features import Features
-from sdrsic.formats.vocabulary import END, PAD, START, Ragged, Vocabulary
+from sdrsic.formats.vocabulary import END, PAD, SPECIALS, START, STYLE, Ragged, Vocabulary
 from sdrsic.metrics.cider import Cider
-from sdrsic.models.base import ModelSettings
+from sdrsic.models.base import DecoderSettings, ModelSettings
 from sdrsic.models.retrieval import Retriever
 from sdrsic.runtime.devices import to_device
 from sdrsic.runtime.progress import say
@@ -47,9 +47,18 @@ def fold(captions: Captions, vocabulary: Vocabulary) -> Pairs:
     return Pairs(np.array(images), Ragged.of(ids), np.array(weights, np.float32), distinct)
 
 
-def preceding(captions: np.ndarray) -> np.ndarray:
-    """What a decoder reads to write padded captions (B, T): the start token, and each word but the last."""
-    return np.where(captions == PAD, PAD, np.pad(captions[:, :-1], [(0, 0), (1, 0)], constant_values=START))
+def preceding(captions: np.ndarray, starts: np.ndarray | int = START) -> np.ndarray:
+    """What a decoder reads to write padded captions (B, T): each one's start token, and each word but the last."""
+    return np.where(captions == PAD, PAD, np.column_stack([np.broadcast_to(starts, len(captions)), captions[:, :-1]]))
+
+
+def style_tokens(captions: Captions, styles: int) -> list[str]:
+    """Each image's start token. Its number of distinct captions stands for the way in which it was annotated.
+
+    In RSICD, an image with one caption, typed five times, has a template, and one with several has free descriptions.
+    """
+    counts = (min(len(set(texts)), styles) for texts in captions.values())
+    return [STYLE.format(count) if count else SPECIALS[START] for count in counts]
 
 
 @dataclass
@@ -91,6 +100,7 @@ def selecting_images(val: Captions, distinct: int) -> Captions:
 class CaptionTask:
     captioner: Captioner
     pairs: Pairs
+    starts: np.ndarray  # each training image's start token
     views: list[Features]  # of the training images: as they are, then turned
     val_features: Features
     val_cider: Cider
@@ -114,6 +124,8 @@ class CaptionTask:
             train = {name: texts for name, texts in train.items() if texts}
             pool = list(train.values())
             vocabulary = pool_vocabulary(pool)
+        starts = style_tokens(train, settings.styles if isinstance(settings, DecoderSettings) else 0)
+        vocabulary = vocabulary.extended(sorted(set(starts)))
         first, val_features = (Features(feature_file, list(split), device, kind.attends) for split in (train, val))
         turns = range(1, 1 if pool else first.layout.views)
         views = [first, *(Features(feature_file, list(train), device, kind.attends, view) for view in turns)]
@@ -122,7 +134,8 @@ class CaptionTask:
         captioner = Captioner(settings, vocabulary, first.about, first.width, device, topics, pool)
         words = [vocabulary.encode(" ".join(texts).split()) for texts in train.values()]
         captioner.network.prepare(lambda: (first[block] for block in first.blocks()), words)
-        return cls(captioner, fold(train, vocabulary), views, val_features, Cider(list(val.values())), Likelihood())
+        pairs, cider = fold(train, vocabulary), Cider(list(val.values()))
+        return cls(captioner, pairs, np.array(vocabulary.encode(starts)), views, val_features, cider, Likelihood())
 
     @property
     def features(self) -> Features:
@@ -148,7 +161,8 @@ class CaptionTask:
         decoder, captions = self.captioner.decoder, self.pairs.captions.padded(rows)
         if images is None:
             images = decoder.embed(self.view()[self.pairs.images[rows]])
-        (owners, steps), words = np.nonzero(captions != PAD), self.send(preceding(captions))
+        owners, steps = np.nonzero(captions != PAD)
+        words = self.send(preceding(captions, self.starts[self.pairs.images[rows]]))
         targets, weights = self.send(captions[owners, steps]), self.send(self.pairs.weights[rows[owners]])
         return Batch(rows[owners], steps, images, words, decoder(images, words), targets, weights)
 

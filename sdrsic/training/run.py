@@ -8,7 +8,7 @@ from sdrsic.decoding.captioner import Captioner
 from sdrsic.encoders.weights import EncoderSettings, require_origin
 from sdrsic.formats.dataset import read_vocabulary
 from sdrsic.formats.features import Features
-from sdrsic.formats.workspace import DATASETS, METRICS, TOKENS, TRAINED, Run, feature_file, read_settings
+from sdrsic.formats.workspace import DATASETS, METRICS, TOKENS, TRAINED, UNTUNED, Run, feature_file, read_settings
 from sdrsic.models import parse_model
 from sdrsic.models.own import workspace_code
 from sdrsic.runtime.devices import go_on_alone, pick_device
@@ -18,6 +18,7 @@ from sdrsic.runtime.params import param
 from sdrsic.runtime.progress import wording
 from sdrsic.training.fit import History, Turn, fit
 from sdrsic.training.likelihood import CaptionTask
+from sdrsic.training.self_critical import SelfCriticalTask, TuningSettings, tune
 
 
 class Method:
@@ -31,16 +32,50 @@ class Method:
         self.vocabulary = read_vocabulary(TOKENS / run.dataset / "vocabulary.json")
         self.reads: list[Path] = []  # any further inputs, which a checkpoint must match
         self.own_settings: dict[str, Any] = {}  # the same for settings
+        tuning = self.stored.get("tuning")
+        self.tuning = None if tuning is None else TuningSettings.parse(tuning, f"models.{run.model}.tuning")
 
     def fit(self, task: CaptionTask, turn: Turn) -> History:
         return fit(task, task.captioner.settings, turn)
 
+    def critic(self, task: CaptionTask, samples: int) -> SelfCriticalTask:
+        """How a model that it has fitted is tuned."""
+        return SelfCriticalTask(task, samples)
+
+    def teach(self, task: CaptionTask, turn: Turn) -> History:
+        """Fit, and then tune if the model's block says so. The tuning's epochs follow the others."""
+        history = self.fit(task, turn)
+        if self.tuning:
+            tuned, fitted = tune(self.tuning, self.critic(task, self.tuning.samples), turn), len(history.rows)
+            history.rows += [row | {"epoch": fitted + row["epoch"]} for row in tuned.rows[1:]]
+            history.best_epoch = fitted + tuned.best_epoch if tuned.best_epoch else history.best_epoch
+        return history
+
     def describe(self, epoch: int | list[int]) -> dict[str, Any]:
         """What the model folder says of its training."""
-        return self.run._asdict() | {"guidance": self.own_settings or None, "epoch": epoch}
+        tuning = {"tuning": self.tuning.model_dump()} if self.tuning else {}
+        return self.run._asdict() | {"guidance": self.own_settings or None, "epoch": epoch} | tuning
 
     def finish(self, folder: Path) -> None:
         """Write any further outputs."""
+
+
+class SelfCritical(Method):
+    """Each member goes on from the weights that it was trained to."""
+
+    curves = "tuning"
+
+    def __init__(self, run: Run, settings: TuningSettings) -> None:
+        super().__init__(run)
+        self.settings, self.untuned = settings, Captioner.load(UNTUNED / run.name, pick_device())
+        self.reads, self.own_settings = sorted((UNTUNED / run.name).iterdir()), settings.model_dump()
+
+    def fit(self, task: CaptionTask, turn: Turn) -> History:
+        task.captioner.network.load_state_dict(self.untuned.members[turn.member].state_dict())
+        return tune(self.settings, self.critic(task, self.settings.samples), turn)
+
+    def describe(self, epoch: int | list[int]) -> dict[str, Any]:
+        return self.untuned.training | {"tuning": self.own_settings | {"epoch": epoch}}
 
 
 def train_run(method: Method, out: Path = TRAINED) -> None:
@@ -58,15 +93,14 @@ def train_run(method: Method, out: Path = TRAINED) -> None:
             label = wording(f"{run.name}, member {place + 1}/{count}") if count > 1 else run.name
             turn = Turn(run.seed * count + place, label, work / f"checkpoint-{place}.pt", place, count)
             task = CaptionTask.load(alone, method.vocabulary, tokens, features, turn.seed, device, method.topics)
-            histories.append(method.fit(task, turn))
+            histories.append(method.teach(task, turn))
             members.append(task.captioner)
         go_on_alone()
 
         whole = members[0]
         if count > 1:
-            whole = Captioner(
-                parse_model(values, name, code=code), whole.vocabulary, whole.encoder, whole.width, device
-            )
+            settings = parse_model(values, name, code=code)
+            whole = Captioner(settings, whole.vocabulary, whole.encoder, whole.width, device, method.topics)
             for empty, member in zip(whole.members, members, strict=True):
                 empty.load_state_dict(member.network.state_dict())
         epochs = [history.best_epoch for history in histories]

@@ -5,7 +5,6 @@ endings: the end token counts as a word of the n-grams, and a caption that stops
 """
 
 import copy
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,20 +12,17 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from sdrsic.decoding.captioner import Captioner, words_only
+from sdrsic.decoding.captioner import words_only
 from sdrsic.decoding.search import sample
 from sdrsic.formats.vocabulary import END, PAD
-from sdrsic.formats.workspace import UNTUNED, Run
 from sdrsic.metrics.cider import Rarity, Texts, mean_cider
 from sdrsic.metrics.scorer import EndingChecker
 from sdrsic.models.base import Count, Rate, Schedule
 from sdrsic.models.layers import unpadded
-from sdrsic.runtime.devices import pick_device
 from sdrsic.runtime.progress import say
 from sdrsic.runtime.torchrun import from_first
-from sdrsic.training.fit import History, Turn, fit
+from sdrsic.training.fit import History, Turn, fit, row_of
 from sdrsic.training.likelihood import CaptionTask, preceding
-from sdrsic.training.run import Method
 
 
 class TuningSettings(Schedule):
@@ -37,12 +33,13 @@ class TuningSettings(Schedule):
 
 
 class SelfCriticalTask:
-    """Its examples are the training images, each weighted as its captions are together."""
+    """Its examples are groups of pairs, each weighted as its captions are together. By default a group is an image."""
 
-    def __init__(self, base: CaptionTask, samples: int) -> None:
+    def __init__(self, base: CaptionTask, samples: int, groups: np.ndarray | None = None) -> None:
         pairs, self.base, self.samples = base.pairs, base, samples
+        self.groups = pairs.images if groups is None else groups  # (P,)
         self.rarity = Rarity.of(Texts(pairs.captions.padded(np.arange(len(pairs))), pairs.images))
-        self.weights, self.endings = np.bincount(pairs.images, pairs.weights), EndingChecker(pairs.texts)
+        self.weights, self.endings = np.bincount(self.groups, pairs.weights), EndingChecker(pairs.texts)
         self.captioner = base.captioner.searching(base.captioner.settings.selecting())
 
     @property
@@ -50,15 +47,19 @@ class SelfCriticalTask:
         return self.base.captioner.decoder
 
     def batches(self, size: int, rng: np.random.Generator) -> list[np.ndarray]:
-        images = rng.permutation(np.flatnonzero(self.weights))
-        return np.array_split(images, -(-len(images) // size))
+        groups = rng.permutation(np.flatnonzero(self.weights))
+        return np.array_split(groups, -(-len(groups) // size))
 
-    def rewards(self, captions: np.ndarray, images: np.ndarray) -> np.ndarray:
+    def embed(self, groups: np.ndarray) -> tuple[Tensor, Tensor | float]:
+        """What the decoder is told of each group, and the sum of any further loss that they have."""
+        return self.base.captioner.decoder.embed(self.base.view()[groups]), 0
+
+    def rewards(self, captions: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """(N,): of padded captions (N, T) with their END."""
         pairs = self.base.pairs
-        own = np.flatnonzero(np.isin(pairs.images, images))
-        references = Texts(pairs.captions.padded(own), pairs.images[own])
-        scores = mean_cider(Texts(captions, images), references, pairs.weights[own], self.rarity)
+        own = np.flatnonzero(np.isin(self.groups, groups))
+        references = Texts(pairs.captions.padded(own), self.groups[own])
+        scores = mean_cider(Texts(captions, groups), references, pairs.weights[own], self.rarity)
         return scores * np.array([self._is_whole(ids) for ids in captions.tolist()])
 
     def _is_whole(self, ids: list[int]) -> bool:
@@ -71,7 +72,7 @@ class SelfCriticalTask:
         """
         captioner, device = self.captioner, self.base.features.device
         decoder = captioner.decoder.train()
-        images = decoder.embed(self.base.view()[rows])
+        images, further = self.embed(rows)
         for module in decoder.modules():
             module.training = isinstance(module, nn.RNNBase)  # cuDNN has no backward pass otherwise
         draws = torch.rand(len(rows), self.samples, captioner.search_settings.max_length).to(device)
@@ -81,10 +82,11 @@ class SelfCriticalTask:
         rewards = self.rewards(captions, rows.repeat(self.samples)).reshape(len(rows), -1)
         gains = (rewards - rewards.mean(1, keepdims=True)) * self.weights[rows, None] / (self.samples - 1)
         (owners, steps), send = np.nonzero(captions != PAD), self.base.send
-        words = send(preceding(captions))
-        logits = words_only(decoder(images.repeat_interleave(self.samples, 0), words).clone(), unpadded(words, words))
+        words, styles = send(preceding(captions)), list(captioner.vocabulary.styles.values())
+        logits = decoder(images.repeat_interleave(self.samples, 0), send(preceding(captions, captioner.start)))
+        logits = words_only(logits.clone(), unpadded(words, words), styles)
         surprise = F.cross_entropy(logits, send(captions[owners, steps]), reduction="none")
-        return surprise @ send(gains.flatten()[owners].astype(np.float32)) / self.words(rows)
+        return (surprise @ send(gains.flatten()[owners].astype(np.float32)) + further) / self.words(rows)
 
     def words(self, rows: np.ndarray) -> float:
         return float(self.weights[rows].sum())
@@ -93,32 +95,14 @@ class SelfCriticalTask:
         return self.base.validate()
 
 
-def tune(settings: TuningSettings, task: CaptionTask, turn: Turn) -> History:
+def tune(settings: TuningSettings, task: SelfCriticalTask, turn: Turn) -> History:
     """The untuned weights are epoch 0, and are kept unless an epoch beats them on validation."""
-    decoder = task.captioner.decoder.eval()
-    untuned, before = copy.deepcopy(decoder.state_dict()), from_first(task.validate)["val_cider"]
-    history = fit(SelfCriticalTask(task, settings.samples), settings, turn.phase("tuning"))
+    decoder, scores = task.model.eval(), from_first(task.validate)
+    untuned, before = copy.deepcopy(decoder.state_dict()), scores["val_cider"]
+    history = fit(task, settings, turn.phase("tuning"))
     if history.best_score <= before:
         say(f"{turn.label}: tuning did not raise val_cider above {before:.1f}, so the untuned weights are kept")
         decoder.load_state_dict(untuned)
         history.best_epoch = 0
-    history.rows.insert(0, {"epoch": 0, "loss": 0, "val_cider": float(f"{before:.5g}"), "learning_rate": 0})
+    history.rows.insert(0, row_of(0, 0, scores, 0))
     return history
-
-
-class SelfCritical(Method):
-    """Each member goes on from the weights that it was trained to."""
-
-    curves = "tuning"
-
-    def __init__(self, run: Run, settings: TuningSettings) -> None:
-        super().__init__(run)
-        self.settings, self.untuned = settings, Captioner.load(UNTUNED / run.name, pick_device())
-        self.reads, self.own_settings = sorted((UNTUNED / run.name).iterdir()), settings.model_dump()
-
-    def fit(self, task: CaptionTask, turn: Turn) -> History:
-        task.captioner.network.load_state_dict(self.untuned.members[turn.member].state_dict())
-        return tune(self.settings, task, turn)
-
-    def describe(self, epoch: int | list[int]) -> dict[str, Any]:
-        return self.untuned.training | {"tuning": self.own_settings | {"epoch": epoch}}

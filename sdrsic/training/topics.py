@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sdrsic.decoding.topics import TopicCaptioner
+from sdrsic.decoding.topics import PLAIN, TopicCaptioner
 from sdrsic.formats.dataset import Captions, read_captions
 from sdrsic.formats.features import Features
 from sdrsic.formats.vocabulary import Vocabulary
@@ -20,6 +20,7 @@ from sdrsic.topics.lda import Assignments, TopicModel
 from sdrsic.training.fit import History, Turn, fit
 from sdrsic.training.likelihood import CaptionTask
 from sdrsic.training.run import Method
+from sdrsic.training.self_critical import SelfCriticalTask
 
 
 def over_vocabulary(model: TopicModel, vocabulary: Vocabulary, train: Captions) -> np.ndarray:
@@ -59,6 +60,7 @@ class TopicTask:
         """``features`` are those of all of ``val``, on which the threshold is chosen."""
         captioner = TopicCaptioner(base.captioner, model)
         decoder = captioner.decoder
+        assert isinstance(decoder, TopicDecoder)
         decoder.phi.copy_(torch.as_tensor(over_vocabulary(model, base.captioner.vocabulary, train)))
         with torch.no_grad():  # start from each topic's share, or the first steps would be spent on learning it
             decoder.predictor.bias.copy_(torch.as_tensor(known.images.mean(0)).logit(1e-6))
@@ -70,6 +72,7 @@ class TopicTask:
 
     @property
     def model(self) -> TopicDecoder:
+        assert isinstance(self.captioner.decoder, TopicDecoder)
         return self.captioner.decoder
 
     def batches(self, size: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -80,9 +83,13 @@ class TopicTask:
         base, images = self.base, self.base.pairs.images[rows]
         seen = self.model.see(base.view()[images])
         batch = base.read(rows, self.model.about(seen, base.send(self.topics[rows])))
-        targets, weights = base.send(self.targets[images]), base.send(base.pairs.weights[rows])
-        topics = F.binary_cross_entropy_with_logits(self.model.predict(seen), targets, reduction="none").sum(1)
-        return (topics @ weights - base.objective(batch) @ batch.weights) / batch.weights.sum()
+        topics = self.prediction_loss(seen, images) @ base.send(base.pairs.weights[rows])
+        return (topics - base.objective(batch) @ batch.weights) / batch.weights.sum()
+
+    def prediction_loss(self, seen: Tensor, images: np.ndarray) -> Tensor:
+        """(B,): Eq. 6."""
+        targets = self.base.send(self.targets[images])
+        return F.binary_cross_entropy_with_logits(self.model.predict(seen), targets, reduction="none").sum(1)
 
     def words(self, rows: np.ndarray) -> float:
         return self.base.words(rows)
@@ -95,6 +102,28 @@ class TopicTask:
         return self.base.validate() | {"val_topic_f1": f1(found(probabilities, captioner.threshold), self.val_truth)}
 
 
+class TopicCritic(SelfCriticalTask):
+    """A sample is drawn under one of its image's topics, and scored against the captions that have that topic.
+
+    The predictor reads the LSTM that is being tuned, so its loss is kept.
+    """
+
+    def __init__(self, task: TopicTask, samples: int) -> None:
+        found, groups = np.unique(np.column_stack([task.base.pairs.images, task.topics]), axis=0, return_inverse=True)
+        super().__init__(task.base, samples, groups)
+        self.task, (self.images, self.topics) = task, found.T
+        self.captioner = self.captioner.searching(self.captioner.settings.model_copy(update=PLAIN))
+
+    def embed(self, groups: np.ndarray) -> tuple[Tensor, Tensor]:
+        task, images, send = self.task, self.images[groups], self.base.send
+        seen = task.model.see(self.base.view()[images])
+        further = task.prediction_loss(seen, images) @ send(self.weights[groups].astype(np.float32))
+        return task.model.about(seen, send(self.topics[groups])), further
+
+    def validate(self) -> dict[str, float]:
+        return self.task.validate()
+
+
 class ByTopic(Method):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
@@ -104,8 +133,11 @@ class ByTopic(Method):
     def fit(self, task: CaptionTask, turn: Turn) -> History:
         train, val = (read_captions(TOKENS / self.run.dataset / f"{split}.json") for split in ("train", "val"))
         known, features = Assignments.load(TOPICS / self.run.dataset), task.features
-        topical = TopicTask.of(task, self.lda, known, train, val, Features(features.path, list(val), features.device))
-        return fit(topical, task.captioner.settings, turn)
+        self.task = TopicTask.of(task, self.lda, known, train, val, Features(features.path, list(val), features.device))
+        return fit(self.task, task.captioner.settings, turn)
+
+    def critic(self, task: CaptionTask, samples: int) -> TopicCritic:
+        return TopicCritic(self.task, samples)
 
     def finish(self, folder: Path) -> None:
         self.lda.save(folder)

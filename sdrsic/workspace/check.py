@@ -55,12 +55,14 @@ def check_params(values: dict[str, Any]) -> None:
         architecture = block.get("architecture")
         if (code := workspace_code(architecture)) and architecture in MODELS:
             raise SdrsicError(f"{DECODERS}/{architecture}.py has the name of a built-in architecture. Rename it.")
-        own = {key: value for key, value in block.items() if key != "guidance"}
+        own = {key: value for key, value in block.items() if key not in ("guidance", "tuning")}
         settings = parse_model(own, f"models.{name}", code=code)
         if not code and name in chain(*params.grid.models.trained().values()):
             _require_memory(name, settings)
         if "guidance" in block:
             GuidanceSettings.parse(block["guidance"], f"models.{name}.guidance")
+        if "tuning" in block:
+            TuningSettings.parse(block["tuning"], f"models.{name}.tuning")
     for name, block in params.tuning.items():
         TuningSettings.parse(block, f"tuning.{name}")
     if (
@@ -131,8 +133,9 @@ def _family_problem(name: str, block: dict[str, Any], listed: str) -> str | None
         family, reason = "guided", "has a `guidance` block"
     else:
         reason = "has no `guidance` block and takes no topics"
-    if family != "plain" and block.get("members", 1) > 1:
-        return f"models.{name} {reason}, and cannot be an ensemble as well. Remove its `members`."
+    if "tuning" in block and (family == "retrieval" or listed == "tuned"):
+        why = reason if family == "retrieval" else "is tuned already, since grid.models.tuned lists it"
+        return f"models.{name} {why}. Remove its `tuning` block."
     fits = family == listed or (family, listed) == ("plain", "tuned")
     return None if fits else f"models.{name} {reason}, so list it under grid.models.{family}, not {listed}."
 

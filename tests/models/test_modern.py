@@ -72,7 +72,7 @@ def test_the_untuned_weights_stay_unless_validation_gains(tmp_path, capsys, scor
     task, remaining = caption_task(tmp_path), iter(scores)
     task.validate = lambda: {"val_cider": next(remaining)}
     untuned = task.captioner.decoder.output.weight.clone()
-    history = tune(TuningSettings(epochs=2, samples=64), task, Turn(0, "test"))
+    history = tune(TuningSettings(epochs=2), SelfCriticalTask(task, 64), Turn(0, "test"))
     assert (history.best_epoch, [row["val_cider"] for row in history.rows]) == (kept, scores)
     assert torch.equal(task.captioner.decoder.output.weight, untuned) == (kept == 0)
     assert ("untuned weights are kept" in capsys.readouterr().err) == (kept == 0)

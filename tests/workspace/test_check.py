@@ -56,7 +56,7 @@ def changed(workspace, changes):
         ("models.topic.guidance", {}, "cannot have a `guidance` block"),
         ("grid.models.plain", ["attention"], "encoders.resnet50 caches none"),
         ("grid.models.tuned", ["glstm"], "add `glstm: {}` under `tuning`"),
-        ("models.sdrsic.members", 3, "cannot be an ensemble"),
+        ("models.sdrsic.tuning", {"samples": 1}, "models.sdrsic.tuning.samples is 1"),
         ("models.transformer.width", 250, "models.transformer: it has 4 heads, a number that should divide the width"),
         ("models.nic.width", 1_000_000, "models.nic needs over 160"),
         ("models.nic.width", 10**30, "Lower its `width`"),
