@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from sdrsic.encoders.speedups import speed_up
+from sdrsic.encoders.speedups import pack_layers, speed_up
 from sdrsic.encoders.weights import (
     CONFIG,
     LIBRARIES,
@@ -218,7 +218,9 @@ def _from_transformers(weights: Path, size: int, device: torch.device, dtype: to
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     folder = weights.parent
-    attention = "eager" if dtype == torch.bfloat16 else None  # on a CPU it is faster than the fused kernel
+    halved = device.type == "cpu" and dtype == torch.bfloat16
+    # Without AMX, the fused kernel is the slower one.
+    attention = "eager" if halved and not torch.cpu.get_capabilities().get("amx_bf16") else None
     model, report = transformers.AutoModel.from_pretrained(
         folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False, attn_implementation=attention
     )
@@ -226,7 +228,10 @@ def _from_transformers(weights: Path, size: int, device: torch.device, dtype: to
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise SdrsicError(f"{folder} has no weights for {some(missing)}. Download or save it again.")
     has_pooler = not report["missing_keys"]
-    model = getattr(model, "vision_model", model).eval().requires_grad_(False).to(device, dtype)  # of CLIP and its like
+    # Its weights keep `requires_grad`: without it, nn.MultiheadAttention copies them for every token.
+    model = getattr(model, "vision_model", model).eval().to(device, dtype)  # of CLIP and its like
+    if halved:
+        pack_layers(model, getattr(model.config, "hidden_act", ""))
     resizes = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
     options = {"interpolate_pos_encoding": True} if resizes else {}
     patch = getattr(model.config, "patch_size", None)

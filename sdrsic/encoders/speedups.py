@@ -1,8 +1,9 @@
-"""A convnet rearranged for inference: the same function of its images, within rounding, in less time.
+"""A network rearranged for inference: the same function of its images, within rounding, in less time.
 
-Batch norms are folded into their convolutions, and tensors have their channels last. On a CPU, some of a ResNet's 3×3
-convolutions take Winograd's form (Lavin and Gray 2016), which gets an m×m tile of outputs from (m + 2)²
-multiplications per pair of channels instead of 9m².
+In bfloat16 on a CPU, a transformer's weights are laid out once in the order in which oneDNN multiplies them, and not at
+each product. In a convnet, batch norms are folded into their convolutions, and tensors have their channels last. On a
+CPU, some of a ResNet's 3×3 convolutions take Winograd's form (Lavin and Gray 2016), which gets an m×m tile of
+outputs from (m + 2)² multiplications per pair of channels instead of 9m².
 """
 
 import platform
@@ -16,6 +17,35 @@ from torch.nn.utils import fuse_conv_bn_eval
 # m by channels, for ResNet's maps of 28, 14 and 7 pixels. With fewer channels the transforms cost what they save.
 TILES = {128: 4, 256: 7, 512: 4}
 POINTS = (0, 1, -1, 2, -1 / 2, -2, 1 / 2, 4)  # where the polynomials are evaluated; these keep rounding errors small
+GELUS = {"gelu": "none", "gelu_pytorch_tanh": "tanh"}  # transformers' names, and torch's for their approximations
+
+
+def pack_layers(network: nn.Module, activation: str = "") -> None:
+    """Swap in packed linear layers. Each feed-forward block's first one takes in its ``activation``, if it can."""
+    for parent in list(network.modules()):
+        if isinstance(parent, nn.MultiheadAttention):  # it reads its layer's weights itself
+            continue
+        children = dict(parent.named_children())
+        after = next((name for name in ("activation_fn", "activation") if name in children), None)
+        for name, layer in children.items():
+            if type(layer) is nn.Linear:
+                gelu = GELUS.get(activation) if after and name == "fc1" else None
+                parent.set_submodule(name, PackedLinear(layer, gelu))
+                if after and gelu:
+                    parent.set_submodule(after, nn.Identity())
+
+
+class PackedLinear(nn.Module):
+    """By the two operators that ``torch.compile`` would call, without its compiler or its minute of start-up."""
+
+    def __init__(self, layer: nn.Linear, gelu: str | None) -> None:
+        super().__init__()
+        self.packed, self.bias = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 1024), layer.bias
+        self.weight = layer.weight.new_empty(0)  # some models ask it for its type
+        self.then = ("gelu", [], gelu) if gelu else ("none", [], "")
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, *self.then)
 
 
 def speed_up(network: nn.Module, device: torch.device) -> nn.Module:
