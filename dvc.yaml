@@ -194,6 +194,31 @@ stages:
       - *curves
       - metrics/guidance/${key}.csv: {cache: false, x: step, y: alpha}
 
+  pool:  # every dataset's training images. Its output changes only if they do, whatever else its folders hold
+    matrix:
+      dataset: ${grid.datasets}
+      encoder: ${grid.encoders}
+      model: ${grid.models.pooled}
+    cmd: python -m stages.pool ${item.dataset} ${item.encoder} ${item.model}
+    params: [grid.datasets, vocabulary, "encoders.${item.encoder}"]
+    deps: [data/datasets, data/tokens, data/features, stages/pool.py, data/code/formats, data/code/encoders,
+           data/code/metrics, data/code/models, data/code/decoding, data/code/training]
+    outs: ["data/pools/${key}"]
+    metrics:
+      - metrics/pools/${key}.json: {cache: false}
+
+  train_pooled:
+    <<: *training
+    matrix: &pooled
+      dataset: ${grid.datasets}
+      encoder: ${grid.encoders}
+      model: ${grid.models.pooled}
+      seed: ${grid.seeds}
+    cmd: python -m stages.train_pooled ${item.dataset} ${item.encoder} ${item.model} ${item.seed}
+    deps: [*settings, "data/pools/${item.dataset}-${item.encoder}-${item.model}",
+           stages/train_pooled.py, data/code/formats, data/code/encoders, data/code/metrics,
+           data/code/models, data/code/decoding, data/code/training]
+
   train_topic:
     <<: *training
     matrix: &topic
@@ -233,6 +258,7 @@ stages:
       - data/models/${key}: {persist: true}
   export_tuned: {<<: *export, matrix: *tuned}
   export_guided: {<<: *export, matrix: *guided}
+  export_pooled: {<<: *export, matrix: *pooled}
   export_topic: {<<: *export, matrix: *topic}
   export_retrieval: {<<: *export, matrix: *retrieval}
 
@@ -245,6 +271,7 @@ stages:
     outs: ["data/predictions/${key}"]
   decode_tuned: {<<: *decode, matrix: *tuned}
   decode_guided: {<<: *decode, matrix: *guided}
+  decode_pooled: {<<: *decode, matrix: *pooled}
   decode_topic: {<<: *decode, matrix: *topic}  # under each image's likeliest topic
   decode_retrieval: {<<: *decode, matrix: *retrieval}
 
@@ -277,6 +304,7 @@ stages:
       - metrics/stamps/${key}.json: {cache: false}
   score_tuned: {<<: *score, matrix: *tuned}
   score_guided: {<<: *score, matrix: *guided}
+  score_pooled: {<<: *score, matrix: *pooled}
   score_topic: {<<: *score, matrix: *topic}
   score_retrieval: {<<: *score, matrix: *retrieval}
 
@@ -302,6 +330,7 @@ stages:
       - metrics/by_topic/${key}.json: {cache: false}
   by_topic_tuned: {<<: *by_topic, matrix: *tuned}
   by_topic_guided: {<<: *by_topic, matrix: *guided}
+  by_topic_pooled: {<<: *by_topic, matrix: *pooled}
   by_topic_retrieval: {<<: *by_topic, matrix: *retrieval}
 
   by_topic_topic:

@@ -8,6 +8,7 @@ grid:  # every combination of these is trained and scored
     plain: [nic]
     guided: [sdrsic]  # trained once per corpus
     tuned: []  # trained, then fine-tuned as `tuning` says
+    pooled: []  # trained on all the datasets at once, and scored on each
     topic: [topic]
     retrieval: []
     outside: {}  # NAME: {dataset: NAME, file: results.json}
@@ -51,6 +52,13 @@ encoders:  # weights: torchvision's IMAGENET1K_V1, a Hugging Face repository at 
     weights: google/siglip2-base-patch16-224
     revision: 75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2
     grid: 4
+  siglip2_varied:  # with a second view of each image, as another sensor might have taken it
+    architecture: transformers
+    weights: google/siglip2-base-patch16-224
+    revision: 75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2
+    grid: 4
+    views: 2
+    vary: true
   vgg16: {architecture: vgg16, weights: IMAGENET1K_V1}
   vgg19: {architecture: vgg19, weights: IMAGENET1K_V1}
   googlenet: {architecture: googlenet, weights: IMAGENET1K_V1}

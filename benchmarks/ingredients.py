@@ -1,8 +1,8 @@
 """What a setting adds, and what it costs: one row of metrics/ingredients.csv for each that is given.
 
 A row is `BASE` with some changes, such as "width: 512, members: 3". Beside a model's settings, they may name the
-`encoder` and the `seed`. It is scored on the `yardstick`, and paired with the row that it is set `--against`.
-It takes one thread, and never reads the test split.
+`encoder`, the `seed`, and other datasets to `pool` with. It is scored on the `yardstick`, and paired with the row that
+it is set `--against`. It takes one thread, and never reads the test split.
 """
 
 import argparse
@@ -36,6 +36,7 @@ from sdrsic.runtime.fingerprints import imported_fingerprints
 from sdrsic.topics.lda import Assignments, TopicModel
 from sdrsic.training.fit import Turn, fit
 from sdrsic.training.likelihood import CaptionTask
+from sdrsic.training.pooling import FEATURES, Source, write_pool
 from sdrsic.training.topics import TopicTask
 
 INGREDIENTS, KEPT = METRICS / "ingredients.csv", WORK / "ingredients"
@@ -83,14 +84,22 @@ def kept(key: object, make: Callable[[], T]) -> tuple[T, float]:
 
 
 class Study:
-    """One dataset's yardstick, in the workspace."""
+    """One dataset's yardstick, in the workspace. ``pool`` names other datasets to train on too."""
 
-    def __init__(self, dataset: str) -> None:
-        self.dataset, self.tokens = dataset, KEPT / dataset
-        self.vocabulary = read_vocabulary(TOKENS / dataset / "vocabulary.json")
+    def __init__(self, dataset: str, encoder: str, pool: list[str]) -> None:
+        self.dataset, self.features = dataset, feature_file(dataset, encoder)
+        self.tokens = KEPT / "-".join([dataset, *pool])
         self.train, self.held = yardstick(*(read_captions(TOKENS / dataset / f"{n}.json") for n in ("train", "val")))
-        write_captions(self.tokens / "train.json", self.train)
-        write_captions(self.tokens / "val.json", self.held)
+        if pool:
+            sources = {name: Source.of(name, encoder) for name in (dataset, *pool)}
+            sources[dataset] = sources[dataset]._replace(train=self.train)
+            write_pool(self.tokens, dataset, sources, self.held, 1)
+            self.train, self.held = (read_captions(self.tokens / f"{split}.json") for split in ("train", "val"))
+            self.features = self.tokens / FEATURES
+        else:
+            write_captions(self.tokens / "train.json", self.train)
+            write_captions(self.tokens / "val.json", self.held)
+        self.vocabulary = read_vocabulary((self.tokens if pool else TOKENS / dataset) / "vocabulary.json")
 
     def weights(self, task: CaptionTask, lda: TopicModel | None, seed: int) -> dict[str, torch.Tensor]:
         settings, turn = task.captioner.settings, Turn(seed, self.dataset)
@@ -123,10 +132,9 @@ class Study:
         inputs = [sha256(file) for file in (features, *sorted(self.tokens.glob("*.json")))]
         return inputs, imported_fingerprints(), settings, seed
 
-    def measure(self, changes: str) -> tuple[list[str], Row]:
+    def measure(self, values: dict[str, Any]) -> tuple[list[str], Row]:
         """The yardstick's captions, and their cost."""
-        values = BASE | YAML(typ="safe").load(f"{{{changes}}}")
-        features, first = feature_file(self.dataset, values.pop("encoder")), values.pop("seed", 0)
+        first, features = values.pop("seed", 0), self.features
         settings = parse_model(values, "changes")
         captioner, training = self.captioner(settings, features, first)
         held = Features(features, list(self.held), CPU, captioner.attends)
@@ -145,6 +153,12 @@ class Study:
         return {"images": len(captions), **scores, **paired, **diagnose(captions, set(chain(*self.train.values())))}
 
 
+def run(dataset: str, changes: str) -> tuple[Study, list[str], Row]:
+    values = BASE | YAML(typ="safe").load(f"{{{changes}}}")
+    study = Study(dataset, values.pop("encoder"), values.pop("pool", []))
+    return study, *study.measure(values)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workspace", type=Path, help="with the dataset's tokens and the encoders' features")
@@ -157,8 +171,7 @@ def main() -> None:
     keep_freed_memory()
     for changes in args.changes:
         with contextlib.chdir(args.workspace):
-            study = Study(args.dataset)
-            (captions, cost), (others, _) = study.measure(changes), study.measure(args.against)
+            (study, captions, cost), (_, others, _) = run(args.dataset, changes), run(args.dataset, args.against)
         row = (
             {"dataset": args.dataset, "changes": changes, "against": args.against} | study.row(captions, others) | cost
         )

@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from sdrsic.metrics.base import Score
 
 Place = str | os.PathLike[str]
+FEW_IMAGES = 1000
+
 Scale = Sequence[float] | Literal["auto"]
 ByImage = Mapping[Any, str | Sequence[str]]
 
 
 def load(
-    folder: Place,
+    folder: Place | None = None,
     *,
     device: str | None = None,
     weights: Place | Sequence[Place] | None = None,
@@ -29,7 +31,7 @@ def load(
     beam: int | None = None,
     consensus: int | None = None,
 ) -> "Model":
-    """Open a model folder.
+    """Open a model folder, or by default the ready model.
 
     ``device`` is ``cpu``, ``cuda``, ``cuda:N`` or ``mps``; by default, the best there is. ``weights`` is a local
     copy of the encoder's weights, for when the hub is out of reach or the file that trained the model has moved.
@@ -41,18 +43,22 @@ def load(
     The search is the model's own, unless ``beam`` asks for a beam search of that width, or ``consensus`` for the
     consensus of that many samples.
     """
+    from sdrsic.formats.model_folder import model_folder
     from sdrsic.imagery.pixels import ImagerySettings
     from sdrsic.inference.model import open_model
     from sdrsic.runtime.devices import pick_device
 
     imagery = ImagerySettings.parse({"bands": bands, "scale": scale, "nodata": nodata}, "", Path("load()"))
     copies = [os.fspath(copy) for copy in ([weights] if isinstance(weights, str | os.PathLike) else weights or [])]
-    return open_model(Path(folder), pick_device(device), copies, imagery, _given(beam=beam, consensus=consensus))
+    return open_model(
+        model_folder(folder or "ready"), pick_device(device), copies, imagery, _given(beam=beam, consensus=consensus)
+    )
 
 
 def train(
     path: Place,
     *,
+    start: Place | None = None,
     workspace: Place | None = None,
     encoder: str | None = None,
     check_content: bool = False,
@@ -63,6 +69,9 @@ def train(
 ) -> "Model":
     """Train the recommended model on a folder of captioned images. Call it again to resume, or after the data changes.
 
+    ``start`` is ``ready`` or a model folder, to start from. If ``path`` is a table of that model's captions with their
+    confidence, the rows that now differ are taken for corrections. A new model is compared with the one before it.
+
     The work is kept in ``workspace``, by default NAME-captioner after the folder. ``encoder`` names one in place of the
     recipe's. ``check_content`` reads every file again, to notice one that was replaced by another of its size and time.
     ``reading`` takes the other settings of a dataset, such as ``image_column`` or ``split``.
@@ -70,29 +79,51 @@ def train(
     It changes the process's working directory while it runs.
     """
     from sdrsic.data.dataset import DatasetSettings
-    from sdrsic.formats.workspace import MODELS, Grid
+    from sdrsic.formats.workspace import GATHERED, MODELS, Grid
+    from sdrsic.report.comparison import compare_captions
     from sdrsic.report.terminal import best_run
     from sdrsic.runtime.params import param
+    from sdrsic.workspace.corrections import Table
     from sdrsic.workspace.create import dataset_name, prepare_recipe
     from sdrsic.workspace.repro import train_and_score
+    from sdrsic.workspace.retraining import Retraining, start_from
     from sdrsic.workspace.sources import add_source
 
     imagery = _given(bands=bands, scale=scale, nodata=nodata)
     settings = DatasetSettings.parse(_given(**reading, imagery=imagery or None), "", Path("train()"))
     if not Path(path).exists():
         raise SdrsicError(f"{path} does not exist. Give the folder that holds the dataset.")
-    data = Path(path).resolve()
-    folder = data if data.is_dir() else data.parent
-    name = dataset_name(folder)
+    if start and encoder:
+        raise SdrsicError("--from keeps that model's encoder. Leave out --encoder.")
+    data, flags = Path(path).resolve(), settings.model_dump(exclude_unset=True)
+    table = Table.at(data, settings) if start or data.is_file() else None
+    first = load(start, **imagery) if start else None
+    source = data if data.is_dir() or table else data.parent
+    name = dataset_name(source.with_suffix("") if source.is_file() else source)
     home = Path(workspace or f"{name}-captioner")
-    prepare_recipe(home, folder, encoder)
+    prepare_recipe(home, source, encoder)
+    if table:
+        data = (home / GATHERED / name).resolve()
+        flags = table.gather(data, first)
+
     with contextlib.chdir(home):
-        added = add_source(name, data, corpus=False, flags=settings.model_dump(exclude_unset=True))
+        if first:
+            start_from(first, calibrate=not (table and table.corrections))
+        added = add_source(name, data, corpus=False, flags=flags)
         say(f"Added {name}: {added.holds}.")
+        grid = Grid.of(param("grid"))
+        retraining = Retraining(grid)
+        if added.size < FEW_IMAGES and not retraining.starts:
+            say("With so few images, starting from the ready model gives better captions: add --from ready.")
         train_and_score(added.size, check_content)
-        if not (run := best_run(Grid.of(param("grid")))):
+        if not (run := best_run(grid)):
             raise SdrsicError(f"The grid of {home} has no model to train. List one under grid.models.")
-        return load(MODELS / run.name)
+        model = load(MODELS / run.name)
+        if both := retraining.old_and_new(run):
+            say("\n".join(["", *compare_captions(*both, ("bleu4", "cider")).lines()]))
+        if table:
+            table.say_taken(model)
+        return model
 
 
 def score(

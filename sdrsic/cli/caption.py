@@ -14,8 +14,6 @@ from sdrsic.runtime.errors import SdrsicError
 if TYPE_CHECKING:
     from sdrsic.inference.batch import Job
 
-SMALLEST_TILE, LARGEST_TILE = 16, 8192
-
 
 class Format(StrEnum):
     TEXT = "text"
@@ -46,7 +44,7 @@ OTHERS = (
 
 def caption(
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Images, scenes, their URLs, or folders.")],
-    model: Annotated[Path, typer.Option(metavar="DIR", help="A model folder, from data/models.")],
+    model: Annotated[Path | None, typer.Option(metavar="DIR", help="A model folder. Default: the ready model.")] = None,
     style: Annotated[Format | None, typer.Option("--format", help="By default, --output's suffix, or text.")] = None,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here. Run again to resume.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --output and start again.")] = False,
@@ -62,6 +60,12 @@ def caption(
     consensus: Annotated[
         int | None, typer.Option(metavar="N", min=0, max=1000, help="Take the consensus of this many samples.")
     ] = None,
+    confidence: Annotated[
+        bool, typer.Option("--confidence", help="Add the chance that each caption is right.")
+    ] = False,
+    min_confidence: Annotated[
+        float | None, typer.Option(metavar="P", min=0, max=1, help="Leave a caption empty below this confidence.")
+    ] = None,
     attention: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw here where each word looked.")] = None,
     topics: Annotated[bool, typer.Option("--topics", help="One caption for each topic found.")] = False,
     topic: Annotated[str | None, typer.Option(metavar="NUMBER|WORD", help="The caption under this topic.")] = None,
@@ -72,7 +76,7 @@ def caption(
     scale: Annotated[str | None, typer.Option(metavar="LOW,HIGH|auto", help="The values of black and white.")] = None,
     nodata: Annotated[str | None, typer.Option(metavar="VALUE", help="The value that stands for no data.")] = None,
 ) -> None:
-    """Caption images with a trained model.
+    """Caption images, with the ready model or one that you trained.
 
     With --tile, --overlap, --bbox or --format geojson, each file is a scene of any size, captioned tile by tile.
     In GeoJSON, a photo that has only its camera's position is a point.
@@ -94,8 +98,12 @@ def caption(
         raise SdrsicError("--attention draws whole images with one caption each. Leave out the tiles and topics.")
     if attention and attention.exists() and not attention.is_dir():
         raise SdrsicError(f"--attention is {attention}: it should be a folder for the pictures.")
-    if tile is not None and not SMALLEST_TILE <= tile <= LARGEST_TILE:
-        raise SdrsicError(f"--tile is {tile}: it should be from {SMALLEST_TILE} to {LARGEST_TILE} pixels.")
+    if by_topic and (confidence or min_confidence is not None):
+        raise SdrsicError(
+            "A caption by topic has its topic's probability, and no confidence. Leave out one of the two."
+        )
+    if confidence and style == Format.COCO:
+        raise SdrsicError("COCO results hold no confidence. With --confidence, use --format json or csv.")
     given = ImagerySettings.from_flags(bands, scale, nodata)
     images = [image for path in paths for image in _images(path)]
     if attention and (inside := [path for path in paths if attention.resolve().is_relative_to(Path(path).resolve())]):
@@ -107,7 +115,8 @@ def caption(
     ids = _ids(images, references, output) if references else None
 
     from sdrsic.decoding.captioner import say_cut
-    from sdrsic.inference.batch import Files, Pictures, counting, describer, run
+    from sdrsic.inference.batch import Files, Pictures, counting, run
+    from sdrsic.inference.describing import with_confidence, with_topics
     from sdrsic.inference.output import open_output, writer_for
     from sdrsic.runtime.devices import keep_freed_memory
     from sdrsic.runtime.progress import say
@@ -115,28 +124,37 @@ def caption(
     keep_freed_memory()
     loaded = api.load(model, weights=weights, beam=beam, consensus=consensus, **given.model_dump())
     lengths: Counter[int] = Counter()
-    describe, encoder = counting(describer(loaded, by_topic, topic, bool(attention)), lengths), loaded.encoder
+    encoder, captioner = loaded.encoder, loaded.captioner
+    if by_topic:
+        describe = counting(with_topics(captioner, loaded.lda, topic), lengths)
+    else:
+        describe = counting(with_confidence(captioner, min_confidence or 0, bool(attention)), lengths)
+        if confidence or min_confidence or (tiled and style != Format.TEXT):
+            loaded.say_uncalibrated()
     job: Job = Files(images, encoder)
     if tiled:
         from sdrsic.imagery.ground import Box
         from sdrsic.inference.scenes import Scenes
 
         box = None if bbox is None else Box.parse(bbox)
-        job = Scenes(images, encoder, tile, overlap or 0, box, polygons=style == Format.GEOJSON)
+        job = Scenes(images, encoder, tile, overlap or 0, box, style == Format.GEOJSON, captioner.tile_metres)
     alone = len(paths) == 1 and (is_url(paths[0]) or Path(paths[0]).is_file())
-    writer = writer_for(style, tiled, by_topic, alone, ids)
+    writer = writer_for(style, tiled, by_topic, alone, ids, confidence)
     extras: list[object] = [*([] if beam is None and consensus is None else [beam, consensus]), *([ids] if ids else [])]
-    identity = _identity(model, job, style, topics, topic, given, alone, attention, *extras) if output else ""
+    extras += [confidence, min_confidence] * bool(confidence or min_confidence)
+    identity = _identity(loaded.folder, job, style, topics, topic, given, alone, attention, *extras) if output else ""
     with open_output(output, identity, writer.head, writer.tail, overwrite) as out:
         if out.finished:
             say(f"{output} is already complete. --overwrite would make it again.")
         elif out.tally.steps:
             say(f"{output}: resuming after {out.tally.steps:,} of {len(job):,}")
         tally = run(job, encoder, describe, writer, out, Pictures(attention, images, encoder) if attention else None)
-    say_cut(loaded.captioner.settings, lengths, loaded.folder)
+    say_cut(captioner.settings, lengths, loaded.folder)
     if tiled or output:
         counts = {"captioned": tally.steps - tally.empty - tally.failed, "empty": tally.empty, "failed": tally.failed}
         say(("Tiles: " if tiled else "Images: ") + ", ".join(f"{n:,} {kind}" for kind, n in counts.items() if n))
+    if min_confidence is not None:
+        say(f"Left {tally.unsure:,} of {tally.rows:,} captions empty, with a confidence below {min_confidence:g}.")
     if tally.failed:
         raise typer.Exit(1)
 

@@ -27,6 +27,7 @@ def add(
     group_by: options.GroupBy = None,
     split_seed: options.SplitSeed = None,
     skip_unreadable: options.SkipUnreadable = None,
+    weigh: options.Weigh = None,
     bands: options.Bands = None,
     scale: options.Scale = None,
     nodata: options.Nodata = None,
@@ -105,7 +106,7 @@ def download(
 ) -> None:
     """Fetch a public dataset or corpus, then add it.
 
-    `weights` fetches the grid's encoders instead, for machines without a network.
+    `weights` fetches the grid's encoders instead, or outside a workspace the ready model's, for use without a network.
     """
     if name == "weights":
         return _weights()
@@ -122,9 +123,11 @@ def _weights() -> None:
     from sdrsic.formats.workspace import Grid
     from sdrsic.metrics.base import parse_metrics
     from sdrsic.metrics.semantic import find_encoder
-    from sdrsic.runtime.params import param
-    from sdrsic.workspace.sources import fetch_weights
+    from sdrsic.runtime.params import PARAMS, param
+    from sdrsic.workspace.sources import fetch_ready_weights, fetch_weights
 
+    if not PARAMS.exists():
+        return print(f"ready: {fetch_ready_weights()}")
     for encoder, file in fetch_weights(Grid.of(param("grid"))).items():
         print(f"{encoder}: {file}")
     if "semantic" in parse_metrics(param("metrics")):

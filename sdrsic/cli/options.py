@@ -1,5 +1,6 @@
 """Flags that several commands share. Most set the parameter of their name under ``datasets.NAME``."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -34,6 +35,12 @@ GroupBy = Annotated[
     str | None, _flag("--group-by", "COLUMN", "Keep images with one value of it, or in one `folder`, in one split.")
 ]
 SplitSeed = Annotated[int | None, _flag("--split-seed", "N", "The seed of a split that is made.")]
+Weigh = Annotated[
+    list[str] | None,
+    _flag(
+        "--weigh", "FILE=N", "Captions that overrule the others, count N times and stay in training. May be repeated."
+    ),
+]
 SkipUnreadable = Annotated[
     bool | None, typer.Option("--skip-unreadable/--no-skip-unreadable", help="Leave out missing and damaged images.")
 ]
@@ -53,6 +60,8 @@ def given(settings: "type[Settings]", **flags: Any) -> dict[str, Any]:
     from pydantic import ValidationError
 
     values = {name: value for name, value in flags.items() if value is not None and value != []}
+    if "weigh" in values:
+        values["weigh"] = dict(map(_weighed, values["weigh"]))
     try:
         settings.model_validate(values)
     except ValidationError as error:
@@ -60,3 +69,11 @@ def given(settings: "type[Settings]", **flags: Any) -> dict[str, Any]:
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         raise SdrsicError(f"--{str(problem['loc'][0]).replace('_', '-')} is {problem['input']!r}: {reason}.") from None
     return values
+
+
+def _weighed(text: str) -> tuple[str, float]:
+    file, _, weight = text.rpartition("=")
+    with suppress(ValueError):
+        if file:
+            return file, float(weight)
+    raise SdrsicError(f"--weigh is {text!r}: it should be a file within the folder and a number, as corrections.csv=5.")

@@ -12,16 +12,19 @@ from sdrsic import api
 from sdrsic.cli import options
 from sdrsic.runtime.errors import own_command
 
-NOT_READING = ("path", "workspace", "encoder", "check_content", "bands", "scale", "nodata")
+NOT_READING = ("path", "start", "workspace", "encoder", "check_content", "bands", "scale", "nodata")
 
 
 def train(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="A folder of images with their captions.")],
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A folder of captioned images, or its captions.")],
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="MODEL", help="Start from `ready`, or from a model folder.")
+    ] = None,
     workspace: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where to work. Default: NAME-captioner, after PATH.")
     ] = None,
     encoder: Annotated[
-        str | None, typer.Option(metavar="NAME", help="In place of the recipe's; dinov2_small_grid is 4 times as fast.")
+        str | None, typer.Option(metavar="NAME", help="In place of the recipe's; dinov2_small_grid is 3 times as fast.")
     ] = None,
     check_content: options.CheckContent = False,
     annotations: options.Annotations = None,
@@ -34,13 +37,15 @@ def train(
     group_by: options.GroupBy = None,
     split_seed: options.SplitSeed = None,
     skip_unreadable: options.SkipUnreadable = None,
+    weigh: options.Weigh = None,
     bands: options.Bands = None,
     scale: options.Scale = None,
     nodata: options.Nodata = None,
 ) -> None:
     """Train the recommended model on a folder, in one step.
 
-    Run it again to resume, or to take in changes to the data.
+    Run it again to resume, or to take in changes to the data. PATH may be a table that `sdrsic caption --confidence`
+    wrote and that you have corrected: with --from, your corrections are found, and weigh more.
     """
     reading = {name: value for name, value in locals().items() if name not in NOT_READING}
     from sdrsic.data.dataset import DatasetSettings
@@ -48,7 +53,9 @@ def train(
 
     imagery = ImagerySettings.from_flags(bands, scale, nodata).model_dump()
     flags = options.given(DatasetSettings, **reading)
-    model = api.train(path, workspace=workspace, encoder=encoder, check_content=check_content, **imagery, **flags)
+    model = api.train(
+        path, start=start, workspace=workspace, encoder=encoder, check_content=check_content, **imagery, **flags
+    )
     home = model.folder.parents[2]
     shown = workspace or Path(os.path.relpath(home))
     with contextlib.chdir(home):
@@ -71,7 +78,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or em
 
 
 def preset(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="encoders, methods, ablations, topics or best.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="encoders, methods, ablations, topics, best or ready.")],
     dataset: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="In place of the paper's; repeat it.")
     ] = None,

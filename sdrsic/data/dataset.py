@@ -6,8 +6,9 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Annotated
 from urllib.parse import unquote
 
 from pydantic import Field
@@ -52,6 +53,7 @@ class DatasetSettings(ReadOptions):
 
     split_seed: int | None = Field(default=None, ge=0, lt=2**32)
     skip_unreadable: bool = False
+    weigh: dict[str, Annotated[float, Field(gt=0, le=100)]] = {}  # files of captions that overrule the rest, by weight
     imagery: ImagerySettings = ImagerySettings()
 
 
@@ -64,23 +66,46 @@ class Dataset:
     hashes: dict[str, str]  # of the pixels
     seed: int | None  # of the split, if it is not all given
     problems: list[Problem]
+    weights: dict[str, float] = field(default_factory=dict)  # of the images that a weighed file lists
 
 
 def examine(path: Path, settings: DatasetSettings) -> Dataset:
     """Read a folder, or a file and the images around it. What would stop training is noted and not refused."""
-    annotations = load_annotations(path, settings)
+    others = settings.model_copy(update={"annotations": [n for n in settings.annotations if n not in settings.weigh]})
+    annotations = load_annotations(path, others, [path / name for name in settings.weigh])
+    files = list(walk(annotations.folder))
+    weights = _overrule(annotations, settings.weigh, files)
     entries = sorted(annotations.entries, key=lambda entry: entry.name)
-    paths, problems = locate(entries, list(walk(annotations.folder)))
+    paths, problems = locate(entries, files)
     entries = _grouped(path, _split_by_folder(entries, paths, settings), paths, settings)
     infos, hashes, unreadable = _inspect(annotations.folder, paths)
     paths = {name: paths[name] for name in infos}
     if settings.skip_unreadable and paths:
         entries = [entry for entry in entries if entry.name in paths]
-    seed = None
+    kept = [replace(entry, split="train") for entry in entries if entry.name in weights]
+    entries, seed = [entry for entry in entries if entry.name not in weights], None
     if paths and _draws(entries, settings):
         entries, seed = draw_split(entries, hashes, settings.split_seed)
+    entries = sorted(entries + kept, key=lambda entry: entry.name)
     problems += noted("unreadable_images", unreadable, "{} [image|images] cannot be read.", None)
-    return Dataset(annotations, entries, paths, infos, hashes, seed, annotations.problems + problems)
+    return Dataset(annotations, entries, paths, infos, hashes, seed, annotations.problems + problems, weights)
+
+
+def _overrule(annotations: Annotations, weigh: dict[str, float], files: list[str]) -> dict[str, float]:
+    """Put the captions of each weighed file in place of any others of its images. Returns those images' weights."""
+    entries, weights = {entry.name: entry for entry in annotations.entries}, {}
+    for file, weight in weigh.items():
+        names = {path: name for name, path in locate(list(entries.values()), files)[0].items()}
+        read = load_annotations(annotations.folder / file, ReadOptions(split="new"))
+        found = [replace(entry, home=file.rpartition("/")[0]) for entry in read.entries]
+        paths = locate(found, files)[0]
+        for entry in found:
+            name = names.get(paths.get(entry.name, ""), entry.name)
+            entries[name], weights[name] = replace(entries.get(name, entry), captions=entry.captions), weight
+        annotations.files.append(file)
+        annotations.problems += read.problems
+    annotations.entries = list(entries.values())
+    return weights
 
 
 def split_problems(dataset: Dataset) -> list[Problem]:

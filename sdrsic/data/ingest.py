@@ -50,7 +50,7 @@ def ingest(folder: Path, out: Path, settings: DatasetSettings | None = None) -> 
     write_imagery(out / "imagery.json", folder, infos, settings.imagery)
     write_image_list(out / "images.csv", folder, dataset.paths, content_hash)
     write_splits(out / "splits.json", splits)
-    write_captions(out / "captions.json", {entry.name: entry.captions for entry in entries})
+    write_captions(out / "captions.json", {entry.name: entry.captions for entry in entries}, weights=dataset.weights)
     write_json(out / "audit.json", audit(dataset))
     log(f"{out.name}: " + ", ".join(f"{len(images):,} {split}" for split, images in splits.items()) + " images")
     return splits
@@ -75,6 +75,8 @@ def announce(dataset: Dataset, settings: DatasetSettings) -> None:
     log(printable(f"Read {some(annotations.files)}{columns}."))
     for problem in dataset.problems:
         log(f"{'Skipping: ' if problem.kind in UNUSABLE else ''}{problem}")
+    if dataset.weights:
+        log(f"Keeping the {len(dataset.weights):,} images of {printable(some(list(settings.weigh)))} in training.")
     if dataset.seed is not None:
         groups = f" and each {printable(settings.group_by)}" if settings.group_by else ""
         log(f"Split the images with seed {dataset.seed}, keeping identical ones{groups} together.")

@@ -11,12 +11,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import chardet
 from pydantic import Field, field_validator
 
 from sdrsic.imagery.images import SUFFIXES
+from sdrsic.imagery.tiles import Tile
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.params import Settings
 
@@ -120,6 +121,14 @@ class PredictionOptions(ReadOptions):
     predicted: ClassVar[bool] = True
 
 
+class Guess(NamedTuple):
+    """What a row that `sdrsic caption` wrote says beside its caption."""
+
+    image: str
+    tile: Tile | None
+    confidence: float | None
+
+
 @dataclass(frozen=True, slots=True)
 class Entry:
     """One image of an annotation file."""
@@ -130,6 +139,7 @@ class Entry:
     captions: list[str]
     group: str | None = None  # its value under `group_by`; None if the annotations have no such field
     home: str = ""  # the folder of its annotation file, within the dataset's
+    guess: Guess | None = None
 
 
 def as_id(value: object) -> int | str | None:

@@ -16,6 +16,7 @@ from sdrsic.data.reading import (
     SPLIT_WORDS,
     AnnotationFile,
     Entry,
+    Guess,
     Problem,
     ReadOptions,
     are_pair,
@@ -24,6 +25,7 @@ from sdrsic.data.reading import (
     is_image,
     words,
 )
+from sdrsic.imagery.tiles import Tile
 from sdrsic.runtime.errors import SdrsicError, some
 
 QUOTED = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
@@ -102,9 +104,14 @@ def read_table(file: AnnotationFile, header: Row, numbered: Iterable[Numbered], 
     images = _as_on_disk([_image_in(row[columns.image], names[columns.image], where) for row, where in table])
     texts = [[captions_in(row[column], separator, where) for row, where in table] for column in columns.captions]
 
+    keys = list(map(key, names))
+    guessed = file.columns[:2] == ["image", "caption"] and "confidence" in keys
     entries: dict[str, Entry] = {}
     for (row, where), image, *cells in zip(table, images, *(texts if separator else map(joined, texts)), strict=True):
         name = as_name(image, where)
+        guess = _guess(name, dict(zip(keys, row, strict=True)), where) if guessed else None
+        if guess and guess.tile:
+            name = f"{name} at {guess.tile.x},{guess.tile.y}"
         split = None if columns.split is None else file.split(split_in(row[columns.split], names[columns.split]), where)
         group = None if columns.group is None else as_text(row[columns.group])
         known = entries.get(name) or Entry(name, _number(row, columns.number), split, [], group)
@@ -113,9 +120,21 @@ def read_table(file: AnnotationFile, header: Row, numbered: Iterable[Numbered], 
                 raise SdrsicError(
                     f"{where} puts {name} in the {what} {now!r}, but it is in {before!r}. Keep it in one."
                 )
-        entries[name] = Entry(name, known.number, known.split or split, known.captions, known.group or group)
+        entries[name] = Entry(
+            name, known.number, known.split or split, known.captions, known.group or group, guess=guess
+        )
         known.captions.extend(text for cell in cells for text in cell)
     return list(entries.values())
+
+
+def _guess(image: str, cells: Mapping[str, object], where: str) -> Guess:
+    """A spreadsheet may have given the confidence a decimal comma, and kept the quote before a name like a formula."""
+    place, confidence = [as_text(cells[name]) for name in Tile._fields if name in cells], None
+    with suppress(ValueError):
+        confidence = float(as_text(cells["confidence"]).replace(",", "."))
+    if (tiled := len(place) == len(Tile._fields)) and not all(text.isdecimal() and len(text) < 10 for text in place):
+        raise SdrsicError(f"{where} has no whole numbers for its tile's {', '.join(Tile._fields)}. Restore them.")
+    return Guess(re.sub(r"^'(?=[=+@-])", "", image), Tile(*map(int, place)) if tiled else None, confidence)
 
 
 def _number(row: Row, column: int | None) -> int | str | None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from sdrsic.formats.dataset import HELD_OUT, read_captions, read_splits, write_captions, write_vocabulary
+from sdrsic.formats.dataset import HELD_OUT, read_by_image, read_captions, read_splits, write_captions, write_vocabulary
 from sdrsic.formats.vocabulary import SPECIALS, Vocabulary
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.params import Settings
@@ -169,6 +169,6 @@ def tokenize_dataset(ingested: Path, out: Path, settings: VocabularySettings) ->
     vocabulary = Vocabulary.from_counts(counts, settings.min_count)
     if len(vocabulary) == len(SPECIALS):
         raise SdrsicError(f"No training word occurs {settings.min_count} times. Lower vocabulary.min_count.")
-    write_captions(out / "train.json", train)
+    write_captions(out / "train.json", train, weights=read_by_image(ingested / "captions.json", "weights"))
     write_vocabulary(out / "vocabulary.json", vocabulary)
     return vocabulary

@@ -34,7 +34,7 @@ from sdrsic.runtime.progress import progress, say
 
 BATCH = 256  # images captioned at once
 SAMPLES_AT_ONCE = 2048
-TRAINING_ONLY = {*Schedule.model_fields, "min_distinct_captions", "selection"}
+TRAINING_ONLY = {*Schedule.model_fields, "min_distinct_captions", "selection", "start", "calibrate"}
 
 Pool = Sequence[Sequence[str]]  # each training image's captions
 
@@ -59,6 +59,8 @@ class Captioner:
         self.device, self.topics, self.pool = device, [tuple(words) for words in topics], pool
         self.rarity: Rarity | None = None  # of the training captions' n-grams, by which a consensus weighs them
         self.training: dict[str, Any] = {}  # where the weights came from
+        self.calibration: Any = None
+        self.tile_metres: float | None = None  # the side of the ground that it suits
         kind = settings.network_class()
         self.attends, self.code = kind.attends, kind.code
         ids = [[vocabulary.encode(text.split()) for text in texts] for texts in pool]
@@ -137,7 +139,7 @@ class Captioner:
 
     def steps(self, images: Tensor) -> tuple[Step, State]:
         """What a search starts from: a step that writes real words only, and the first state."""
-        decoder, start, unwritten = self.decoder, self.start, list(self.vocabulary.styles.values())
+        decoder, start, unwritten = self.decoder, self.start, self.vocabulary.tokens
 
         def step(words: Tensor, state: State) -> tuple[Tensor, State]:
             logits, state = decoder.step(words.masked_fill(words == START, start), state)
@@ -161,6 +163,7 @@ class Captioner:
             "settings": self.settings.model_dump(exclude=TRAINING_ONLY),
             "encoder": self.encoder,
             "feature_width": self.width,
+            **({"tile_metres": self.tile_metres} if self.tile_metres else {}),
             "training": self.training | self.settings.model_dump(include=TRAINING_ONLY),
             **({"pool": self.pool} if self.pool else {"topics": self.topics, "vocabulary": self.vocabulary.words}),
         }
@@ -189,7 +192,7 @@ class Captioner:
                 f"{folder} is damaged: its files are incomplete or do not belong together. "
                 "Copy it again, or restore it with `dvc checkout`."
             ) from None
-        captioner.training = training
+        captioner.training, captioner.tile_metres = training, about.get("tile_metres")
         return captioner
 
 

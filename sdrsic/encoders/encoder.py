@@ -14,6 +14,7 @@ from sdrsic.encoders.weights import LIBRARIES, EncoderSettings
 from sdrsic.formats.features import About, Layout
 from sdrsic.imagery.images import ImageLike, open_rgb
 from sdrsic.imagery.pixels import PLAIN, Imagery, ImagerySettings, Notes
+from sdrsic.imagery.variation import vary
 from sdrsic.runtime.devices import to_device
 from sdrsic.runtime.params import Settings
 
@@ -41,7 +42,7 @@ class Encoder:
         self, settings: EncoderSettings, device: torch.device, imagery: Imagery = PLAIN, stored: Sequence[About] = ()
     ) -> None:
         """``stored`` has each network's statistics and pooling, where those are not to be its weights' own."""
-        self.device, self.imagery, self.views = device, imagery, settings.views
+        self.device, self.imagery, self.views, self.varied = device, imagery, settings.views, settings.varied
         self.resize = "bicubic" if settings.architecture in LIBRARIES else "bilinear"
         own, *others = stored or [{}] * len(settings.networks())
         first = Network(settings, settings.image_size, settings.grid, device, own)
@@ -58,6 +59,7 @@ class Encoder:
             "grid": first.grid,
             "cell_width": sum(layout.cell_width for layout in self.layouts),
             "views": self.views if self.views > 1 else None,
+            "varied": self.varied,
             "joined": [network.about | network.normalisation for network in joined],
         }
         self.about: About = {
@@ -103,6 +105,8 @@ class Encoder:
         for turns, mirrored in VIEWS[: self.views]:
             turned = images.rot90(turns, (1, 2))
             view = (turned.flip(2) if mirrored else turned).contiguous()
+            if self.varied and parts:
+                view = to_device(np.stack([vary(one) for one in view.cpu().numpy()]), self.device)
             pooled, cells = zip(*(network(view) for network in self.networks), strict=True)
             parts += [*pooled, torch.cat(cells, 2).flatten(1)]
         return torch.cat(parts, 1).numpy()

@@ -35,6 +35,7 @@ IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 # `transform_input`; here the preprocessing goes there at once, so the stored mean and std are the true ones.
 INCEPTIONS = ("googlenet", "inception_v3")
 USUAL_SIZE, INCEPTION_SIZE = 224, 299
+TWO_TOWERS = ("clip", "siglip")  # whose vision model loads without their text model, which may be the larger
 CLASSIFIERS = {"vgg": "classifier.6", "densenet": "classifier"}  # by how the name starts; the others have `fc`
 UNUSED = ("head.fc.", "aux1.", "aux2.", "AuxLogits.")  # timm's VGG classifier, and heads that only help training
 OLD_DENSENET = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])")  # as in torchvision's own files
@@ -221,8 +222,14 @@ def _from_transformers(weights: Path, size: int, device: torch.device, dtype: to
     halved = device.type == "cpu" and dtype == torch.bfloat16
     # Without AMX, the fused kernel is the slower one.
     attention = "eager" if halved and not torch.cpu.get_capabilities().get("amx_bf16") else None
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     model, report = transformers.AutoModel.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False, attn_implementation=attention
+        folder,
+        config=config.vision_config if config.model_type in TWO_TOWERS else config,
+        dtype=torch.float32,
+        output_loading_info=True,
+        trust_remote_code=False,
+        attn_implementation=attention,
     )
     # A classifier's file has no weights for the pooler that its bare model is built with. That one goes unused.
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):

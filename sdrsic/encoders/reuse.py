@@ -129,6 +129,8 @@ class Reuse:
         """
         if self._layout.side not in (0, file.layout.side) or self._layout.views > file.layout.views:
             return {}
+        if self._layout.views > 1 and ("varied" in self._encoder.about) != ("varied" in file.about):
+            return {}
         ours, theirs = _identities(self._encoder.about), _identities(file.about)
         layouts = {identity.weights: layout for identity, layout in zip(ours, self._encoder.layouts, strict=True)}
         known = [layouts.get(identity.weights) for identity in theirs]

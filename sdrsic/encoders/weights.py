@@ -80,6 +80,7 @@ class EncoderSettings(NetworkSettings):
     image_size: int | None = Field(default=None, ge=32, le=2048)  # by default, that of the first network's weights
     grid: int = Field(default=0, ge=0, le=32)  # cells along a side of the cached feature map; 0 caches none
     views: Literal[1, 2, 4, 8] = 1  # the image, and its turns and mirror images to train on
+    vary: bool = False  # those further views also differ in scale, sharpness, colour and compression
     join: list[NetworkSettings] = []  # more networks, whose features follow the first's
 
     @field_validator("image_size")
@@ -89,12 +90,17 @@ class EncoderSettings(NetworkSettings):
             raise ValueError(f"inception_v3 needs at least {INCEPTION_SMALLEST}")
         return size
 
+    @property
+    def varied(self) -> int | None:
+        """How many views are."""
+        return self.vary * (self.views - 1) or None
+
     def networks(self) -> list[NetworkSettings]:
         return [self, *self.join]
 
     def expects(self) -> About:
         """What these settings say of their features' attributes. What they leave to the weights, a file may keep."""
-        layout = {"grid": self.grid or None, "views": self.views if self.views > 1 else None}
+        layout = {"grid": self.grid or None, "views": self.views if self.views > 1 else None, "varied": self.varied}
         joined = [network.origin() for network in self.join]
         preprocessing = {"size": self.image_size} if self.image_size else {}
         return self.origin() | layout | {"preprocessing": preprocessing, "joined": joined}
@@ -253,8 +259,8 @@ def _download(weights: str, revision: str | None, file: str) -> Path | None:
         raise SdrsicError(
             f"Could not download {weights} at {revision or 'main'} from the Hugging Face hub ({type(error).__name__}). "
             "Check its name and `revision`, and for a private or gated repository HF_TOKEN. Without a network, run "
-            "`sdrsic download weights` on a machine that has one and shares this HF_HOME, or give a copy of its files "
-            "as the encoder's `weights`."
+            "`sdrsic download weights` on a machine that has one, and copy its HF_HOME (by default "
+            "~/.cache/huggingface) here; or give a copy of the files with --weights, or as the encoder's `weights`."
         ) from None
 
 

@@ -4,6 +4,7 @@ import csv
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any, Literal
 
 from sdrsic.formats.vocabulary import Vocabulary
 from sdrsic.runtime.files import atomic, read_versioned, sha256, write_json
@@ -22,8 +23,13 @@ def splits_in(predictions: Path) -> list[str]:
     return [split for split in HELD_OUT if split == "test" or (predictions / f"{split}.json").exists()]
 
 
-def write_captions(path: Path, captions: Captions) -> None:
-    write_json(path, {"format": FORMAT, "captions": captions}, indent=0)
+def write_captions(path: Path, captions: Captions, **by_image: Mapping[str, Any]) -> None:
+    """Some images may have ``weights`` in training, or ``sources``: the other datasets that they were pooled from."""
+    write_json(path, {"format": FORMAT, "captions": captions} | {k: v for k, v in by_image.items() if v}, indent=0)
+
+
+def read_by_image(path: Path, key: Literal["weights", "sources"]) -> dict[str, Any]:
+    return dict(read_versioned(path, FORMAT).get(key, {}))
 
 
 def read_captions(path: Path) -> Captions:

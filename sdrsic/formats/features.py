@@ -3,8 +3,9 @@
 Datasets: ``features`` (images, width) float32, and ``ids`` (images,) strings, in the same order.
 With a grid, ``grid`` (images, cells, cell_width) float16. With more views, ``views/N/`` holds the same for each.
 Attributes: ``format_version``, ``encoder``, ``weights``, ``revision`` if pinned, ``weights_sha256``, ``precision``,
-``images_sha256``; ``grid``, ``cell_width``, ``views`` and ``pooling`` if used; and as JSON, ``preprocessing`` and
-``joined``. A file is of version 1 unless it has a ``pooling``, which a reader of that version would overlook.
+``images_sha256``; ``grid``, ``cell_width``, ``views``, ``varied`` and ``pooling`` if used; and as JSON,
+``preprocessing`` and ``joined``. A file is of version 1 unless it has a ``pooling``, which a reader of that version
+would overlook.
 """
 
 import json

@@ -3,6 +3,7 @@
 Version 1 kept the n-grams' rarity among the weights, and only for a model that searched by consensus.
 """
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,8 +18,15 @@ from sdrsic.runtime.files import PARTIAL, read_versioned, sha256, write_bytes, w
 
 FORMAT = 2
 ABOUT, WEIGHTS, NGRAMS, DECODER = "model.json", "weights.safetensors", "ngrams.safetensors", "decoder.py"
+CONFIDENCE = "confidence.safetensors"
+READY = Path(__file__).parents[1] / "ready"  # the model that comes with the package
 
 Tensors = dict[str, Tensor]
+
+
+def model_folder(name: str | os.PathLike[str]) -> Path:
+    """``ready`` is the package's own model, unless a model folder here has that name."""
+    return READY if Path(name) == Path(READY.name) and not Path(name, ABOUT).exists() else Path(name)
 
 
 def read_about(folder: Path) -> dict[str, Any]:

@@ -9,7 +9,8 @@ import numpy as np
 
 PAD, START, END, UNKNOWN = range(4)
 SPECIALS = ("<pad>", "<start>", "<end>", "<unk>")
-STYLE = "<style {}>"  # read in place of the start token. No word has a space
+# Read in place of the start token: a number of distinct captions, after the dataset if it is pooled from another.
+STYLE = "<style {}>"  # no word has a space
 
 
 class Vocabulary:
@@ -35,8 +36,14 @@ class Vocabulary:
 
     @property
     def styles(self) -> dict[int, int]:
-        """The id of each style's token."""
-        return {int(word.split()[1][:-1]): index for word, index in self.ids.items() if word.startswith("<style ")}
+        """The id of each style's token, for the styles of the model's own dataset."""
+        named = {self.words[index][len("<style ") : -1]: index for index in self.tokens}
+        return {int(name): index for name, index in named.items() if name.isdecimal()}
+
+    @property
+    def tokens(self) -> list[int]:
+        """The ids of all the styles' tokens, which are read and never written."""
+        return [index for word, index in self.ids.items() if word.startswith("<style ")]
 
     def __len__(self) -> int:
         return len(self.words)

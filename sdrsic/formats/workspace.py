@@ -25,6 +25,9 @@ FEATURES = Path("data/features")
 SUMMARIZERS = Path("data/summarizers")
 SUMMARIES = Path("data/summaries")
 TOPICS = Path("data/topics")
+POOLS = Path("data/pools")
+STARTS = Path("data/starts")
+GATHERED = Path("data/gathered")
 MODELS = Path("data/models")
 TRAINED = Path("data/trained")
 PREVIOUS = Path("data/previous")
@@ -82,6 +85,7 @@ class Families(Settings):
     plain: Names
     guided: Names
     tuned: Names = []
+    pooled: Names = []
     topic: Names = []
     retrieval: Names = []
     outside: dict[Annotated[str, AfterValidator(check_name)], Outside] = {}
@@ -138,6 +142,10 @@ def image_folder(dataset: str) -> Path:
 
 def feature_file(dataset: str, encoder: str) -> Path:
     return FEATURES / f"{dataset}-{encoder}.h5"
+
+
+def pool_folder(dataset: str, encoder: str, model: str) -> Path:
+    return POOLS / f"{dataset}-{encoder}-{model}"
 
 
 def settings_file(model: str, part: str) -> Path:

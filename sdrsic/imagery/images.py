@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -59,7 +59,15 @@ END_OF_JPEG = b"\xff\xd9"  # GDAL puts a mask after it
 WEBP = 50001  # a compression that Pillow knows of but cannot decode
 QUIETLY = threading.Lock()  # held while warnings are filtered, which is not safe among threads
 
-ImageLike = str | os.PathLike[str] | Image.Image  # an image's path or URL, or the image
+
+class Shown(NamedTuple):
+    """A picture whose bands have been chosen and scaled already."""
+
+    rgb: Image.Image
+
+
+Source = str | os.PathLike[str] | Image.Image | np.ndarray  # an image's path or URL, or the image
+ImageLike = Source | Shown
 
 logging.getLogger("PIL.TiffImagePlugin").addHandler(logging.NullHandler())  # it logs each file that has many bands
 
@@ -77,13 +85,15 @@ def open_rgb(image: ImageLike, imagery: Imagery = PLAIN, notes: Notes | None = N
 
     ``notes`` is for an image that no survey has seen, which the settings may not suit.
     """
+    if isinstance(image, Shown):
+        return image.rgb
     rgb = _as_it_is(image, imagery, notes) or _scaled(image, imagery, notes)
     if notes and _is_blank(rgb):
         say(f"Warning: {_name(image)} is mostly blank, so its caption may mean nothing.")
     return rgb
 
 
-def _as_it_is(image: ImageLike, imagery: Imagery, notes: Notes | None) -> Image.Image | None:
+def _as_it_is(image: Source, imagery: Imagery, notes: Notes | None) -> Image.Image | None:
     """The quick way, for a plain picture that no setting changes and of whose bands there is nothing to tell."""
     if imagery.bands is None and imagery.nodata is None and imagery.scale_for(BYTES) is None:
         with _picture(image) as picture:
@@ -92,7 +102,7 @@ def _as_it_is(image: ImageLike, imagery: Imagery, notes: Notes | None) -> Image.
     return None
 
 
-def _scaled(image: ImageLike, imagery: Imagery, notes: Notes | None) -> Image.Image:
+def _scaled(image: Source, imagery: Imagery, notes: Notes | None) -> Image.Image:
     name, pixels = _name(image), read_pixels(image, imagery)
     scale = imagery.scale_for(pixels.dtype)
     if notes:
@@ -112,8 +122,10 @@ def _is_blank(rgb: Image.Image) -> bool:
     return read_pixels(glance, PLAIN).is_blank()
 
 
-def read_pixels(image: ImageLike, imagery: Imagery) -> Pixels:
+def read_pixels(image: Source, imagery: Imagery) -> Pixels:
     """The chosen bands' own values."""
+    if isinstance(image, np.ndarray):
+        return _of_array(image, imagery)
     with _picture(image) as picture:
         if picture is not None:
             values = decode(picture)
@@ -130,13 +142,33 @@ def read_pixels(image: ImageLike, imagery: Imagery) -> Pixels:
         return raster.read(imagery)
 
 
+def _of_array(array: np.ndarray, imagery: Imagery) -> Pixels:
+    """Its bands come last, or first as rasterio reads them: whichever of the two axes is the shorter."""
+    if array.ndim not in (2, 3) or array.dtype.kind not in "uif" or not array.size:
+        raise SdrsicError(
+            f"The array has the shape {array.shape} and the type {array.dtype}: it should hold one image's numbers, as "
+            "(height, width), (height, width, bands) or (bands, height, width)."
+        )
+    values = np.ma.atleast_3d(
+        array if array.ndim == 2 or array.shape[0] >= array.shape[2] else array.transpose(1, 2, 0)
+    )
+    height, width, count = values.shape
+    require_few_pixels(_name(array), width, height, count * values.itemsize)
+    bands = Bands.plain(count) if count <= 4 else Bands(count, None)
+    chosen = bands.choose(_name(array), imagery)
+    shown = values[..., np.array(chosen) - 1]
+    return Pixels.of(np.ma.getdata(shown), bands, chosen, imagery, np.ma.getmaskarray(shown))
+
+
 def decode(picture: Image.Image) -> np.ndarray:
     """(H, W, bands), upright."""
     upright = _upright(picture)
     return np.atleast_3d(np.asarray(upright if picture.mode[0] in "IF" else upright.convert(plain_mode(picture))))
 
 
-def _picture(image: ImageLike) -> AbstractContextManager[Image.Image | None]:
+def _picture(image: Source) -> AbstractContextManager[Image.Image | None]:
+    if isinstance(image, np.ndarray):
+        return nullcontext()
     if not isinstance(image, Image.Image):
         return _plain_picture(image)
     if image.mode[0] not in "IF" and _loses_data(image):
@@ -168,8 +200,8 @@ def _upright(picture: Image.Image) -> Image.Image:
     return copy
 
 
-def _name(image: ImageLike) -> str:
-    return wording("The image") if isinstance(image, Image.Image) else os.fspath(image)
+def _name(image: Source) -> str:
+    return wording("The image") if isinstance(image, Image.Image | np.ndarray) else os.fspath(image)
 
 
 @contextmanager

@@ -125,6 +125,25 @@ class Raster:
         grid = Turn.of_grid(dataset.transform)
         self._turn = grid if any(grid) and self.crs else self._exif
 
+    def cut(self, tile: Tile, path: Path) -> None:
+        """Write one tile as a GeoTIFF with all the bands, their tags and their mask, as they are stored."""
+        source, window = self.dataset, Window(*tile)
+        if tile.x + tile.width > self.width or tile.y + tile.height > self.height or not tile.width * tile.height:
+            raise SdrsicError(f"{self.name} has no tile of {tile.width} × {tile.height} pixels at {tile.x},{tile.y}.")
+        place = {"crs": self.crs, "transform": source.window_transform(window)} if self.crs else {}
+        size = {"width": tile.width, "height": tile.height, "count": source.count, "dtype": source.dtypes[0]}
+        with (
+            warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
+            rasterio.open(path, "w", "GTiff", nodata=source.nodata, compress="deflate", **size, **place) as out,
+        ):
+            out.colorinterp, out.descriptions = source.colorinterp, source.descriptions
+            out.scales, out.offsets = source.scales, source.offsets
+            if self._indexed:
+                out.write_colormap(1, source.colormap(1))
+            out.write(source.read(window=window))
+            if self._masks[0] == [MaskFlags.per_dataset]:
+                out.write_mask(source.read_masks(1, window=window))
+
     def _follow(self, picture: Image.Image) -> None:
         """A plain picture is read by Pillow alone. Where GDAL would read it otherwise, do as Pillow does."""
         tags = tags_of(picture)

@@ -92,7 +92,7 @@ def survey(folder: Path, infos: Mapping[str, ImageInfo], settings: ImagerySettin
         band_count=min(counts) if settings.bands and len(counts) == 1 else None,
         dtype=dtype,
         tile=median_low(sides) if sides else None,
-        resolution=median_low(resolutions) if resolutions else None,
+        resolution=median_low(resolutions) if 2 * len(resolutions) > len(infos) else None,
         units=asked.units,
     )
 

@@ -15,15 +15,13 @@ from PIL import Image
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import batch_size, encode_batches, prefetch
 from sdrsic.imagery.sources import files_of, is_url
-from sdrsic.inference.model import Model, draw_attention, with_attention, with_confidence, with_topics
+from sdrsic.inference.describing import Describe, draw_attention
 from sdrsic.inference.output import Printed, Row, Saved, Tally, Writer
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import write_bytes
 from sdrsic.runtime.progress import progress, say
 
 SUFFIX = ".attention.png"
-
-Describe = Callable[[np.ndarray], list[list[Row]]]  # from a batch of features to each image's captions
 
 
 class Step(NamedTuple):
@@ -90,20 +88,6 @@ def _whole(path: str) -> Path:
     return Path(os.path.normpath(Path(path).absolute()))
 
 
-def describer(model: Model, by_topic: bool, topic: str | None, attention: bool = False) -> Describe:
-    if attention:
-        look = with_attention(model)
-        return lambda batch: [[{"caption": text, "attention": maps}] for text, maps in look(batch)]
-    if not by_topic:
-        return lambda batch: [
-            [{"caption": text, "confidence": round(p, 4)}] for text, p in with_confidence(model)(batch)
-        ]
-    under = with_topics(model, topic)
-    return lambda batch: [
-        [vars(caption) | {"probability": round(caption.probability, 4)} for caption in found] for found in under(batch)
-    ]
-
-
 def counting(describe: Describe, lengths: Counter[int]) -> Describe:
     """The same, while it counts the captions by their number of words."""
 
@@ -124,7 +108,7 @@ def run(
     pictures: Pictures | None = None,
 ) -> Tally:
     """Go on from where the output is. That is the end of a batch, so the batches are those of an unbroken run."""
-    read, rows = output.tally, output.tally.rows
+    read, rows, unsure = output.tally, output.tally.rows, output.tally.unsure
     for message in read.errors:
         say(f"Error: {message}")
     if output.finished:
@@ -149,9 +133,10 @@ def run(
             captions = zip(labels, describe(features), strict=True)
             batch = [place | row for (place, _), found in captions for row in found]
             if pictures:
-                for row in batch:
+                for row in (row for row in batch if row["caption"]):
                     pictures.save(row)
             text, rows = writer.rows(batch, rows), rows + len(batch)
-            output.add(text, labels[-1][1]._replace(rows=rows))
-    output.add("", read := read._replace(rows=rows), last=True)
+            unsure += sum(not row["caption"] for row in batch)
+            output.add(text, labels[-1][1]._replace(rows=rows, unsure=unsure))
+    output.add("", read := read._replace(rows=rows, unsure=unsure), last=True)
     return read

@@ -1,33 +1,37 @@
-"""A model folder and its encoder, applied to images: their captions, and pictures of where each word looked."""
+"""A model folder and its encoder, applied to images and scenes."""
 
-import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import tee
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
-from PIL import Image, ImageDraw, ImageFont
-from torch import Tensor
+from PIL import Image
 
 from sdrsic.decoding.captioner import Captioner, say_cut
 from sdrsic.decoding.consensus import UNIFORM
-from sdrsic.decoding.topics import TopicCaption, TopicCaptioner, without_repeats
+from sdrsic.decoding.topics import TopicCaption
 from sdrsic.encoders.encoder import Encoder
-from sdrsic.encoders.extract import encode_images
+from sdrsic.encoders.extract import encode_batches, encode_images
 from sdrsic.encoders.weights import is_downloaded
 from sdrsic.formats.model_folder import ABOUT
 from sdrsic.imagery.images import ImageLike
-from sdrsic.imagery.pixels import ImagerySettings
+from sdrsic.imagery.pixels import ImagerySettings, Notes
+from sdrsic.inference.batch import Step
+from sdrsic.inference.describing import draw_attention, under_topics, with_confidence
+from sdrsic.inference.output import Row
 from sdrsic.models.base import DecoderSettings
-from sdrsic.runtime.devices import to_device
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import say
 from sdrsic.topics.lda import TopicModel
 
-PANEL, LABEL, GAP, ACROSS = 176, 30, 8, 6
-SHADE = 0.15  # the brightness of what a word does not look at
+UNCALIBRATED = (
+    "its confidence is uncalibrated: it tells how readily the model wrote a caption, and not how likely that is to be "
+    "right. A model that is trained again gets a calibrated one."
+)
 
 
 class Model:
@@ -37,24 +41,68 @@ class Model:
         self, encoder: Encoder, captioner: Captioner, lda: TopicModel | None = None, folder: Path = Path()
     ) -> None:
         self.encoder, self.captioner, self.lda, self.folder = encoder, captioner, lda, folder
+        self._notes = Notes()
 
     def caption(self, image: ImageLike) -> str:
-        """Caption one image: a path or a PIL image."""
+        """Caption one image: a path, a PIL image or an array."""
         return self.caption_many([_single(image, "caption")])[0]
 
     def caption_many(self, images: Iterable[ImageLike]) -> list[str]:
         """Caption several images, in order. This is faster than one at a time."""
-        if isinstance(images, str):
+        if isinstance(images, str) or getattr(images, "ndim", 4) < 4:
             raise TypeError("caption_many() takes several images; see caption()")
-        captions = [text for batch in encode_images(self.encoder, images) for text, _ in with_confidence(self)(batch)]
-        say_cut(self.captioner.settings, Counter(len(text.split()) for text in captions), self.folder)
-        return captions
+        return [row["caption"] for row in self._rows(images, 0)]
+
+    def describe(self, images: ImageLike | Iterable[ImageLike], *, min_confidence: float = 0) -> list[Row]:
+        """A dict for each image, with its ``caption`` and ``confidence``, after the ``image`` if that is a path.
+
+        Below ``min_confidence`` the caption is empty.
+        """
+        self.say_uncalibrated()
+        given = cast(Iterable[ImageLike], [images] if _is_single(images) else images)
+        images, names = tee(given)
+        paths = ({"image": os.fspath(name)} if isinstance(name, str | os.PathLike) else {} for name in names)
+        return [path | row for row, path in zip(self._rows(images, min_confidence), paths, strict=True)]
+
+    def caption_scene(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        tile: int | None = None,
+        overlap: int = 0,
+        bbox: Sequence[float] | None = None,
+        min_confidence: float = 0,
+    ) -> list[Row]:
+        """The same for each tile of a raster, with its ``x``, ``y``, ``width``, ``height`` and GeoJSON ``geometry``."""
+        from sdrsic.imagery.ground import Box
+        from sdrsic.inference.scenes import Scenes
+
+        self.say_uncalibrated()
+        describe, rows = with_confidence(self.captioner, min_confidence), []
+        box = None if bbox is None else Box.parse(" ".join(map(str, bbox)))
+        scenes = Scenes([os.fspath(path)], self.encoder, tile, overlap, box, None, self.captioner.tile_metres)
+        for places, features in encode_batches(self.encoder, _readable(scenes.steps(0))):
+            rows += [place | row for place, (row,) in zip(places, describe(features), strict=True)]
+        return rows
+
+    def say_uncalibrated(self) -> None:
+        if not self.captioner.calibration:
+            self._notes.tell(self.folder.name, [UNCALIBRATED])
+
+    def _rows(self, images: Iterable[ImageLike], least: float) -> Iterator[Row]:
+        describe, lengths = with_confidence(self.captioner, least), Counter[int]()
+        for batch in encode_images(self.encoder, images):
+            for (row,) in describe(batch):
+                lengths[len(row["caption"].split())] += 1
+                yield row
+        say_cut(self.captioner.settings, lengths, self.folder)
 
     def draw_attention(self, image: ImageLike) -> Image.Image:
         """The image, followed by a copy for each word of its caption that shows where that word looked."""
-        look, pixels = with_attention(self), self.encoder.pixels(_single(image, "draw_attention"))
-        [(caption, maps)] = look(self.encoder.encode(np.stack([pixels])))
-        return draw_attention(Image.fromarray(pixels), caption, maps)
+        look = with_confidence(self.captioner, attention=True)
+        pixels = self.encoder.pixels(_single(image, "draw_attention"))
+        [[row]] = look(self.encoder.encode(np.stack([pixels])))
+        return draw_attention(Image.fromarray(pixels), row["caption"], row["attention"])
 
     @property
     def topics(self) -> list[tuple[str, ...]]:
@@ -63,65 +111,33 @@ class Model:
 
     def caption_topics(self, image: ImageLike) -> list[TopicCaption]:
         """One caption for each topic found in the image, the likeliest first, without repeats."""
-        return with_topics(self)(*encode_images(self.encoder, [_single(image, "caption_topics")]))[0]
+        return under_topics(self.captioner, self.lda)(*encode_images(self.encoder, [_single(image, "caption_topics")]))[
+            0
+        ]
 
     def caption_topic(self, image: ImageLike, topic: int | str) -> TopicCaption:
         """The caption under one topic, given by its number or by a word."""
-        return with_topics(self, topic)(*encode_images(self.encoder, [_single(image, "caption_topic")]))[0][0]
+        under = under_topics(self.captioner, self.lda, topic)
+        return under(*encode_images(self.encoder, [_single(image, "caption_topic")]))[0][0]
+
+
+def _is_single(image: object) -> bool:
+    return isinstance(image, str | os.PathLike | Image.Image) or (isinstance(image, np.ndarray) and image.ndim < 4)
 
 
 def _single(image: ImageLike, method: str) -> ImageLike:
-    if not isinstance(image, str | os.PathLike | Image.Image):
+    if not _is_single(image):
         hint = "; see caption_many()" if method == "caption" else ""
-        raise TypeError(f"{method}() takes a path or a PIL image, not {type(image).__name__}{hint}")
+        raise TypeError(f"{method}() takes one path, PIL image or array, not {type(image).__name__}{hint}")
     return image
 
 
-# Three ways to caption a batch of features. Each refuses a model that cannot do it before any image is read.
-
-
-def with_confidence(model: Model) -> Callable[[np.ndarray], list[tuple[str, float]]]:
-    return lambda batch: model.captioner.caption_scored(_sent(model, batch))
-
-
-def with_attention(model: Model) -> Callable[[np.ndarray], list[tuple[str, np.ndarray]]]:
-    captioner = model.captioner
-    if not captioner.attends:
-        raise SdrsicError(
-            f"This model is a `{captioner.settings.architecture}`, which has no attention to draw. "
-            "Use an `attention` or `transformer` model."
-        )
-
-    def look(batch: np.ndarray) -> list[tuple[str, np.ndarray]]:
-        features = _sent(model, batch)
-        captions = captioner.caption(features)
-        return list(zip(captions, captioner.look(features, captions), strict=True))
-
-    return look
-
-
-def with_topics(model: Model, topic: int | str | None = None) -> Callable[[np.ndarray], list[list[TopicCaption]]]:
-    """Under ``topic``, or else under those that each image is found to have."""
-    if model.lda is None:
-        raise SdrsicError(
-            f"This model is a `{model.captioner.settings.architecture}`, which has no topics. "
-            "Use one that grid.models.topic trained."
-        )
-    captioner = TopicCaptioner(model.captioner, model.lda)
-    asked = None if topic is None else captioner.resolve(topic)
-
-    def under(batch: np.ndarray) -> list[list[TopicCaption]]:
-        features = _sent(model, batch)
-        wanted = captioner.found(features) if asked is None else [[asked]] * len(features)
-        return list(map(without_repeats, captioner.under(features, wanted)))
-
-    return under
-
-
-def _sent(model: Model, features: np.ndarray) -> Tensor:
-    """On the device, and without a grid that the captioner does not read."""
-    captioner = model.captioner
-    return to_device(features if captioner.attends else features[:, : captioner.width], model.encoder.device)
+def _readable(steps: Iterable[Step]) -> Iterator[tuple[Row, np.ndarray]]:
+    for place, pixels in steps:
+        if isinstance(pixels, SdrsicError):
+            raise pixels
+        if pixels is not None:
+            yield place, pixels
 
 
 def open_model(
@@ -164,22 +180,3 @@ def _locate(weights: str, folder: Path) -> str:
     raise SdrsicError(
         f"{folder} was trained on the encoder weights {weights}, which are not here. Give --weights PATH."
     )
-
-
-def draw_attention(image: Image.Image, caption: str, maps: np.ndarray) -> Image.Image:
-    """The image, and then a copy for each word that is lit by its map, (words, side, side)."""
-    plain = np.asarray(image.resize((PANEL, PANEL), Image.Resampling.LANCZOS))
-    panels = [("", plain), *((word, _lit(plain, one)) for word, one in zip(caption.split(), maps, strict=True))]
-    across, step = min(ACROSS, len(panels)), (PANEL + GAP, PANEL + LABEL + GAP)
-    sheet = Image.new("RGB", (GAP + across * step[0], GAP + math.ceil(len(panels) / across) * step[1]), "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(18)
-    for place, (word, pixels) in enumerate(panels):
-        x, y = GAP + place % across * step[0], GAP + place // across * step[1]
-        sheet.paste(Image.fromarray(pixels), (x, y))
-        pen.text((x + PANEL / 2, y + PANEL + LABEL / 2), word, "black", font, anchor="mm")
-    return sheet
-
-
-def _lit(pixels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    light = Image.fromarray(weights / weights.max()).resize((PANEL, PANEL), Image.Resampling.BICUBIC)
-    return (pixels * (SHADE + (1 - SHADE) * np.asarray(light).clip(0, 1))[:, :, None]).astype(np.uint8)

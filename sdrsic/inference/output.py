@@ -36,12 +36,14 @@ class Writer(NamedTuple):
         return "".join(self.between * bool(number) + self.row(row) for number, row in enumerate(rows, before))
 
 
-def writer_for(style: str, tiled: bool, by_topic: bool, alone: bool, ids: Ids | None = None) -> Writer:
+def writer_for(
+    style: str, tiled: bool, by_topic: bool, alone: bool, ids: Ids | None = None, confidence: bool = False
+) -> Writer:
     """``alone`` is for a single file, whose name need not be shown as text. ``ids`` are for COCO's results."""
-    score = TOPIC_COLUMNS if by_topic else ["confidence"] * tiled
+    score = TOPIC_COLUMNS if by_topic else ["confidence"] * (tiled or confidence)
     columns = ["image", *TILE_COLUMNS * tiled, "caption", *score]
     return {
-        "text": Writer(partial(_line, alone=alone)),
+        "text": Writer(partial(_line, alone=alone, confidence=confidence)),
         "csv": Writer(lambda row: _csv([row[name] for name in columns]), _csv(columns)),
         "json": Writer(lambda row: _item({name: row[name] for name in columns}), "[", ",", "\n]\n"),
         "jsonl": Writer(lambda row: json.dumps({name: row[name] for name in columns}) + "\n"),
@@ -50,12 +52,14 @@ def writer_for(style: str, tiled: bool, by_topic: bool, alone: bool, ids: Ids | 
     }[style]
 
 
-def _line(row: Row, alone: bool) -> str:
+def _line(row: Row, alone: bool, confidence: bool) -> str:
     cells = [] if alone else [row["image"] if row["image"].isprintable() else ascii(row["image"])]
     if "x" in row:
         cells.append(f"{row['x']},{row['y']}")
     if "topic" in row:
         cells.append(f"topic {row['topic']} ({', '.join(row['words'][:3])}) {row['probability']:.2f}")
+    if confidence:
+        cells.append(f"{row['confidence']:.2f}")
     return "\t".join([*cells, row["caption"]]) + "\n"
 
 
@@ -96,6 +100,7 @@ class Tally(NamedTuple):
     empty: int = 0
     failed: int = 0
     errors: tuple[str, ...] = ()  # the first of each file
+    unsure: int = 0  # rows whose caption was left empty
 
 
 class Printed:
@@ -185,7 +190,8 @@ class Saved:
         try:
             record = read_versioned(self._record, FORMAT)
             job, digest, self._size, self.finished = (record[key] for key in ("job", "sha256", "size", "finished"))
-            self.tally = Tally(*(record[name] for name in Tally._fields))._replace(errors=tuple(record["errors"]))
+            counts = (record[name] for name in ("steps", "rows", "empty", "failed"))
+            self.tally = Tally._make([*counts, tuple(record["errors"]), record.get("unsure", 0)])
         except (SdrsicError, KeyError):
             raise SdrsicError(f"{self._path} cannot be resumed, as {self._record} is damaged. {fix}") from None
         if job != self._job:

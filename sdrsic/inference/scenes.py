@@ -17,6 +17,9 @@ from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import say
 
 MUCH = 2.0  # the ratio between two resolutions, or two tiles' sides on the ground, that earns a warning
+SMALLEST_TILE, LARGEST_TILE = 16, 8192
+COARSEST_TILE = 64  # that is picked for a scene: fewer pixels show nothing
+WHOLE = 1.5
 BLANK = "blank tiles get no caption. If it has a collar, give its value, as with --nodata 255 for a white one."
 
 
@@ -40,13 +43,24 @@ class Scenes:
     """Every file is checked first. One that cannot be used is a single step, which holds its error."""
 
     def __init__(
-        self, paths: Sequence[str], encoder: Encoder, tile: int | None, overlap: int, box: Box | None, polygons: bool
+        self,
+        paths: Sequence[str],
+        encoder: Encoder,
+        tile: int | None,
+        overlap: int,
+        box: Box | None,
+        polygons: bool | None,
+        metres: float | None = None,
     ) -> None:
+        """Unless ``tile`` says, a tile has a side of ``metres``. ``polygons`` of None makes them where it can."""
+        if tile is not None and not SMALLEST_TILE <= tile <= LARGEST_TILE:
+            raise SdrsicError(f"--tile is {tile}: it should be from {SMALLEST_TILE} to {LARGEST_TILE} pixels.")
+        self._metres, self._given = metres, tile
         self._encoder, self._overlap, self._box, self._polygons = encoder, overlap, box, polygons
         self._size = tile or encoder.imagery.tile or encoder.size
         self._whole_photos = not (tile or overlap)
-        if overlap >= self._size:
-            raise SdrsicError(f"--overlap is {overlap}: it should be less than a tile's {self._size} pixels.")
+        if tile or not metres:
+            self._require_step(self._size)
         self._notes = Notes()
         self._scenes = {path: self._plan(path) for path in paths}
         usable = [scene for scene in self._scenes.values() if isinstance(scene, Scene) and scene.chosen]
@@ -67,7 +81,14 @@ class Scenes:
     def identity(self) -> object:
         places = [scene.ground for scene in self._scenes.values() if isinstance(scene, Scene)]
         exact = [ground and (ground.crs.to_wkt(), tuple(ground.transform)) for ground in places]
-        return list(map(stamp, self._scenes)), exact, self._size, self._overlap, self._box
+        return (
+            list(map(stamp, self._scenes)),
+            exact,
+            self._size,
+            self._overlap,
+            self._box,
+            *[self._metres] * bool(self._metres),
+        )
 
     def _plan(self, path: str) -> Scene | SdrsicError:
         try:
@@ -78,14 +99,28 @@ class Scenes:
                 ground = ground_of(raster)
                 if not ground and (self._polygons or self._box):
                     return self._photo(raster)
-                tiling = raster.tiling(self._size, self._overlap)
+                resolution = ground.resolution(raster.width, raster.height) if ground else None
+                size = self._size
+                if resolution and self._metres and not self._given:
+                    size = tile_size(self._metres / resolution, max(raster.width, raster.height))
+                self._require_step(size)
+                tiling = raster.tiling(size, self._overlap)
         except SdrsicError as error:
             return error
-        resolution = ground.resolution(raster.width, raster.height) if ground else None
-        if resolution and (note := compare_ground(resolution, self._size, self._encoder.imagery)):
+        if resolution and (note := compare_ground(resolution, size, self._trained())):
             self._notes.tell(path, [note])
+        elif resolution and size != self._size:
+            self._notes.tell(path, [f"a pixel is {resolution:g} m, so tiles have {size} pixels. See --tile."])
         chosen = touching(self._box, ground, tiling) if self._box and ground else range(len(tiling))
         return Scene(path, ground, tiling, chosen)
+
+    def _require_step(self, size: int) -> None:
+        if not 0 <= self._overlap < size:
+            raise SdrsicError(f"--overlap is {self._overlap}: it should be less than a tile's {size} pixels.")
+
+    def _trained(self) -> Imagery:
+        imagery, side = self._encoder.imagery, self._encoder.imagery.tile or self._encoder.size
+        return imagery.model_copy(update={"resolution": round(self._metres / side, 3)}) if self._metres else imagery
 
     def _photo(self, raster: Raster) -> Scene:
         """All of it lies at its camera's position, so it is one tile unless tiles were asked for."""
@@ -123,9 +158,14 @@ class Scenes:
                 self._notes.tell(scene.path, pixels.notes)
                 if empty and pixels.hidden.mean() <= EMPTY:
                     self._notes.tell(scene.path, [BLANK])
-                if self._polygons and not empty:
+                if self._polygons is not False and not empty:
                     place["geometry"] = scene.geometry(tile)
                 yield Step(place, None if empty else self._encoder.resized(pixels.rgb(scale)))
+
+
+def tile_size(wanted: float, side: int) -> int:
+    """In pixels, for a scene with this longer side. One that is hardly larger than a tile stays whole."""
+    return side if wanted < side <= WHOLE * wanted else round(min(max(wanted, COARSEST_TILE), LARGEST_TILE))
 
 
 def compare_ground(resolution: float, size: int, trained: Imagery) -> str | None:

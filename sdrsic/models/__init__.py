@@ -4,10 +4,12 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+from sdrsic.formats.model_folder import WEIGHTS, model_folder, read_about
 from sdrsic.formats.workspace import DECODERS
 from sdrsic.models import attention, glstm, nic, own, retrieval, topic, transformer
 from sdrsic.models.base import MODELS, ModelSettings
 from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import sha256
 from sdrsic.runtime.params import PARAMS
 
 __all__ = ["MODELS", "attention", "glstm", "nic", "parse_model", "part_settings", "retrieval", "topic", "transformer"]
@@ -38,10 +40,13 @@ def part_settings(model: str, block: dict[str, Any]) -> dict[str, dict[str, Any]
     code, values = own.workspace_code(block.get("architecture")), dict(block)
     guidance, tuning = values.pop("guidance", None), values.pop("tuning", None)
     settings = parse_model(values, f"models.{model}", code=code)
-    training = {
+    training: dict[str, Any] = {
         "model": settings.model_dump(exclude={name for name in settings.SEARCH if name.encode() not in code}),
         "guidance": guidance,
         "tuning": tuning,
         "decoder": hashlib.md5(code, usedforsecurity=False).hexdigest() if code else None,
     }
+    if start := training["model"].get("start"):
+        read_about(model_folder(start))  # for its errors
+        training["start"] = sha256(model_folder(start) / WEIGHTS)
     return {"training": training, "search": settings.model_dump(include=set(settings.SEARCH))}

@@ -38,6 +38,7 @@ class Schedule(Settings):
     decay_patience: Count = 8
     stop_patience: Count = 12
     clip_norm: Positive = 5.0
+    min_steps: int = Field(default=0, ge=0)  # epochs go through a small dataset again and again, to take this many
     anneal: bool = False  # lower the rate to nothing over all the epochs and keep the last, with no patience
 
 
@@ -48,6 +49,7 @@ class ModelSettings(Schedule):
 
     architecture: str
     min_distinct_captions: Count = 3  # of the validation images that select the epoch
+    calibrate: bool = True  # fit the confidence on the validation images, or else keep that of the start
     selection: dict[str, Any] = {}  # the search that selects the epoch, where it differs from the default one
 
     def network_class(self) -> type["Network"]:
@@ -67,6 +69,7 @@ class DecoderSettings(ModelSettings):
 
     width: Count = 512
     members: int = Field(default=1, ge=1, le=100)  # of an ensemble
+    start: str = ""  # a model folder, or `ready`, whose weights it starts from
     styles: int = Field(default=0, ge=0, le=100)  # tell it each image's number of distinct captions, up to this
     style: int = Field(default=0, ge=0, le=100)  # the number that it writes for; 0 is the highest that it was taught
     beam: FewCount = 4

@@ -88,7 +88,7 @@ def compare_runs(
     if names[0] == names[1]:  # single seeds of one model
         names = [runs[0].name if len(runs) == 1 else model_name(runs[0]) for runs in (a, b)]
     models = {name: [captions(run) for run in runs] for name, runs in zip(names, (a, b), strict=True)}
-    return _compare(models, list(references.values()), metrics)
+    return compare_captions(models, list(references.values()), metrics)
 
 
 def compare_files(a: Path, b: Path, references: References, columns: Sequence[str] = ()) -> Comparison:
@@ -109,7 +109,7 @@ def compare_files(a: Path, b: Path, references: References, columns: Sequence[st
     first = next(iter(files.values()))
     truth = dict(sorted(zip(first.images, first.references, strict=True)))
     models = {name: [[found[image] for image in truth]] for name, found in captions.items()}
-    comparison = _compare(models, list(truth.values()), STANDARD)
+    comparison = compare_captions(models, list(truth.values()), STANDARD)
 
     shared = [note for note in first.notes if all(note in found.notes for found in files.values())]
     own = [f"{name}: {note}" for name, found in files.items() for note in found.notes if note not in shared]
@@ -118,9 +118,10 @@ def compare_files(a: Path, b: Path, references: References, columns: Sequence[st
     return comparison
 
 
-def _compare(
+def compare_captions(
     models: Mapping[str, list[list[str]]], references: list[list[str]], metrics: Collection[str]
 ) -> Comparison:
+    """Two models, each with its runs' tokenized captions in the order of the references."""
     names = list(models)
     a, b = names[0], names[-1]  # the same, if a model is compared with itself
     if len(references) < 2:

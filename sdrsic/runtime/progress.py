@@ -3,9 +3,10 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TypeVar
 
 from sdrsic.runtime.devices import rank
 
@@ -15,6 +16,8 @@ DEFERRED = "_SDRSIC_PRINTS_RESULTS"  # set when `sdrsic` prints the results, onc
 EXTRACTING, TRAINING, SCORING = "Extracting features", "Training", "Scoring"  # the steps of a followed run
 MARK = "\x1e"  # starts a line that is meant for `follow`
 LINES = 5  # that `follow` writes for a whole run when there is no terminal, beside one for each step
+
+T = TypeVar("T")
 
 
 def say(message: str) -> None:
@@ -76,6 +79,14 @@ def progress(label: str, total: int, step: str = "") -> Iterator[Callable[[int],
     if step and total:
         reach(step, 0)
     yield advance
+
+
+def counted(label: str, items: Sequence[T]) -> Iterator[T]:
+    """The items, under a ``progress``."""
+    with progress(label, len(items)) as advance:
+        for item in items:
+            yield item
+            advance(1)
 
 
 class Forecast:

@@ -160,7 +160,9 @@ def _finish_epoch(task: Task, loss: Loss, run: Checkpoint, schedule: Schedule, s
     """Train on what is left of the epoch, and return its mean loss."""
     history = run.history
     rng = np.random.default_rng([seed, len(history.rows) + 1])
-    first_seed, batches = int(rng.integers(1 << 62)), task.batches(schedule.batch_size, rng)
+    first_seed, batches = int(rng.integers(1 << 62)), list(task.batches(schedule.batch_size, rng))
+    while len(batches) * schedule.epochs < schedule.min_steps:
+        batches += task.batches(schedule.batch_size, rng)
     with progress(heading, len(batches) - history.steps) as advance:
 
         def counted(start: int) -> Iterator[np.ndarray]:

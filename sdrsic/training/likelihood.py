@@ -1,10 +1,11 @@
 """A captioner with its data, and the loss that all decoders start from: the likelihood of the captions (Eq. 1)."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from statistics import median
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sdrsic.decoding.captioner import Captioner, pool_vocabulary
-from sdrsic.formats.dataset import Captions, read_captions
+from sdrsic.formats.dataset import Captions, read_by_image, read_captions
 from sdrsic.formats.features import Features
 from sdrsic.formats.vocabulary import END, PAD, SPECIALS, START, STYLE, Ragged, Vocabulary
 from sdrsic.metrics.cider import Cider
@@ -21,6 +22,8 @@ from sdrsic.models.base import DecoderSettings, ModelSettings
 from sdrsic.models.retrieval import Retriever
 from sdrsic.runtime.devices import to_device
 from sdrsic.runtime.progress import say
+
+TOP_STYLE = 0.05  # the least share of the images that the highest style has
 
 
 @dataclass
@@ -36,13 +39,15 @@ class Pairs:
         return len(self.images)
 
 
-def fold(captions: Captions, vocabulary: Vocabulary) -> Pairs:
+def fold(captions: Captions, vocabulary: Vocabulary, weighed: Mapping[str, float] | None = None) -> Pairs:
+    """The captions of an image that is ``weighed`` by w count together as much as those of w usual images."""
     images, ids, weights, distinct = [], [], [], []
-    for image, texts in enumerate(captions.values()):
+    usual = median(map(len, captions.values()))
+    for image, (name, texts) in enumerate(captions.items()):
         for text, count in Counter(texts).items():
             images.append(image)
             ids.append([*vocabulary.encode(text.split()), END])
-            weights.append(count)
+            weights.append(count * weighed[name] * usual / len(texts) if weighed and name in weighed else count)
             distinct.append(text)
     return Pairs(np.array(images), Ragged.of(ids), np.array(weights, np.float32), distinct)
 
@@ -52,13 +57,22 @@ def preceding(captions: np.ndarray, starts: np.ndarray | int = START) -> np.ndar
     return np.where(captions == PAD, PAD, np.column_stack([np.broadcast_to(starts, len(captions)), captions[:, :-1]]))
 
 
-def style_tokens(captions: Captions, styles: int) -> list[str]:
+def style_tokens(captions: Captions, styles: int, sources: Mapping[str, str], weighed: Container[str]) -> list[str]:
     """Each image's start token. Its number of distinct captions stands for the way in which it was annotated.
 
     In RSICD, an image with one caption, typed five times, has a template, and one with several has free descriptions.
+    The highest style is the one that gets written, so it has enough images to be learnt, and all the ``weighed`` ones.
     """
-    counts = (min(len(set(texts)), styles) for texts in captions.values())
-    return [STYLE.format(count) if count else SPECIALS[START] for count in counts]
+    counts = {name: len(set(texts)) for name, texts in captions.items()}
+    own = [count for name, count in counts.items() if name not in sources]
+    top = min(styles, int(np.quantile(own, 1 - TOP_STYLE, method="lower")))
+
+    def token(name: str) -> str:
+        if name in sources:
+            return STYLE.format(f"{sources[name]} {min(counts[name], styles)}")
+        return STYLE.format(top if name in weighed else min(counts[name], top)) if top else SPECIALS[START]
+
+    return list(map(token, captions))
 
 
 @dataclass
@@ -124,7 +138,8 @@ class CaptionTask:
             train = {name: texts for name, texts in train.items() if texts}
             pool = list(train.values())
             vocabulary = pool_vocabulary(pool)
-        starts = style_tokens(train, settings.styles if isinstance(settings, DecoderSettings) else 0)
+        weighed, sources = (read_by_image(tokens / "train.json", key) for key in ("weights", "sources"))
+        starts = style_tokens(train, settings.styles if isinstance(settings, DecoderSettings) else 0, sources, weighed)
         vocabulary = vocabulary.extended(sorted(set(starts)))
         first, val_features = (Features(feature_file, list(split), device, kind.attends) for split in (train, val))
         turns = range(1, 1 if pool else first.layout.views)
@@ -134,7 +149,7 @@ class CaptionTask:
         captioner = Captioner(settings, vocabulary, first.about, first.width, device, topics, pool)
         words = [vocabulary.encode(" ".join(texts).split()) for texts in train.values()]
         captioner.network.prepare(lambda: (first[block] for block in first.blocks()), words)
-        pairs, cider = fold(train, vocabulary), Cider(list(val.values()))
+        pairs, cider = fold(train, vocabulary, weighed), Cider(list(val.values()))
         return cls(captioner, pairs, np.array(vocabulary.encode(starts)), views, val_features, cider, Likelihood())
 
     @property

@@ -7,7 +7,7 @@ from typing import Any
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.encoders.weights import EncoderSettings, require_origin
 from sdrsic.formats.dataset import read_vocabulary
-from sdrsic.formats.features import Features
+from sdrsic.formats.features import About, Features
 from sdrsic.formats.workspace import DATASETS, METRICS, TOKENS, TRAINED, UNTUNED, Run, feature_file, read_settings
 from sdrsic.models import parse_model
 from sdrsic.models.own import workspace_code
@@ -19,6 +19,7 @@ from sdrsic.runtime.progress import wording
 from sdrsic.training.fit import History, Turn, fit
 from sdrsic.training.likelihood import CaptionTask
 from sdrsic.training.self_critical import SelfCriticalTask, TuningSettings, tune
+from sdrsic.training.warm_start import Start
 
 
 class Method:
@@ -27,13 +28,17 @@ class Method:
     curves = "curves"  # the folder of metrics/ that gets the history
     topics: Sequence[Sequence[str]] = ()
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, tokens: Path | None = None) -> None:
         self.run, self.stored = run, read_settings(run.model, "training")
-        self.vocabulary = read_vocabulary(TOKENS / run.dataset / "vocabulary.json")
+        self.tokens = tokens or TOKENS / run.dataset
+        self.vocabulary = read_vocabulary(self.tokens / "vocabulary.json")
         self.reads: list[Path] = []  # any further inputs, which a checkpoint must match
         self.own_settings: dict[str, Any] = {}  # the same for settings
         tuning = self.stored.get("tuning")
         self.tuning = None if tuning is None else TuningSettings.parse(tuning, f"models.{run.model}.tuning")
+
+    def features(self) -> Path:
+        return checked_features(self.run.dataset, self.run.encoder)
 
     def fit(self, task: CaptionTask, turn: Turn) -> History:
         return fit(task, task.captioner.settings, turn)
@@ -84,7 +89,9 @@ def train_run(method: Method, out: Path = TRAINED) -> None:
     name, code = f"models.{run.model}", workspace_code(values["architecture"])
     count = values.get("members", 1)
     alone = parse_model(values | {"members": 1} if count > 1 else values, name, code=code)
-    tokens, features = TOKENS / run.dataset, _checked_features(run)
+    start = Start(values["start"], device) if values.get("start") else None
+    vocabulary = start.grown(method.vocabulary) if start else method.vocabulary
+    tokens, features = method.tokens, method.features()
     inputs = [features, tokens / "train.json", tokens / "val.json", tokens / "vocabulary.json", *method.reads]
 
     with work_folder(f"{method.curves}-{run.name}", (method.stored, method.own_settings), inputs) as work:
@@ -92,7 +99,9 @@ def train_run(method: Method, out: Path = TRAINED) -> None:
         for place in range(count):
             label = wording(f"{run.name}, member {place + 1}/{count}") if count > 1 else run.name
             turn = Turn(run.seed * count + place, label, work / f"checkpoint-{place}.pt", place, count)
-            task = CaptionTask.load(alone, method.vocabulary, tokens, features, turn.seed, device, method.topics)
+            task = CaptionTask.load(alone, vocabulary, tokens, features, turn.seed, device, method.topics)
+            if start:
+                start.give(task.captioner, turn.seed)
             histories.append(method.teach(task, turn))
             members.append(task.captioner)
         go_on_alone()
@@ -105,15 +114,20 @@ def train_run(method: Method, out: Path = TRAINED) -> None:
                 empty.load_state_dict(member.network.state_dict())
         epochs = [history.best_epoch for history in histories]
         whole.training = method.describe(epochs if count > 1 else epochs[0])
+        whole.tile_metres = _tile_metres(whole.encoder)
         whole.save(out / run.name)
         numbered = [{"member": number} | row for number, history in enumerate(histories, 1) for row in history.rows]
         write_csv(METRICS / method.curves / f"{run.name}.csv", numbered if count > 1 else histories[0].rows)
         method.finish(out / run.name)
 
 
-def _checked_features(run: Run) -> Path:
-    encoder = run.encoder
+def _tile_metres(encoder: About) -> float | None:
+    imagery = encoder["preprocessing"].get("imagery", {})
+    return round(imagery["tile"] * imagery["resolution"], 1) if imagery.get("resolution") else None
+
+
+def checked_features(dataset: str, encoder: str) -> Path:
     expected = EncoderSettings.parse(param("encoders", encoder), f"encoders.{encoder}").expects()
-    path = feature_file(run.dataset, encoder)
-    require_origin(Features(path, [], pick_device()), DATASETS / run.dataset / "images.csv", expected)
+    path = feature_file(dataset, encoder)
+    require_origin(Features(path, [], pick_device()), DATASETS / dataset / "images.csv", expected)
     return path

@@ -82,7 +82,7 @@ class SelfCriticalTask:
         rewards = self.rewards(captions, rows.repeat(self.samples)).reshape(len(rows), -1)
         gains = (rewards - rewards.mean(1, keepdims=True)) * self.weights[rows, None] / (self.samples - 1)
         (owners, steps), send = np.nonzero(captions != PAD), self.base.send
-        words, styles = send(preceding(captions)), list(captioner.vocabulary.styles.values())
+        words, styles = send(preceding(captions)), captioner.vocabulary.tokens
         logits = decoder(images.repeat_interleave(self.samples, 0), send(preceding(captions, captioner.start)))
         logits = words_only(logits.clone(), unpadded(words, words), styles)
         surprise = F.cross_entropy(logits, send(captions[owners, steps]), reduction="none")

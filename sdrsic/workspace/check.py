@@ -136,7 +136,9 @@ def _family_problem(name: str, block: dict[str, Any], listed: str) -> str | None
     if "tuning" in block and (family == "retrieval" or listed == "tuned"):
         why = reason if family == "retrieval" else "is tuned already, since grid.models.tuned lists it"
         return f"models.{name} {why}. Remove its `tuning` block."
-    fits = family == listed or (family, listed) == ("plain", "tuned")
+    if block.get("start") and family == "topic":
+        return f"models.{name} {reason}, and cannot `start` from another model. Remove that setting."
+    fits = family == listed or (family == "plain" and listed in ("tuned", "pooled"))
     return None if fits else f"models.{name} {reason}, so list it under grid.models.{family}, not {listed}."
 
 

@@ -16,7 +16,8 @@ from sdrsic.workspace.upgrade import upgrade
 
 WITHOUT_RAW = {"--allow-missing", "--downstream", "--single-item", "-s", "--dry"}  # DVC may then need no raw data
 # About what each step of the `best` recipe takes on two cores, in seconds for each image of the dataset.
-EXTRACTING_COST, EPOCH_COST, SCORING_COST = 0.35, 0.002, 0.03
+EXTRACTING_COST, EPOCH_COST, SCORING_COST = 0.1, 0.001, 0.02
+STEP_COST = 0.04  # seconds for one step of training
 
 
 def reproduce(arguments: Sequence[str], check_content: bool = False) -> int:
@@ -37,8 +38,12 @@ def train_and_score(images: int, check_content: bool = False) -> None:
     """Run the pipeline under one progress, and without the topics unless the grid has a topic model."""
     with _ready([], check_content) as grid:
         blocks = [param("models", model) for names in grid.models.trained().values() for model in names]
-        epochs = sum(block.get("members", 1) * block.get("epochs", 40) for block in blocks)
-        costs = {EXTRACTING: EXTRACTING_COST, TRAINING: EPOCH_COST * epochs, SCORING: SCORING_COST}
+        training = sum(
+            block.get("members", 1)
+            * max(EPOCH_COST * block.get("epochs", 40), STEP_COST * block.get("min_steps", 0) / images)
+            for block in blocks
+        )
+        costs = {EXTRACTING: EXTRACTING_COST, TRAINING: training, SCORING: SCORING_COST}
         with follow({step: images * cost for step, cost in costs.items()}) as show:
             if grid.models.topic:
                 _run_followed([], show)

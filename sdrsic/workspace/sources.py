@@ -114,3 +114,12 @@ def fetch_weights(grid: Grid) -> dict[str, Path]:
             if is_hub_name(network.weights) and not network.revision:
                 say(f"encoders.{block} follows the main branch. Pin it with `revision: {files[block].parent.name}`.")
     return files
+
+
+def fetch_ready_weights() -> Path:
+    """The same for the ready model's encoder."""
+    from sdrsic.encoders.weights import find_weights
+    from sdrsic.formats.model_folder import READY, read_about
+
+    encoder = read_about(READY)["encoder"]
+    return find_weights(encoder["weights"], encoder["revision"], encoder["encoder"])

@@ -14,7 +14,7 @@ from tests.imagery.server import serving
 class Colours(Encoder):
     """An encoder and a captioner in one: a caption is the image's mean colour. It can be made to fail like Ctrl-C."""
 
-    resize, attends, width, settings = "bilinear", False, 3, None
+    resize, attends, width, settings, calibration, tile_metres = "bilinear", False, 3, None, True, None
 
     def __init__(self):
         self.device, self.size, self.trained, self.batches, self.stop_at = CPU, 16, PLAIN, [], None
@@ -52,7 +52,7 @@ def stub(tmp_path, monkeypatch):
 
     def load(folder, weights, beam, consensus, **given):
         colours.imagery = colours.trained.overridden(ImagerySettings(**given))
-        return Model(colours, colours)
+        return Model(colours, colours, folder=folder)
 
     monkeypatch.setattr(api, "load", load)
     return colours

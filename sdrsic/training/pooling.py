@@ -1,0 +1,86 @@
+"""Training on several datasets at once. One is the run's own, and each of the others gets start tokens of its own."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from sdrsic.formats.dataset import HELD_OUT, Captions, read_by_image, read_captions, write_captions, write_vocabulary
+from sdrsic.formats.features import Features, write_features
+from sdrsic.formats.vocabulary import Vocabulary
+from sdrsic.formats.workspace import TOKENS, Run, pool_folder
+from sdrsic.training.run import Method, checked_features
+
+NEAR = 0.95  # the cosine of two images' centred features, from which one counts as a copy of the other
+FEATURES = "features.h5"
+CPU = torch.device("cpu")
+
+
+class Source(NamedTuple):
+    """One dataset of a pool."""
+
+    train: Captions
+    weights: dict[str, float]
+    held_out: list[str]  # only the images' names: no test caption takes part
+    features: Path
+
+    @classmethod
+    def of(cls, dataset: str, encoder: str) -> Self:
+        train = TOKENS / dataset / "train.json"
+        held_out = [name for split in HELD_OUT for name in read_captions(train.with_stem(split))]
+        return cls(read_captions(train), read_by_image(train, "weights"), held_out, checked_features(dataset, encoder))
+
+
+def near_copies(sources: Mapping[str, Source]) -> dict[str, set[str]]:
+    """Each dataset's training images that are nearly a validation or test image of any."""
+    held = torch.cat(
+        [Features(one.features, one.held_out, CPU)[np.arange(len(one.held_out))] for one in sources.values()]
+    )
+    centre, found = held.mean(0), {}
+    held = F.normalize(held - centre)
+    for dataset, source in sources.items():
+        train = Features(source.features, list(source.train), CPU)
+        nearest = torch.cat([(F.normalize(train[block] - centre) @ held.T).amax(1) for block in train.blocks()])
+        found[dataset] = {name for name, cosine in zip(source.train, nearest.tolist(), strict=True) if cosine >= NEAR}
+    return found
+
+
+def write_pool(folder: Path, own: str, sources: Mapping[str, Source], val: Captions, min_count: int) -> dict[str, int]:
+    """Write them as one dataset, whose validation split is ``own``'s. Returns how many near copies each one lost."""
+    copies = near_copies(sources)
+    images = {dataset: [n for n in source.train if n not in copies[dataset]] for dataset, source in sources.items()}
+    origins = {f"{dataset}/{name}": (dataset, name) for dataset, names in images.items() for name in names}
+    train = {key: sources[dataset].train[name] for key, (dataset, name) in origins.items()}
+    weights = {key: w for key, (dataset, name) in origins.items() if (w := sources[dataset].weights.get(name))}
+    others = {key: dataset for key, (dataset, _) in origins.items() if dataset != own}
+    write_captions(folder / "train.json", train, weights=weights, sources=others)
+    write_captions(folder / "val.json", {f"{own}/{name}": texts for name, texts in val.items()})
+    counts = Counter(word for text in chain(*train.values()) for word in text.split())
+    write_vocabulary(folder / "vocabulary.json", Vocabulary.from_counts(counts, min_count))
+
+    images[own] += list(val)
+    first = Features(sources[own].features, [], CPU)
+    ids = [f"{dataset}/{name}" for dataset, names in images.items() for name in names]
+    rows = chain.from_iterable(_rows(sources[dataset].features, names) for dataset, names in images.items())
+    write_features(folder / FEATURES, first.about, (len(ids), first.width), ids, rows)
+    return {dataset: len(names) for dataset, names in copies.items()}
+
+
+def _rows(path: Path, names: list[str]) -> Iterator[np.ndarray]:
+    layout = Features(path, [], CPU).layout
+    views = [Features(path, names, CPU, layout.side > 0, view) for view in range(layout.views if names else 0)]
+    for block in views[0].blocks() if views else ():
+        yield torch.cat([view[block] for view in views], 1).numpy()
+
+
+class Pooled(Method):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run, pool_folder(run.dataset, run.encoder, run.model))
+
+    def features(self) -> Path:
+        return self.tokens / FEATURES
