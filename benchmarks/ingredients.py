@@ -47,7 +47,7 @@ BASE: dict[str, Any] = {
     "epochs": 6,
     "learning_rate": 0.003,
     "anneal": True,
-    "consensus": 128,
+    "consensus": 64,
 }
 CPU = torch.device("cpu")
 

@@ -26,7 +26,7 @@ from sdrsic.encoders.weights import (
     shards,
 )
 from sdrsic.formats.features import About, Layout
-from sdrsic.runtime.devices import setting
+from sdrsic.runtime.devices import has_bfloat16
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import read_json
 
@@ -60,7 +60,7 @@ class Network:
         self.device, self.grid = device, grid
         self.precision = "mixed float16" if device.type == "cuda" else "float32"
         if settings.architecture in LIBRARIES:
-            halved = device.type == "cpu" and _has_bfloat16() and not setting("SDRSIC_FLOAT32", 0, minimum=0)
+            halved = device.type == "cpu" and has_bfloat16()
             dtype = torch.bfloat16 if halved else torch.float32  # the first is twice as fast
             self.precision = "bfloat16" if halved else self.precision
             self._see, probed = _from_library(settings.architecture, path, size, device, dtype)
@@ -130,10 +130,6 @@ def _lacks_summary(pooled: Tensor, found: Tensor) -> bool:
         return False
     summary, found = pooled[:, : found.shape[1]].float(), found.float()
     return any((summary - other).norm() < 0.02 * other.norm() for other in (found[..., 0, 0], found.mean((2, 3))))
-
-
-def _has_bfloat16() -> bool:
-    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def _from_torchvision(architecture: str, weights: Path, device: torch.device) -> Backbone:

@@ -69,6 +69,14 @@ def pick_device(name: str | None = None) -> "torch.device":
     return torch.device(name)
 
 
+def has_bfloat16() -> bool:
+    """Whether the processor multiplies in that type, and SDRSIC_FLOAT32 lets it."""
+    import torch
+
+    able = torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return able and not setting("SDRSIC_FLOAT32", 0, minimum=0)
+
+
 def to_device(array: "np.ndarray", device: "torch.device") -> "torch.Tensor":
     """Send an array to the device. CUDA copies from pinned memory, so the host does not wait."""
     import torch

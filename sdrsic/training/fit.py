@@ -4,6 +4,7 @@ import io
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from sdrsic.models.base import Schedule
-from sdrsic.runtime.devices import rank, world
+from sdrsic.runtime.devices import has_bfloat16, rank, world
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import write_bytes
 from sdrsic.runtime.progress import TRAINING, clock, log, progress, reach, wording
@@ -134,6 +135,17 @@ def shared_loss(task: Task) -> Loss:
     return loss
 
 
+@contextmanager
+def _quick_products() -> Iterator[None]:
+    """Have a CPU round the factors of large products to bfloat16, if it can. Weights and sums stay in float32."""
+    products, before = torch.backends.mkldnn.matmul, torch.backends.mkldnn.matmul.fp32_precision
+    products.fp32_precision = "bf16" if has_bfloat16() else before
+    try:
+        yield
+    finally:
+        products.fp32_precision = before
+
+
 def take_steps(
     model: nn.Module, loss: Loss, optimizer: torch.optim.Optimizer, batches: Iterable[np.ndarray], clip_norm: float
 ) -> float:
@@ -142,9 +154,10 @@ def take_steps(
     parameters = list(model.parameters())
     total = torch.zeros((), device=parameters[0].device)
     for rows in batches:
-        value = loss(rows)
         optimizer.zero_grad()
-        value.backward()
+        with _quick_products():
+            value = loss(rows)
+            value.backward()
         nn.utils.clip_grad_norm_(parameters, clip_norm, foreach=total.device.type != "mps")
         optimizer.step()
         total += value.detach()
