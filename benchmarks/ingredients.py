@@ -22,8 +22,9 @@ from ruamel.yaml import YAML
 from benchmarks.record import Row, merge, verified_commit
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.decoding.export import rarity_of
-from sdrsic.formats.dataset import Captions, read_captions, read_vocabulary, write_captions
+from sdrsic.formats.dataset import Captions, read_captions, write_captions
 from sdrsic.formats.features import Features
+from sdrsic.formats.vocabulary import Vocabulary
 from sdrsic.formats.workspace import METRICS, TOKENS, TOPICS, feature_file
 from sdrsic.metrics.scorer import Scorer, diagnose
 from sdrsic.metrics.significance import bootstrap
@@ -44,11 +45,12 @@ BASE: dict[str, Any] = {
     "encoder": "siglip2",
     "architecture": "attention",
     "width": 256,
-    "epochs": 6,
+    "epochs": 5,
     "learning_rate": 0.003,
     "anneal": True,
     "consensus": 64,
 }
+MIN_COUNT = 5  # rarer words are as good as never written, and would double the time
 CPU = torch.device("cpu")
 
 T = TypeVar("T")
@@ -93,13 +95,14 @@ class Study:
         if pool:
             sources = {name: Source.of(name, encoder) for name in (dataset, *pool)}
             sources[dataset] = sources[dataset]._replace(train=self.train)
-            write_pool(self.tokens, dataset, sources, self.held, 1)
+            write_pool(self.tokens, dataset, sources, self.held, MIN_COUNT)
             self.train, self.held = (read_captions(self.tokens / f"{split}.json") for split in ("train", "val"))
             self.features = self.tokens / FEATURES
         else:
             write_captions(self.tokens / "train.json", self.train)
             write_captions(self.tokens / "val.json", self.held)
-        self.vocabulary = read_vocabulary((self.tokens if pool else TOKENS / dataset) / "vocabulary.json")
+        counts = Counter(word for text in chain(*self.train.values()) for word in text.split())
+        self.vocabulary = Vocabulary.from_counts(counts, MIN_COUNT)
 
     def weights(self, task: CaptionTask, lda: TopicModel | None, seed: int) -> dict[str, torch.Tensor]:
         settings, turn = task.captioner.settings, Turn(seed, self.dataset)

@@ -1,4 +1,5 @@
 import json
+import os
 
 import h5py
 import numpy as np
@@ -108,7 +109,7 @@ def test_joined_turned_features_come_back_from_their_file(tmp_path, weights, mon
 
 def test_the_default_precision_stays_close_to_float32(tmp_path, monkeypatch):
     exact = torch.tensor(encoder_of(save_backbone(tmp_path)).encode(PIXELS))
-    monkeypatch.setattr("sdrsic.encoders.networks._has_bfloat16", lambda: True)
+    monkeypatch.setattr("sdrsic.encoders.networks.has_bfloat16", lambda: "SDRSIC_FLOAT32" not in os.environ)
     monkeypatch.delenv("SDRSIC_FLOAT32")
     encoder = encoder_of(tmp_path)
     assert encoder.about["precision"] == "bfloat16"
