@@ -59,9 +59,9 @@ T = TypeVar("T")
 def yardstick(train: Captions, val: Captions) -> tuple[Captions, Captions]:
     """The images to train on, and those to score on, which are annotated like RSICD's unseen ones.
 
-    Those are the validation images with three or more distinct captions, and every fourth training image with four or
-    more. At most one of an image's captions may belong to another training image, and each counts once. Where under a
-    quarter of the validation images qualify, as in UCM, they all serve as they are.
+    Those are the validation images, and every fourth training image, with four or more distinct captions. At most one
+    of those may belong to another training image, and each counts once. Where even three such captions are rare in
+    validation, as in UCM, that split serves as it is.
     """
     owners = Counter(text for texts in train.values() for text in set(texts))
 
@@ -71,7 +71,7 @@ def yardstick(train: Captions, val: Captions) -> tuple[Captions, Captions]:
 
     if len(fresh(val, 3, 0)) < len(val) / 4:
         return train, val
-    names = fresh(val, 3, 0) + fresh(train, 4, 1)[::4]
+    names = fresh(val, 4, 0) + fresh(train, 4, 1)[::4]
     held = {name: list(dict.fromkeys(val.get(name) or train[name])) for name in names}
     return {name: texts for name, texts in train.items() if name not in held}, held
 

@@ -175,11 +175,18 @@ class Features(FeatureFile):
 
     def __getitem__(self, images: np.ndarray) -> torch.Tensor:
         """(len(images), columns) float32, on the device."""
+        return self._take(images, len(self._data))
+
+    def pooled(self, images: np.ndarray) -> torch.Tensor:
+        """The same without the grid."""
+        return self._take(images, 1)
+
+    def _take(self, images: np.ndarray, count: int) -> torch.Tensor:
         if self._held is None:
-            parts = self._read(images)
+            parts = self._read(images)[:count]
         else:
             rows = to_device(images, self._held[0].device)
-            parts = [whole.index_select(0, rows) for whole in self._held]
+            parts = [whole.index_select(0, rows) for whole in self._held[:count]]
         sent = [part if part.is_cuda else to_device(part.numpy(), self.device) for part in parts]
         return torch.cat([part.float() for part in sent], 1)
 

@@ -116,6 +116,7 @@ class CaptionTask:
     pairs: Pairs
     starts: np.ndarray  # each training image's start token
     views: list[Features]  # of the training images: as they are, then turned
+    val: Captions  # of the images that select
     val_features: Features
     val_cider: Cider
     objective: nn.Module  # Batch -> (N,) log-likelihoods; it may have weights of its own
@@ -150,7 +151,7 @@ class CaptionTask:
         words = [vocabulary.encode(" ".join(texts).split()) for texts in train.values()]
         captioner.network.prepare(lambda: (first[block] for block in first.blocks()), words)
         pairs, cider = fold(train, vocabulary, weighed), Cider(list(val.values()))
-        return cls(captioner, pairs, np.array(vocabulary.encode(starts)), views, val_features, cider, Likelihood())
+        return cls(captioner, pairs, np.array(vocabulary.encode(starts)), views, val, val_features, cider, Likelihood())
 
     @property
     def features(self) -> Features:
