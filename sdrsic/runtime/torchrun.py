@@ -8,9 +8,10 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import psutil
@@ -23,17 +24,18 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 OPTIONS, PREFIX = "SDRSIC_TORCHRUN", "SDRSIC_LAUNCHER"
+FAILURES = "_SDRSIC_FAILURES"  # a folder in which ranks leave their errors, for the process that launched them to tell
 PATIENCE = timedelta(hours=12)  # the other ranks wait while the first one validates, or extracts a longer share
 
 
-def launch(module: str, arguments: Sequence[str]) -> int:
+def launch(module: str, arguments: Sequence[str], variables: Mapping[str, str] | None = None) -> int:
     """Run ``python -m module`` on every rank, and return the exit status."""
     try:
         prefix, options = (shlex.split(os.environ.get(name, "")) for name in (PREFIX, OPTIONS))
     except ValueError as error:
         raise SdrsicError(f"{PREFIX} or {OPTIONS} cannot be read as arguments: {error}.") from None
     command = [*prefix, sys.executable, "-m", __name__, *options, "--module", module, *arguments]
-    with subprocess.Popen(command) as torchrun:
+    with subprocess.Popen(command, env={**os.environ, **(variables or {})}) as torchrun:
         try:
             return torchrun.wait()
         finally:
@@ -104,6 +106,16 @@ def from_first(compute: Callable[[], T]) -> T:
     return result[0]
 
 
+def from_all(own: T) -> list[T]:
+    """Every rank's value, in the ranks' order."""
+    values = [own] * world()
+    if world() > 1:
+        import torch.distributed as dist
+
+        dist.all_gather_object(values, own)
+    return values
+
+
 def _torchrun() -> None:
     """torchrun itself, except that a rank's own message is the last word on its failure."""
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
@@ -114,6 +126,8 @@ def _torchrun() -> None:
     try:
         runpy.run_module("torch.distributed.run", run_name="__main__")
     except ChildFailedError:
+        if FAILURES in os.environ and any(Path(os.environ[FAILURES]).glob("*.failure")):
+            raise SystemExit(1) from None
         raise SdrsicError("A rank failed or was killed. Finished work is kept.") from None
     except Exception as error:  # a signal, or machines that do not meet
         raise SdrsicError(f"torchrun stopped: {error}") from None
