@@ -4,8 +4,10 @@ import io
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial, reduce
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -17,11 +19,15 @@ from sdrsic.encoders.extract import batch_size, encode_batches, prefetch
 from sdrsic.imagery.sources import files_of, is_url
 from sdrsic.inference.describing import Describe, draw_attention
 from sdrsic.inference.output import Printed, Row, Saved, Tally, Writer
+from sdrsic.runtime.devices import rank, world
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import write_bytes
 from sdrsic.runtime.progress import progress, say
+from sdrsic.runtime.torchrun import from_all, from_first
 
 SUFFIX = ".attention.png"
+
+Wanted = Callable[[int], bool]  # picks steps by their numbers
 
 
 class Step(NamedTuple):
@@ -29,13 +35,18 @@ class Step(NamedTuple):
     pixels: np.ndarray | SdrsicError | None  # None for an empty tile
 
 
+class Done(NamedTuple):
+    place: Row
+    rows: list[Row] | SdrsicError | None  # None for an empty tile
+
+
 class Job(Protocol):
     def __len__(self) -> int: ...
 
-    def steps(self, start: int) -> Iterator[Step]: ...
+    def steps(self, start: int, wanted: Wanted = ...) -> Iterator[Step]: ...
 
-    def identity(self) -> object:
-        """Equal for two jobs only if their steps are."""
+    def identity(self, files: int) -> object:
+        """Equal for two jobs only if the steps of their first so many files are."""
 
 
 class Files:
@@ -47,11 +58,12 @@ class Files:
     def __len__(self) -> int:
         return len(self._paths)
 
-    def steps(self, start: int) -> Iterator[Step]:
-        return prefetch(self._read, self._paths[start:], 2 * batch_size(self._encoder))
+    def steps(self, start: int, wanted: Wanted = lambda _: True) -> Iterator[Step]:
+        paths = (self._paths[number] for number in filter(wanted, range(start, len(self))))
+        return prefetch(self._read, paths, 2 * batch_size(self._encoder))
 
-    def identity(self) -> object:
-        return [stamp(path) for path in self._paths]
+    def identity(self, files: int) -> object:
+        return [stamp(path) for path in self._paths[:files]]
 
     def _read(self, path: str) -> Step:
         try:
@@ -88,15 +100,39 @@ def _whole(path: str) -> Path:
     return Path(os.path.normpath(Path(path).absolute()))
 
 
-def counting(describe: Describe, lengths: Counter[int]) -> Describe:
-    """The same, while it counts the captions by their number of words."""
+def described(
+    steps: Iterable[Step], encoder: Encoder, describe: Describe, pictures: Pictures | None = None
+) -> Iterator[list[Done]]:
+    """The steps in order, as far as the end of each batch, and then any that follow the last."""
+    read: list[Done] = []
 
-    def counted(batch: np.ndarray) -> list[list[Row]]:
-        found = describe(batch)
-        lengths.update(len(row["caption"].split()) for rows in found for row in rows)
-        return found
+    def readable() -> Iterator[tuple[Done, np.ndarray]]:
+        for place, pixels in steps:
+            read.append(Done(place, [] if isinstance(pixels, np.ndarray) else pixels))
+            if isinstance(pixels, np.ndarray):
+                yield read[-1], pixels
 
-    return counted
+    for batch, features in encode_batches(encoder, readable()):
+        for (place, rows), found in zip(batch, describe(features), strict=True):
+            assert isinstance(rows, list)
+            rows += [place | row for row in found]
+            for row in rows:
+                if pictures and row["caption"]:
+                    pictures.save(row)
+        end = 1 + next(number for number, done in enumerate(read) if done is batch[-1])
+        yield read[:end]
+        del read[:end]
+    if read:
+        yield read
+
+
+def _shared(
+    job: Job, start: int, size: int, work: Callable[[Iterable[Step]], Iterator[list[Done]]]
+) -> Iterator[list[Done]]:
+    """The ranks take ``size`` steps each in turn, and all learn what each turn gave."""
+    own = job.steps(start, lambda number: (number - start) // size % world() == rank())
+    for _ in range(start, len(job), size * world()):
+        yield list(chain(*from_all(list(chain(*work(islice(own, size)))))))
 
 
 def run(
@@ -104,39 +140,46 @@ def run(
     encoder: Encoder,
     describe: Describe,
     writer: Writer,
-    output: Printed | Saved,
+    output: Printed | Saved | None,
+    lengths: Counter[int],
     pictures: Pictures | None = None,
 ) -> Tally:
-    """Go on from where the output is. That is the end of a batch, so the batches are those of an unbroken run."""
-    read, rows, unsure = output.tally, output.tally.rows, output.tally.unsure
-    for message in read.errors:
+    """Go on from where the output is. That is the end of a batch, so the batches are those of an unbroken run.
+
+    Only the first rank has an output. ``lengths`` counts the captions by their number of words.
+    """
+    tally, finished = from_first(lambda: (output.tally, output.finished) if output else (Tally(), False))
+    for message in tally.errors:
         say(f"Error: {message}")
-    if output.finished:
-        return read
+    if finished:
+        return tally
 
-    def readable(advance: Callable[[int], None]) -> Iterator[tuple[tuple[Row, Tally], np.ndarray]]:
-        nonlocal read
-        for place, pixels in job.steps(read.steps):
-            advance(1)
-            read = read._replace(steps=read.steps + 1, empty=read.empty + (pixels is None))
-            if isinstance(pixels, SdrsicError):
-                is_new = not ("x" in place and read.errors and read.errors[-1].startswith(f"{place['image']} "))
-                if is_new:
-                    say(f"Error: {pixels}")
-                read = read._replace(failed=read.failed + 1, errors=read.errors + (str(pixels),) * is_new)
-            elif pixels is not None:
-                yield (place, read), pixels
-
+    work = partial(described, encoder=encoder, describe=describe, pictures=pictures)
+    batches = work(job.steps(tally.steps)) if world() == 1 else _shared(job, tally.steps, batch_size(encoder), work)
     on_screen = isinstance(output, Printed) and sys.stdout.isatty()  # the captions show the progress themselves
-    with nullcontext(lambda _: None) if on_screen else progress("Captioning", len(job) - read.steps) as advance:
-        for labels, features in encode_batches(encoder, readable(advance)):
-            captions = zip(labels, describe(features), strict=True)
-            batch = [place | row for (place, _), found in captions for row in found]
-            if pictures:
-                for row in (row for row in batch if row["caption"]):
-                    pictures.save(row)
-            text, rows = writer.rows(batch, rows), rows + len(batch)
-            unsure += sum(not row["caption"] for row in batch)
-            output.add(text, labels[-1][1]._replace(rows=rows, unsure=unsure))
-    output.add("", read := read._replace(rows=rows, unsure=unsure), last=True)
-    return read
+    with nullcontext(lambda _: None) if on_screen else progress("Captioning", len(job) - tally.steps) as advance:
+        for batch in batches:
+            rows = [row for _, found in batch if isinstance(found, list) for row in found]
+            lengths.update(len(row["caption"].split()) for row in rows)
+            text, tally = writer.rows(rows, tally.rows), reduce(_counted, batch, tally)
+            if output:
+                output.add(text, tally)
+            advance(len(batch))
+    if output:
+        output.add("", tally, last=True)
+    return tally
+
+
+def _counted(tally: Tally, done: Done) -> Tally:
+    """With one more step. Of a scene's errors, only the first is told."""
+    (place, rows), tally = done, tally._replace(steps=tally.steps + 1)
+    if rows is None:
+        return tally._replace(empty=tally.empty + 1)
+    if isinstance(rows, list):
+        return tally._replace(
+            rows=tally.rows + len(rows), unsure=tally.unsure + sum(not row["caption"] for row in rows)
+        )
+    is_new = not ("x" in place and tally.errors and tally.errors[-1].startswith(f"{place['image']} "))
+    if is_new:
+        say(f"Error: {rows}")
+    return tally._replace(failed=tally.failed + 1, errors=tally.errors + (str(rows),) * is_new)

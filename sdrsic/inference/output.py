@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -14,11 +15,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.files import exclusive, read_versioned, write_json
+from sdrsic.runtime.files import atomic, exclusive, read_versioned, sha256, write_bytes, write_json, write_text
 
 FORMAT = 1  # of a progress record
 TILE_COLUMNS = ("x", "y", "width", "height")
 TOPIC_COLUMNS = ("topic", "words", "probability")
+LAYERS = ("gpkg", "geoparquet")  # the formats that are not text
+FEATURES = '{"type": "FeatureCollection", "features": [', ",", "\n]}\n"
+FIX = "Give another --output, or replace it with --overwrite."
 
 Row = dict[str, Any]
 Ids = dict[str, int | str]  # each image's in its annotations
@@ -36,20 +40,57 @@ class Writer(NamedTuple):
         return "".join(self.between * bool(number) + self.row(row) for number, row in enumerate(rows, before))
 
 
+def columns_of(tiled: bool, by_topic: bool, confidence: bool) -> list[str]:
+    score = TOPIC_COLUMNS if by_topic else ["confidence"] * (tiled or confidence)
+    return ["image", *TILE_COLUMNS * tiled, "caption", *score]
+
+
 def writer_for(
     style: str, tiled: bool, by_topic: bool, alone: bool, ids: Ids | None = None, confidence: bool = False
 ) -> Writer:
     """``alone`` is for a single file, whose name need not be shown as text. ``ids`` are for COCO's results."""
-    score = TOPIC_COLUMNS if by_topic else ["confidence"] * (tiled or confidence)
-    columns = ["image", *TILE_COLUMNS * tiled, "caption", *score]
+    columns = columns_of(tiled, by_topic, confidence)
+    if style in LAYERS:  # the lines that a `Converted` is made from
+        return Writer(lambda row: json.dumps({name: _flat(row[name]) for name in (*columns, "geometry")}) + "\n")
     return {
         "text": Writer(partial(_line, alone=alone, confidence=confidence)),
         "csv": Writer(lambda row: _csv([row[name] for name in columns]), _csv(columns)),
         "json": Writer(lambda row: _item({name: row[name] for name in columns}), "[", ",", "\n]\n"),
         "jsonl": Writer(lambda row: json.dumps({name: row[name] for name in columns}) + "\n"),
         "coco": Writer(partial(_result, ids), "[", ",", "\n]\n"),
-        "geojson": Writer(partial(_feature, columns), '{"type": "FeatureCollection", "features": [', ",", "\n]}\n"),
+        "geojson": Writer(partial(_feature, columns), *FEATURES),
     }[style]
+
+
+def write_results(rows: Sequence[Row], style: str, path: Path | None) -> None:
+    """A search's rows, all at once. A table has every column, and JSON only those that each row has."""
+    columns = ["image", "score", "caption", "confidence", *TILE_COLUMNS]
+    whole = [dict.fromkeys([*columns, "geometry"]) | row for row in rows]
+    if style in LAYERS:
+        from sdrsic.inference.gis import layers_in, write_layer
+
+        assert path
+        if style == "gpkg" and path.exists() and layers_in(path) != [path.stem]:
+            raise SdrsicError(f"{path} holds other layers, which would be lost. Give another --output.")
+        with atomic(path) as scratch:
+            write_layer(scratch, style, path.stem, columns, lambda: whole)
+        return
+    writer = {
+        "text": Writer(_ranked),
+        "csv": Writer(lambda row: _csv([row[name] for name in columns]), _csv(columns)),
+        "json": Writer(_item, "[", ",", "\n]\n"),
+        "jsonl": Writer(lambda row: json.dumps(row) + "\n"),
+        "geojson": Writer(partial(_feature, columns), *FEATURES),
+    }[style]
+    text = writer.head + writer.rows(whole if style in ("csv", "geojson") else rows, 0) + writer.tail
+    if path:
+        write_bytes(path, text.encode(errors="backslashreplace"))
+    else:
+        sys.stdout.write(text)
+
+
+def _ranked(row: Row) -> str:
+    return ("" if row["score"] is None else f"{row['score']:.3f}\t") + _line(row, False, False)
 
 
 def _line(row: Row, alone: bool, confidence: bool) -> str:
@@ -65,7 +106,7 @@ def _line(row: Row, alone: bool, confidence: bool) -> str:
 
 def _csv(values: Sequence[object]) -> str:
     line = io.StringIO()
-    csv.writer(line).writerow(_as_text(str(_flat(value))) for value in values)
+    csv.writer(line).writerow(_as_text(cell) if isinstance(cell, str) else cell for cell in map(_flat, values))
     return line.getvalue()
 
 
@@ -106,7 +147,7 @@ class Tally(NamedTuple):
 class Printed:
     """Standard output, which gets each batch as soon as it is done."""
 
-    tally, finished = Tally(), False
+    tally, finished, added = Tally(), False, 0
 
     def __init__(self, head: str, tail: str) -> None:
         self._head, self._tail = head, tail
@@ -117,25 +158,60 @@ class Printed:
         self._head = ""
 
 
+class Inputs(NamedTuple):
+    """What an output is made from."""
+
+    images: Sequence[str]
+    identity: Callable[[int], str]  # a hash of all that the rows of the first so many images depend on
+
+
+def _beside(path: Path, kind: str) -> Path:
+    return path.with_name(f".{path.name}.{kind}")
+
+
+def earlier_first(path: Path, images: list[str]) -> list[str]:
+    """The images in the order that lets an output go on: those that it was begun with, and then the new ones."""
+    try:
+        count = read_versioned(_beside(path, "progress"), FORMAT)["images"]
+        earlier = read_versioned(_beside(path, "images"), FORMAT)["images"][:count]
+    except (SdrsicError, KeyError):  # whether it can be resumed all the same is for `Saved` to say
+        return images
+    begun = any(file.exists() and file.stat().st_size for file in (path, _beside(path, "rows")))
+    if not begun or Counter(earlier) - Counter(images):
+        return images
+    return [*earlier, *(Counter(images) - Counter(earlier)).elements()]
+
+
 class Saved:
     """The file is a whole document after each batch. A hidden one beside it says whose it is and how far it got.
 
     That one is written second, and names the bytes that it vouches for. So a run may be killed at any moment, and if
-    either cannot be written, the file is cut back to those bytes and closed.
+    either cannot be written, the file is cut back to those bytes and closed. A third lists the images, so that a later
+    run can tell which are new.
     """
 
-    def __init__(self, path: Path, job: str, head: str, tail: str, overwrite: bool) -> None:
-        self._path, self._job, self._head, self._tail = path, job, head.encode(), tail.encode()
-        self._record = path.with_name(f".{path.name}.progress")
+    def __init__(
+        self, path: Path, inputs: Inputs, head: str, tail: str, overwrite: bool, body: Path | None = None
+    ) -> None:
+        """The text goes to ``body``, if not to the file itself."""
+        self._name, self._path, self._head, self._tail = path, body or path, head.encode(), tail.encode()
+        self._record, self._inputs, self._job = _beside(path, "progress"), inputs, inputs.identity(len(inputs.images))
         self.tally, self.finished, self._size, self._digest = Tally(), False, 0, hashlib.sha256()
-        if not (path.exists() and path.stat().st_size):
+        self._made: list[str] = []  # the hashes of the files that a `Converted` knows for its own
+        self.added = 0  # images that the file was not begun with
+        is_new = not (self._path.exists() and self._path.stat().st_size)
+        if is_new or overwrite:
             self._note(self.tally, b"", False)
-            with self._kept_whole():
-                path.write_bytes(self._head + self._tail)
-        elif overwrite:
-            self._note(self.tally, b"", False)
+            self._list_images()
         else:
             self._resume()
+        if is_new:
+            with self._kept_whole():
+                self._path.write_bytes(self._head + self._tail)
+
+    def _list_images(self) -> None:
+        if self._inputs.images:
+            write_text(_beside(self._name, "images"), json.dumps({"format": FORMAT, "images": self._inputs.images}))
 
     def add(self, text: str, tally: Tally, last: bool = False) -> None:
         content = (b"" if self._size else self._head) + text.encode(errors="backslashreplace")
@@ -156,7 +232,8 @@ class Saved:
         size, digest = self._size + len(content), self._digest.copy()
         digest.update(content)
         record = {"job": self._job, "size": size, "sha256": digest.hexdigest(), "finished": finished}
-        write_json(self._record, {"format": FORMAT, **record, **tally._asdict()})
+        record |= {"images": len(self._inputs.images)} | ({"made": self._made} if self._made else {})
+        write_json(self._record, {"format": FORMAT, **record, **tally._asdict()}, indent=None)
         self.tally, self.finished, self._size, self._digest = tally, finished, size, digest
 
     @contextmanager
@@ -169,7 +246,7 @@ class Saved:
             if isinstance(error, SdrsicError):
                 raise
             raise SdrsicError(
-                f"{self._path} cannot be written ({error.strerror}). Mend that and run this again: it will resume."
+                f"{self._name} cannot be written ({error.strerror}). Mend that and run this again: it will resume."
             ) from None
 
     def _cut_back(self) -> None:
@@ -184,35 +261,80 @@ class Saved:
             raise
 
     def _resume(self) -> None:
-        fix = "Give another --output, or replace it with --overwrite."
         if not self._record.exists():
-            raise SdrsicError(f"{self._path} already exists. {fix}")
+            raise SdrsicError(f"{self._name} already exists. {FIX}")
+        total = len(self._inputs.images)
         try:
             record = read_versioned(self._record, FORMAT)
             job, digest, self._size, self.finished = (record[key] for key in ("job", "sha256", "size", "finished"))
             counts = (record[name] for name in ("steps", "rows", "empty", "failed"))
             self.tally = Tally._make([*counts, tuple(record["errors"]), record.get("unsure", 0)])
         except (SdrsicError, KeyError):
-            raise SdrsicError(f"{self._path} cannot be resumed, as {self._record} is damaged. {fix}") from None
-        if job != self._job:
-            raise SdrsicError(f"{self._path} was made with other images, another model or other options. {fix}")
+            raise SdrsicError(f"{self._name} cannot be resumed, as {self._record} is damaged. {FIX}") from None
+        self.added, self._made = max(0, total - record.get("images", total)), record.get("made", [])
+        if job != (self._inputs.identity(total - self.added) if self.added else self._job):
+            raise SdrsicError(f"{self._name} was made with other images, another model or other options. {FIX}")
         with self._path.open("rb") as file:
             for start in range(0, self._size, 1 << 20):
                 self._digest.update(file.read(min(1 << 20, self._size - start)))
-            if self._digest.hexdigest() != digest or (self.finished and file.read() != self._tail):
-                raise SdrsicError(f"{self._path} was changed after it was written, so it cannot be resumed. {fix}")
+            if self._digest.hexdigest() != digest or (self.finished and file.read() != self._tail) or self._is_edited():
+                raise SdrsicError(f"{self._name} was changed after it was written, so it cannot be resumed. {FIX}")
+        if self.added or "images" not in record:
+            self._list_images()
+            self._note(self.tally, b"", self.finished and not self.added)
+
+    def _is_edited(self) -> bool:
+        return self._name != self._path and self._name.exists() and sha256(self._name) not in self._made
+
+
+class Converted(Saved):
+    """A file that cannot grow a batch at a time. Its rows grow in a hidden one, from which it is made at the end."""
+
+    def __init__(self, path: Path, inputs: Inputs, style: str, columns: Sequence[str], overwrite: bool) -> None:
+        self._style, self._columns, rows = style, columns, _beside(path, "rows")
+        if overwrite:
+            path.unlink(missing_ok=True)
+        elif not path.exists():
+            with suppress(SdrsicError):  # without a sound record there is nothing to tell
+                overwrite = read_versioned(_beside(path, "progress"), FORMAT).get("finished", False)  # it was deleted
+        elif not rows.exists():
+            raise SdrsicError(f"{path} already exists. {FIX}")
+        super().__init__(path, inputs, "", "", overwrite, rows)
+
+    def add(self, text: str, tally: Tally, last: bool = False) -> None:
+        super().add(text, tally)
+        if last:
+            from sdrsic.inference.gis import write_layer
+
+            with atomic(self._name) as scratch:
+                write_layer(scratch, self._style, self._name.stem, self._columns, self._rows)
+                self._made = [sha256(file) for file in (self._name, scratch) if file.exists()]
+                super().add("", tally)  # both are known, so it may be killed on either side of the swap
+            super().add("", tally, last=True)
+
+    def _rows(self) -> Iterator[Row]:
+        with self._path.open("rb") as lines:
+            yield from map(json.loads, lines)
 
 
 @contextmanager
-def open_output(path: Path | None, job: str, head: str, tail: str, overwrite: bool) -> Iterator[Printed | Saved]:
-    """``job`` is a hash of all that the content depends on."""
+def open_output(
+    path: Path | None,
+    job: str | Inputs,
+    head: str,
+    tail: str,
+    overwrite: bool,
+    layer: tuple[str, Sequence[str]] | None = None,
+) -> Iterator[Printed | Saved]:
+    """``job`` may be just a hash of all that the content depends on. ``layer`` is one of LAYERS, and its columns."""
     if path is None:
         yield Printed(head, tail)
         return
-    lock = path.resolve().with_name(f".{path.resolve().name}.lock")
+    inputs = job if isinstance(job, Inputs) else Inputs([], lambda _: job)
+    lock = _beside(path.resolve(), "lock")
     with exclusive(lock, f"Another process is writing {path}. Wait for it, or end it and run this again to resume."):
         try:
-            yield Saved(path, job, head, tail, overwrite)
+            yield Converted(path, inputs, *layer, overwrite) if layer else Saved(path, inputs, head, tail, overwrite)
         finally:
             # While it is held, so that filelock has a waiting process start over. On Windows filelock removes it.
             with suppress(OSError):

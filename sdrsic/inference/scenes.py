@@ -1,7 +1,7 @@
 """Rasters of any size as a job: each step is a tile, read through a window."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from sdrsic.imagery.pixels import EMPTY, Imagery, Notes
 from sdrsic.imagery.rasters import Raster, open_raster
 from sdrsic.imagery.sources import check_world_file
 from sdrsic.imagery.tiles import Tile, Tiling
-from sdrsic.inference.batch import Step, stamp
+from sdrsic.inference.batch import Step, Wanted, stamp
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import say
 
@@ -39,12 +39,11 @@ class Scene(NamedTuple):
         return footprint(self.ground, Tile(x, y, width, height)) if self.ground else None
 
 
-class Scenes:
-    """Every file is checked first. One that cannot be used is a single step, which holds its error."""
+class Tiler:
+    """Cuts rasters into the tiles that an encoder gets."""
 
     def __init__(
         self,
-        paths: Sequence[str],
         encoder: Encoder,
         tile: int | None,
         overlap: int,
@@ -62,57 +61,34 @@ class Scenes:
         if tile or not metres:
             self._require_step(self._size)
         self._notes = Notes()
-        self._scenes = {path: self._plan(path) for path in paths}
-        usable = [scene for scene in self._scenes.values() if isinstance(scene, Scene) and scene.chosen]
-        if not usable:
-            raise self._nothing_to_do()
-        if not (tile or encoder.imagery.tile) and any(scene.tiling.size == self._size for scene in usable):
-            say(f"The model does not record its images' size, so tiles have {self._size} pixels. See --tile.")
 
-    def __len__(self) -> int:
-        return sum(map(_length, self._scenes.values()))
+    def identity(self) -> tuple[object, ...]:
+        return self._size, self._overlap, self._box, *[self._metres] * bool(self._metres)
 
-    def steps(self, start: int) -> Iterator[Step]:
-        for path, scene in self._scenes.items():
-            if start < _length(scene):
-                yield from self._tiles(scene, start) if isinstance(scene, Scene) else [Step({"image": path}, scene)]
-            start = max(0, start - _length(scene))
-
-    def identity(self) -> object:
-        places = [scene.ground for scene in self._scenes.values() if isinstance(scene, Scene)]
-        exact = [ground and (ground.crs.to_wkt(), tuple(ground.transform)) for ground in places]
-        return (
-            list(map(stamp, self._scenes)),
-            exact,
-            self._size,
-            self._overlap,
-            self._box,
-            *[self._metres] * bool(self._metres),
-        )
-
-    def _plan(self, path: str) -> Scene | SdrsicError:
-        try:
-            with open_raster(path) as raster:
-                raster.bands.choose(path, self._encoder.imagery)
-                if raster.dataset.transform.is_identity or len(raster.dataset.files) > 1:
-                    check_world_file(Path(path))
-                ground = ground_of(raster)
-                if not ground and (self._polygons or self._box):
-                    return self._photo(raster)
-                resolution = ground.resolution(raster.width, raster.height) if ground else None
-                size = self._size
-                if resolution and self._metres and not self._given:
-                    size = tile_size(self._metres / resolution, max(raster.width, raster.height))
-                self._require_step(size)
-                tiling = raster.tiling(size, self._overlap)
-        except SdrsicError as error:
-            return error
+    def plan(self, raster: Raster) -> Scene:
+        path = raster.name
+        raster.bands.choose(path, self._encoder.imagery)
+        if raster.dataset.transform.is_identity or len(raster.dataset.files) > 1:
+            check_world_file(Path(path))
+        ground = ground_of(raster)
+        if not ground and (self._polygons or self._box):
+            return self._photo(raster)
+        resolution = ground.resolution(raster.width, raster.height) if ground else None
+        size = self._size
+        if resolution and self._metres and not self._given:
+            size = tile_size(self._metres / resolution, max(raster.width, raster.height))
+        self._require_step(size)
+        tiling = raster.tiling(size, self._overlap)
         if resolution and (note := compare_ground(resolution, size, self._trained())):
             self._notes.tell(path, [note])
         elif resolution and size != self._size:
             self._notes.tell(path, [f"a pixel is {resolution:g} m, so tiles have {size} pixels. See --tile."])
         chosen = touching(self._box, ground, tiling) if self._box and ground else range(len(tiling))
         return Scene(path, ground, tiling, chosen)
+
+    def say_if_guessed(self, scenes: Iterable[Scene]) -> None:
+        if not (self._given or self._encoder.imagery.tile) and any(one.tiling.size == self._size for one in scenes):
+            say(f"The model does not record its images' size, so tiles have {self._size} pixels. See --tile.")
 
     def _require_step(self, size: int) -> None:
         if not 0 <= self._overlap < size:
@@ -133,21 +109,11 @@ class Scenes:
         inside = not self._box or self._box.holds(*camera)
         return Scene(raster.name, None, tiling, range(len(tiling) * inside), camera)
 
-    def _nothing_to_do(self) -> SdrsicError:
-        for scene in self._scenes.values():
-            if isinstance(scene, Scene) and scene.ground:
-                (spanned,) = bounds(scene.ground, [Tile(0, 0, scene.tiling.width, scene.tiling.height)])
-                return SdrsicError(f"--bbox {self._box} is outside {scene.path}, which spans {Box(*spanned)}.")
-            if isinstance(scene, Scene) and scene.camera:
-                taken = ",".join(f"{angle:.5f}" for angle in scene.camera)
-                return SdrsicError(f"--bbox {self._box} does not hold {scene.path}, which was taken at {taken}.")
-        first, *others = self._scenes.values()
-        return SdrsicError(f"{first}" + (f" Nor can the other {len(others):,} files be used." if others else ""))
-
-    def _tiles(self, scene: Scene, start: int) -> Iterator[Step]:
+    def steps(self, scene: Scene, numbers: Iterable[int]) -> Iterator[Step]:
+        """One for each of these tiles of the scene."""
         with open_raster(scene.path) as raster:
             scale = raster.scale(self._encoder.imagery)
-            for tile in map(scene.tiling.__getitem__, scene.chosen[start:]):
+            for tile in map(scene.tiling.__getitem__, numbers):
                 place = {"image": scene.path, **tile._asdict()}
                 try:
                     pixels = raster.read(self._encoder.imagery, tile)
@@ -161,6 +127,65 @@ class Scenes:
                 if self._polygons is not False and not empty:
                     place["geometry"] = scene.geometry(tile)
                 yield Step(place, None if empty else self._encoder.resized(pixels.rgb(scale)))
+
+
+class Scenes:
+    """Every file is checked first. One that cannot be used is a single step, which holds its error."""
+
+    def __init__(
+        self,
+        paths: Sequence[str],
+        encoder: Encoder,
+        tile: int | None,
+        overlap: int,
+        box: Box | None,
+        polygons: bool | None,
+        metres: float | None = None,
+    ) -> None:
+        self._paths, self._box, self._tiler = paths, box, Tiler(encoder, tile, overlap, box, polygons, metres)
+        self._scenes = {path: self._plan(path) for path in paths}
+        usable = [scene for scene in self._scenes.values() if isinstance(scene, Scene) and scene.chosen]
+        if not usable:
+            raise self._nothing_to_do()
+        self._tiler.say_if_guessed(usable)
+
+    def __len__(self) -> int:
+        return sum(map(_length, self._scenes.values()))
+
+    def steps(self, start: int, wanted: Wanted = lambda _: True) -> Iterator[Step]:
+        first = 0
+        for path, scene in self._scenes.items():
+            own = range(max(start, first), first + _length(scene))
+            if any(map(wanted, own)):
+                if isinstance(scene, Scene):
+                    yield from self._tiler.steps(scene, _picked(scene, first, filter(wanted, own)))
+                else:
+                    yield Step({"image": path}, scene)
+            first = own.stop
+
+    def identity(self, files: int) -> object:
+        scenes = {path: self._scenes[path] for path in self._paths[:files]}
+        places = [scene.ground for scene in scenes.values() if isinstance(scene, Scene)]
+        exact = [ground and (ground.crs.to_wkt(), tuple(ground.transform)) for ground in places]
+        return list(map(stamp, scenes)), exact, *self._tiler.identity()
+
+    def _plan(self, path: str) -> Scene | SdrsicError:
+        try:
+            with open_raster(path) as raster:
+                return self._tiler.plan(raster)
+        except SdrsicError as error:
+            return error
+
+    def _nothing_to_do(self) -> SdrsicError:
+        for scene in self._scenes.values():
+            if isinstance(scene, Scene) and scene.ground:
+                (spanned,) = bounds(scene.ground, [Tile(0, 0, scene.tiling.width, scene.tiling.height)])
+                return SdrsicError(f"--bbox {self._box} is outside {scene.path}, which spans {Box(*spanned)}.")
+            if isinstance(scene, Scene) and scene.camera:
+                taken = ",".join(f"{angle:.5f}" for angle in scene.camera)
+                return SdrsicError(f"--bbox {self._box} does not hold {scene.path}, which was taken at {taken}.")
+        first, *others = self._scenes.values()
+        return SdrsicError(f"{first}" + (f" Nor can the other {len(others):,} files be used." if others else ""))
 
 
 def tile_size(wanted: float, side: int) -> int:
@@ -180,6 +205,11 @@ def compare_ground(resolution: float, size: int, trained: Imagery) -> str | None
     if abs(math.log(size * resolution / side)) > math.log(MUCH):
         return f"{warning} --tile {round(side / resolution)} would show it as much ground."
     return None
+
+
+def _picked(scene: Scene, first: int, steps: Iterable[int]) -> Iterator[int]:
+    """The tiles of these steps, in a job where the scene starts at step ``first``."""
+    return (scene.chosen[step - first] for step in steps)
 
 
 def _length(scene: Scene | SdrsicError) -> int:

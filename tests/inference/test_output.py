@@ -149,6 +149,37 @@ def test_a_file_that_is_not_this_runs_is_kept_until_overwrite(invoke, stub, fold
     assert Path("out.csv").read_bytes() == invoke("in", "--format=csv", *options, status=1).stdout_bytes
 
 
+@pytest.mark.parametrize("stop_at", [None, 1])
+@pytest.mark.parametrize("options", [["--format=json"], ["--format=json", "--tile=16"]])
+def test_a_folders_new_files_are_added_after_the_earlier_ones(invoke, stub, folder, stop_at, options):
+    stub.stop_at, command = stop_at, ("in", "--output=out.json", *options)
+    invoke(*command, status=130 if stop_at else 1)
+    for red, name in ((20, "in/00.png"), (30, "in/-.png")):
+        Image.new("RGB", (4, 4), (red, 0, 0)).save(name)
+        assert "adding 1 new file" in invoke(*command, status=1).stderr
+    assert "already complete" in invoke(*command, status=1).stderr
+    reds = [int(row["caption"].split()[0]) for row in json.loads(Path("out.json").read_text())]
+    assert reds[-7:] == [3, 4, 5, 6, 7, 20, 30] and len(set(reds)) == len(reds) == sum(stub.batches)
+    Path("in/00.png").unlink()
+    with pytest.raises(SdrsicError, match="other images"):
+        invoke(*command)
+
+
+def test_a_record_that_lists_no_images_resumes_and_then_takes_new_ones(invoke, stub, folder):
+    stub.stop_at, record = 1, Path(".out.csv.progress")
+    invoke("in", "--output=out.csv", status=130)
+    stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(Path("in").iterdir())]
+    options = "(<Format.CSV: 'csv'>, False, None, ImagerySettings(bands=None, scale=None, nodata=None), False, None)"
+    job = f"([{hashlib.sha256(b'{}').hexdigest()!r}], {stamps}, {options})"
+    released = {name: value for name, value in json.loads(record.read_text()).items() if name not in ("images", "made")}
+    record.write_text(json.dumps(released | {"job": hashlib.sha256(job.encode()).hexdigest()}))
+    Path(".out.csv.images").unlink()
+    assert "resuming after 3 of 8" in invoke("in", "--output=out.csv", status=1).stderr
+    Image.new("RGB", (4, 4), (9, 0, 0)).save("in/9.png")
+    invoke("in", "--output=out.csv", status=1)
+    assert Path("out.csv").read_bytes() == invoke("in", "--format=csv", status=1).stdout_bytes
+
+
 def test_two_runs_cannot_share_a_file_and_leave_no_lock(invoke, folder):
     with open_output(Path("out/a.csv"), "job", "head", "", False):
         with pytest.raises(SdrsicError, match="Another process"):
@@ -168,7 +199,8 @@ def test_no_cell_is_a_formula(invoke, stub):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--output=x.gpkg"], r"\.gpkg files are not written.*ogr2ogr"),
+        (["--output=x.kml"], r"\.kml files are not written.*ogr2ogr"),
+        (["--format=gpkg"], "needs a file"),
         (["--output=x.SHP", "--format=geojson"], r"\.shp files are not written"),
         (["--output=x.xlsx"], r"Give a \.csv"),
         (["--output=x.json", "--format=csv"], "does not hold csv"),
