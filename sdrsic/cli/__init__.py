@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sdrsic.cli import caption, data, pipeline, scores
+from sdrsic.cli import caption, data, pipeline, scores, search
 from sdrsic.runtime.errors import exit_on_error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -18,6 +18,8 @@ app.command()(data.download)
 app.command()(pipeline.preset)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(pipeline.repro)
 app.command()(caption.caption)
+app.command()(search.index)
+app.command()(search.search)
 app.command()(scores.score)
 app.command()(scores.compare)
 
