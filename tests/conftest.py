@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from safetensors.torch import save_file
 from sdrsic.data.demo import write_corpus, write_dataset
 
 ROOT = Path(__file__).parents[1]
+OFFLINE = "gpu", "quic", "background-networking", "component-update", "sync"
 
 
 @pytest.fixture(autouse=True)
@@ -91,3 +93,14 @@ def warm():
             assert server.stdout.readline() == b"ready\n"
             yield {"SDRSIC_TEST_WARM": command[-1], "PYTHONPATH": f"{os.environ['PYTHONPATH']}{os.pathsep}{folder}"}
             server.kill()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    found = os.environ.get("SDRSIC_TEST_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    if not found:
+        pytest.skip("needs Chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=found, args=[f"--disable-{name}" for name in OFFLINE])

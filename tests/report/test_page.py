@@ -1,6 +1,5 @@
 """The page, in headless Chromium."""
 
-import os
 import shutil
 
 import pytest
@@ -9,19 +8,6 @@ from pycocoevalcap.cider.cider import Cider
 from sdrsic.formats.dataset import read_captions
 from sdrsic.runtime.files import read_json
 from tests.report.study import HOSTILE, ODD_NAME
-
-OFFLINE = "gpu", "quic", "background-networking", "component-update", "sync"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    found = os.environ.get("SDRSIC_TEST_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-    if not found:
-        pytest.skip("needs Chromium")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found, args=[f"--disable-{name}" for name in OFFLINE])
 
 
 @pytest.fixture(scope="module")
