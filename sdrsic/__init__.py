@@ -11,6 +11,7 @@ The names in ``__all__`` are the whole public API; every submodule is internal.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from sdrsic.api import draw_map as map
 from sdrsic.api import load, score, train
 from sdrsic.runtime.errors import SdrsicError
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from sdrsic.inference.model import Model
     from sdrsic.models.own import OwnDecoder
 
-__all__ = ["Model", "OwnDecoder", "SdrsicError", "TopicCaption", "load", "score", "train"]
+__all__ = ["Model", "OwnDecoder", "SdrsicError", "TopicCaption", "load", "map", "score", "train"]
 
 _NEED_TORCH = {"Model": "inference.model", "OwnDecoder": "models.own", "TopicCaption": "decoding.topics"}
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from sdrsic.cli import caption, data, pipeline, scores
+from sdrsic.cli.map import draw_map
 from sdrsic.runtime.errors import exit_on_error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -18,6 +19,7 @@ app.command()(data.download)
 app.command()(pipeline.preset)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(pipeline.repro)
 app.command()(caption.caption)
+app.command("map")(draw_map)
 app.command()(scores.score)
 app.command()(scores.compare)
 

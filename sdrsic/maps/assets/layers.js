@@ -1,0 +1,328 @@
+// The map: the imagery, the results' footprints, and pins for those too small to see.
+// Places are kept as Web Mercator pixels at zoom 0, and painted on canvases, as 20,000 elements would be slow.
+
+const SIDE = 512; // of a canvas
+const TINY = 14; // pixels on screen, below which a footprint needs a pin
+const PIN = 50; // pixels on screen
+const BIN = 70; // pixels on screen, within which results share a pin
+const DENSE = 1500; // square pixels of footprints in a bin, which can be seen without a pin
+const SHARP = 40; // pixels on screen, from which a tile's own picture is drawn over its scene's cells
+const MOST_PICTURES = 1200; // of results, on one canvas
+const MANY = 2000; // results, whose tiny footprints are tinted but not outlined
+const MARGIN = 40; // pixels around results that the map is fitted to
+const CLOSEST = 22;
+
+const placed = rows.filter((row) => row.geometry);
+const ringsOf = ({ type, coordinates }) =>
+  type === "Point" ? [[coordinates]] : type === "Polygon" ? coordinates : coordinates.flat();
+
+// The results' mean longitude. Everything is drawn on the copy of the world around it, so 180° splits nothing.
+const MIDDLE = (() => {
+  const angles = placed.map((row) => (ringsOf(row.geometry)[0][0][0] * Math.PI) / 180);
+  const sum = (of) => angles.reduce((total, angle) => total + of(angle), 0);
+  return (Math.atan2(sum(Math.sin), sum(Math.cos)) * 180) / Math.PI;
+})();
+
+function project(positions) {
+  const mean = positions.reduce((total, [longitude]) => total + longitude, 0) / positions.length;
+  const shift = 360 * Math.round((MIDDLE - mean) / 360);
+  return positions.map(([longitude, latitude]) => L.CRS.EPSG3857.latLngToPoint(L.latLng(latitude, longitude + shift), 0));
+}
+
+const unproject = (point) => L.CRS.EPSG3857.pointToLatLng(point, 0);
+const sideOf = ({ min, max }) => Math.max(max.x - min.x, max.y - min.y);
+const meets = (a, b) => a.min.x <= b.max.x && b.min.x <= a.max.x && a.min.y <= b.max.y && b.min.y <= a.max.y;
+const grown = ({ min, max }, by) => L.bounds(min.subtract([by, by]), max.add([by, by]));
+const boxOf = (some) => some.reduce((box, row) => box.extend(row.box.min).extend(row.box.max), L.bounds([]));
+
+for (const row of placed) {
+  row.rings = ringsOf(row.geometry).map(project);
+  row.box = L.bounds(row.rings.flat());
+  const { lng, lat } = unproject(row.box.getCenter()).wrap();
+  row.centre = [lng, lat].map((angle) => +angle.toFixed(6));
+}
+
+function placeName(longitude, latitude) {
+  const angle = (degrees, sides) => `${+Math.abs(degrees).toFixed(6)}° ${sides[+(degrees < 0)]}`;
+  return `${angle(latitude, "NS")}, ${angle(longitude, "EW")}`;
+}
+
+function holds(row, { x, y }) {
+  let inside = false;
+  for (const ring of row.rings) {
+    ring.forEach((a, at) => {
+      const b = ring.at(at - 1);
+      if (a.y > y !== b.y > y && x < a.x + ((b.x - a.x) * (y - a.y)) / (b.y - a.y)) inside = !inside;
+    });
+  }
+  return inside || (row.box.min.equals(row.box.max) && row.box.min.equals([x, y]));
+}
+
+// A picture that lies on the map, and is decoded when it first comes into view.
+class Patch {
+  constructor(picture) {
+    const mesh = picture[1];
+    this.picture = picture;
+    this.points = project(Array.from({ length: mesh.length / 2 }, (_, at) => mesh.slice(2 * at, 2 * at + 2)));
+    this.box = L.bounds(this.points);
+  }
+
+  load() {
+    return (this.loading ??= new Promise((done) => {
+      this.image = Object.assign(new Image(), { onload: done, onerror: done, src: webp(this.picture) });
+    }));
+  }
+
+  // Each square of the mesh is drawn as a parallelogram, a little too large so that no seam shows.
+  draw(pen, origin, zoom) {
+    const across = Math.sqrt(this.points.length);
+    const [width, height] = [this.image.width / (across - 1), this.image.height / (across - 1)];
+    for (let row = 0; row < across - 1; row++) {
+      for (let column = 0; column < across - 1; column++) {
+        const [a, b, c, d] = [0, 1, across, across + 1].map((step) =>
+          this.points[row * across + column + step].subtract(origin).multiplyBy(zoom),
+        );
+        const [right, down] = [b.add(d).subtract(a).subtract(c), c.add(d).subtract(a).subtract(b)];
+        const centre = a.add(b).add(c).add(d).divideBy(4);
+        const reach = 0.25 + (0.5 + a.add(d).distanceTo(b.add(c)) / 4) / Math.hypot(right.x, right.y);
+        pen.setTransform(right.x, right.y, down.x, down.y, centre.x, centre.y);
+        pen.drawImage(this.image, column * width, row * height, width, height, -reach, -reach, 2 * reach, 2 * reach);
+      }
+    }
+  }
+}
+
+// A layer of canvases. `paint(pen, box, zoom)` is given a canvas's place, and its pixels to one at zoom 0.
+const Painted = L.GridLayer.extend({
+  initialize(paint, zIndex) {
+    L.setOptions(this, { tileSize: SIDE, maxZoom: CLOSEST, zIndex, updateWhenZooming: false, keepBuffer: 1 });
+    this.paint = paint;
+    this.canvases = new Map();
+    this.on("tileunload", ({ tile }) => this.canvases.delete(tile));
+  },
+  createTile({ x, y, z }, done) {
+    const canvas = document.createElement("canvas");
+    canvas.width = canvas.height = SIDE * Math.min(2, Math.ceil(devicePixelRatio));
+    const side = SIDE / 2 ** z;
+    const box = L.bounds([x * side, y * side], [(x + 1) * side, (y + 1) * side]);
+    this.canvases.set(canvas, { box, paint: () => this.paint(canvas.getContext("2d"), box, canvas.width / side) });
+    Promise.resolve(this.canvases.get(canvas).paint()).then(() => done(null, canvas));
+    return canvas;
+  },
+  repaint(within) {
+    for (const { box, paint } of this.canvases.values()) if (!within || meets(box, within)) paint();
+  },
+});
+
+// Meridians and parallels, named where they cross, for bearings where there is no imagery.
+function paintGraticule(pen, box, zoom) {
+  const ratio = pen.canvas.width / SIDE;
+  const least = (170 * ratio * 360) / (256 * zoom); // degrees between lines that leave room for a name
+  const power = 10 ** Math.floor(Math.log10(least));
+  const step = [1, 2, 5, 10].map((factor) => factor * power).find((degrees) => degrees >= least);
+  const near = grown(box, (170 * ratio) / zoom);
+  const [northWest, southEast] = [near.min, near.max].map(unproject);
+  const between = (low, high) =>
+    Array.from({ length: Math.floor(high / step) - Math.ceil(low / step) + 1 }, (_, at) => (Math.ceil(low / step) + at) * step);
+  Object.assign(pen, { fillStyle: "#7f8a92", font: `${10 * ratio}px system-ui, sans-serif` });
+  const crossing = (lat, lng) => L.CRS.EPSG3857.latLngToPoint(L.latLng(lat, lng), 0).subtract(box.min).multiplyBy(zoom).round();
+  const latitudes = between(Math.max(-85, southEast.lat), Math.min(85, northWest.lat));
+  const longitudes = between(northWest.lng, southEast.lng);
+  for (const lat of latitudes) {
+    for (const lng of longitudes) {
+      const { x, y } = crossing(lat, lng);
+      pen.fillText(placeName(L.Util.wrapNum(lng, [-180, 180]), lat), x + 5 * ratio, y - 5 * ratio);
+    }
+  }
+  pen.globalAlpha = 0.22;
+  for (const lat of latitudes) pen.fillRect(0, crossing(lat, 0).y, pen.canvas.width, ratio);
+  for (const lng of longitudes) pen.fillRect(crossing(0, lng).x, 0, ratio, pen.canvas.height);
+}
+
+class ResultMap {
+  shown = []; // best first
+  chosen = null;
+  colour = () => PLAIN;
+  cells = DATA.cells.map((cell) => new Patch(cell));
+  patches = DATA.pictures.map((picture) => picture[1] && new Patch(picture));
+
+  // `choose(row)` is called for a click on a result. `covered()` is the width that a card hides on the right.
+  constructor(element, choose, covered) {
+    Object.assign(this, { choose, covered });
+    const moving = !matchMedia("(prefers-reduced-motion: reduce)").matches;
+    const map = (this.map = L.map(element, { minZoom: 1, maxZoom: CLOSEST, preferCanvas: true, zoomAnimation: moving }));
+    const best = placed.toSorted(Object.values(ORDERS)[0]);
+    this.stacked = [...new Set(best.map((row) => this.patches[row.picture]))].filter(Boolean).reverse();
+    const sides = Float64Array.from(placed, (row) => sideOf(row.box)).filter(Boolean).sort();
+    this.usualSide = sides[sides.length >> 1] ?? 0;
+    this.fit(placed);
+    map.attributionControl.setPrefix('<a href="https://leafletjs.com">Leaflet</a>');
+    L.control.scale({ position: "bottomright", imperial: false }).addTo(map);
+    if (DATA.basemap) {
+      L.tileLayer(DATA.basemap.url, { attribution: DATA.basemap.credit, maxNativeZoom: 19, maxZoom: CLOSEST }).addTo(map);
+    } else {
+      new Painted(paintGraticule, 1).addTo(map);
+    }
+    this.imagery = new Painted((...where) => this.paintImagery(...where), 2).addTo(map);
+    this.footprints = new Painted((...where) => this.paintFootprints(...where), 3).addTo(map);
+    [this.pins, this.chosenRing, this.pointedRing] = [0, 1, 2].map(() => L.layerGroup().addTo(map));
+    map.on("moveend", () => this.placePins());
+    map.on("click", ({ latlng }) => this.pick(latlng));
+    map.on("keypress", ({ originalEvent: key }) => key.key === "Enter" && key.target === element && this.pick(map.getCenter()));
+    map.on("mousemove", ({ latlng }) => element.classList.toggle("pointing", this.at(map.project(latlng, 0)).length > 0));
+  }
+
+  show(selection, colour) {
+    Object.assign(this, { shown: selection.filter((row) => row.box), colour });
+    this.footprints.repaint();
+    this.placePins();
+  }
+
+  at(point) {
+    const spot = { min: point, max: point };
+    return this.shown.filter((row) => meets(row.box, spot) && holds(row, point));
+  }
+
+  pick(latlng) {
+    const [row] = this.at(this.map.project(latlng, 0));
+    if (row) this.choose(row);
+  }
+
+  view() {
+    const { min, max } = this.map.getPixelBounds();
+    return L.bounds([min, max].map((point) => point.divideBy(2 ** this.map.getZoom())));
+  }
+
+  // Zooms no further than makes the first of them fill most of the map.
+  fit(some) {
+    const boxed = some.filter((row) => row.box);
+    if (!boxed.length) return;
+    const [{ min, max }, size, side] = [boxOf(boxed), this.map.getSize(), sideOf(boxed[0].box)];
+    const room = Math.min(size.x - this.covered(), size.y);
+    const maxZoom = side ? Math.floor(Math.log2((0.75 * room) / side)) : min.equals(max) ? 17 : CLOSEST;
+    const below = boxed.length > 1 && size.x < 600 ? 2 * MARGIN : MARGIN; // a narrow map's legend spans much of it
+    const padding = { paddingTopLeft: [MARGIN, MARGIN], paddingBottomRight: [MARGIN + this.covered(), below] };
+    this.map.fitBounds([unproject(min), unproject(max)], { maxZoom, animate: false, ...padding });
+  }
+
+  // Marks the chosen result, lifts its picture above others of that place, and goes there unless it is in plain view.
+  mark(row) {
+    this.chosen = row;
+    this.ring(this.chosenRing, row);
+    if (!row?.box) return;
+    const [view, zoom] = [this.view(), 2 ** this.map.getZoom()];
+    view.max.x -= this.covered() / zoom;
+    const side = sideOf(row.box) * zoom;
+    if (!view.contains(row.box) || (side && side < SHARP)) this.fit([row]);
+    this.imagery.repaint(row.box);
+  }
+
+  ring(group, row) {
+    group.clearLayers();
+    if (!row?.box) return;
+    const small = sideOf(row.box) * 2 ** this.map.getZoom() < TINY && (group === this.pointedRing || !sideOf(row.box));
+    for (const style of [{ color: "#000", weight: 7, opacity: 0.6 }, { color: "#fff", weight: 3 }]) {
+      const options = { ...style, fill: false, interactive: false, radius: 0.85 * PIN };
+      const outline = row.rings.map((ring) => ring.map(unproject));
+      group.addLayer(small ? L.circleMarker(unproject(row.box.getCenter()), options) : L.polygon(outline, options));
+    }
+  }
+
+  async paintImagery(pen, box, zoom) {
+    const onScreen = (zoom * SIDE) / pen.canvas.width;
+    const cells = this.cells.filter((cell) => meets(cell.box, box));
+    const isNeeded = (patch) => {
+      const side = sideOf(patch.box) * onScreen;
+      return side >= SHARP || (side >= 3 && !cells.some((cell) => cell.box.contains(patch.box.getCenter())));
+    };
+    const own = [...this.stacked, this.patches[this.chosen?.picture]].filter((one) => one && meets(one.box, box));
+    const patches = [...cells, ...own.filter(isNeeded).slice(-MOST_PICTURES)];
+    const turn = (pen.turn = {});
+    await Promise.all(patches.map((patch) => patch.load()));
+    if (turn !== pen.turn) return;
+    pen.reset();
+    for (const patch of patches) patch.draw(pen, box.min, zoom);
+  }
+
+  // Tinted when small, and only outlined when large enough to see what is inside.
+  // The tint is painted solid and then faded, so that overlapping results do not mix their colours.
+  paintFootprints(pen, box, zoom) {
+    const ratio = pen.canvas.width / SIDE;
+    const near = grown(box, 4 / zoom);
+    const here = this.shown.filter((row) => meets(row.box, near)).reverse();
+    const trace = (row, inset) => {
+      const centre = row.box.getCenter();
+      pen.fillStyle = pen.strokeStyle = this.colour(row);
+      pen.beginPath();
+      for (const ring of row.rings) {
+        ring.forEach(({ x, y }, at) =>
+          pen[at ? "lineTo" : "moveTo"](
+            (x + (centre.x - x) * inset - box.min.x) * zoom,
+            (y + (centre.y - y) * inset - box.min.y) * zoom,
+          ),
+        );
+        pen.closePath();
+      }
+    };
+    const usual = (this.usualSide * zoom) / ratio;
+    const tint = this.colour === SCHEMES.outline.colour ? 0 : Math.min(0.6, 0.2 * Math.log2(100 / usual));
+    pen.reset();
+    if (tint > 0) {
+      for (const row of here) {
+        trace(row, 0);
+        pen.fill("evenodd");
+      }
+      Object.assign(pen, { globalCompositeOperation: "destination-in", globalAlpha: tint });
+      pen.fillRect(0, 0, pen.canvas.width, pen.canvas.height);
+      Object.assign(pen, { globalCompositeOperation: "source-over", globalAlpha: 1 });
+    }
+    for (const row of here) {
+      const side = (sideOf(row.box) * zoom) / ratio;
+      if (side < TINY && tint > 0 && this.shown.length > MANY) continue;
+      const width = side < 30 ? 1 : side < 100 ? 1.5 : 2.5;
+      trace(row, side < TINY ? 0 : width / side); // inside its edge, so that neighbours both show their colours
+      pen.lineWidth = ratio * width;
+      pen.stroke();
+    }
+  }
+
+  // Tiny results are gathered in bins. One in or beside a densely covered bin is plain to see, and gets no pin.
+  placePins() {
+    const [view, zoom, bins] = [this.view(), 2 ** this.map.getZoom(), new Map()];
+    const key = (column, row) => `${column} ${row}`;
+    for (const row of this.shown) {
+      const side = sideOf(row.box) * zoom;
+      if (side >= TINY || !meets(row.box, view)) continue;
+      const place = row.box.getCenter().multiplyBy(zoom);
+      const { x, y } = place.divideBy(BIN).floor();
+      if (!bins.has(key(x, y))) bins.set(key(x, y), { x, y, place, members: [], area: 0 });
+      const bin = bins.get(key(x, y));
+      bin.members.push(row);
+      bin.area += side ** 2;
+    }
+    const around = ({ x, y }) => [-1, 0, 1].flatMap((dx) => [-1, 0, 1].flatMap((dy) => bins.get(key(x + dx, y + dy)) ?? []));
+    const pinned = new Set();
+    for (const bin of bins.values()) {
+      if (sideOf(bin.members[0].box) && around(bin).some((other) => other.area > DENSE)) continue;
+      const host = around(bin).find((other) => pinned.has(other) && sideOf(L.bounds(other.place, bin.place)) < PIN + 6);
+      if (host) host.members = host.members.concat(bin.members);
+      else pinned.add(bin);
+    }
+    this.pins.clearLayers();
+    for (const { members, place } of pinned) this.pins.addLayer(this.pin(members, unproject(place.divideBy(zoom))));
+  }
+
+  // It has the picture and colour of its best result, and their number if there are several.
+  pin(members, latlng) {
+    const [face, count, picture] = [document.createElement("span"), members.length, DATA.pictures[members[0].picture]];
+    if (count > 1) face.append(Object.assign(document.createElement("b"), { textContent: count.toLocaleString("en") }));
+    if (picture) face.style.backgroundImage = `url(${webp(picture)})`;
+    face.style.setProperty("--colour", this.colour(members[0]));
+    const icon = L.divIcon({ html: face, className: "pin", iconSize: [PIN, PIN] });
+    const title = count > 1 ? `${count.toLocaleString("en")} results` : members[0].caption;
+    return L.marker(latlng, { icon, title, keyboard: false }).on("click", () => {
+      const onePlace = sideOf(boxOf(members)) <= sideOf(members[0].box) || this.map.getZoom() === CLOSEST;
+      return onePlace ? this.choose(members[0]) : this.fit(members);
+    });
+  }
+}
