@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sdrsic.inference.matching import Matcher
 
 import sdrsic
 from benchmarks.machine import describe_machine, rounded
@@ -29,7 +30,6 @@ from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.indexing import store
 from sdrsic.indexing.build import PART, Request, build
 from sdrsic.indexing.query import TOP, neighbours
-from sdrsic.inference.matching import Matcher
 from sdrsic.runtime.devices import keep_freed_memory, workers
 from sdrsic.runtime.files import write_json
 from sdrsic.runtime.progress import counted

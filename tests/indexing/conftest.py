@@ -2,13 +2,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sdrsic.inference.matching import Matcher
 from typer.testing import CliRunner
 
 from sdrsic import api
 from sdrsic.cli import app
 from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.indexing import build
-from sdrsic.inference.matching import Matcher
 from sdrsic.inference.model import Model
 from tests.imagery.server import serving
 from tests.inference.conftest import Colours
