@@ -350,6 +350,18 @@ stages:
       outs:
         - metrics/by_topic/${item.dataset}-outside-${key}-0.json: {cache: false}
 
+  recall:  # of a search by words, and the other way round
+    matrix:
+      dataset: ${grid.datasets}
+      encoder: ${grid.encoders}
+      model: ${recall}
+      seed: ${grid.seeds}
+    cmd: python -m stages.recall ${item.dataset} ${item.encoder} ${key}
+    deps: ["data/models/${key}", *features, *val, *test, stages/recall.py, data/code/formats, data/code/data,
+           data/code/encoders, data/code/metrics, data/code/models, data/code/decoding]
+    metrics:
+      - metrics/recall/${key}.json: {cache: false}
+
   summary:  # means over seeds
     cmd: python -m stages.summary scores
     params: [grid]

@@ -153,3 +153,5 @@ tuning:  # self-critical fine-tuning, for each of grid.models.tuned
   attention: {}
 
 metrics: [bleu1, bleu2, bleu3, bleu4, meteor, rouge_l, cider]  # and `semantic`, if you add it
+
+recall: []  # models of the grid whose search by words is scored too

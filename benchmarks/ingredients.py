@@ -11,6 +11,7 @@ import hashlib
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -30,6 +31,7 @@ from sdrsic.metrics.scorer import Scorer, diagnose
 from sdrsic.metrics.significance import bootstrap
 from sdrsic.models import parse_model
 from sdrsic.models.base import ModelSettings
+from sdrsic.models.match import Match
 from sdrsic.runtime.devices import keep_freed_memory
 from sdrsic.runtime.errors import exit_on_error
 from sdrsic.runtime.files import WORK, sha256
@@ -37,6 +39,7 @@ from sdrsic.runtime.fingerprints import imported_fingerprints
 from sdrsic.topics.lda import Assignments, TopicModel
 from sdrsic.training.fit import Turn, fit
 from sdrsic.training.likelihood import CaptionTask
+from sdrsic.training.matching import learn_match
 from sdrsic.training.pooling import FEATURES, Source, write_pool
 from sdrsic.training.topics import TopicTask
 
@@ -115,9 +118,14 @@ class Study:
             fit(task, settings, turn)
         return task.captioner.network.state_dict()
 
+    def match(self, task: CaptionTask) -> dict[str, torch.Tensor]:
+        learnt = learn_match(task, None, Turn(0, self.dataset))
+        assert learnt
+        return learnt.state_dict()
+
     def captioner(self, settings: ModelSettings, features: Path, first: int) -> tuple[Captioner, float]:
         """Trained, with the seconds that this took."""
-        alone = type(settings).parse(settings.model_dump(exclude={"members", *settings.SEARCH}), "changes")
+        alone = type(settings).parse(settings.model_dump(exclude={"members", "match", *settings.SEARCH}), "changes")
         lda = TopicModel.load(TOPICS / self.dataset) if settings.network_class().family == "topic" else None
         topics = lda.words if lda else ()
         load = partial(CaptionTask.load, alone, self.vocabulary, self.tokens, features, device=CPU, topics=topics)
@@ -128,6 +136,11 @@ class Study:
             weights, seconds = kept(self.key(alone, features, seed), lambda s=seed: self.weights(load(seed=s), lda, s))  # type: ignore[misc]
             member.load_state_dict(weights)
             training += seconds
+        if settings.match:
+            task = replace(load(seed=first), captioner=whole)
+            weights, seconds = kept(self.key(alone, features, -settings.match), lambda: self.match(task))
+            whole.match, training = Match(whole.width, len(whole.vocabulary)).eval(), training + seconds
+            whole.match.load_state_dict(weights)
         whole.network.eval()
         return whole, training
 

@@ -75,6 +75,8 @@ def collect(grid: Grid) -> tuple[list[Row], list[Row]]:
         for split in ("val", "test"):
             scores += _rows(METRICS / "scores" / f"{run.name}.json", split, about, split)
             scores += _rows(METRICS / "by_topic" / f"{run.name}.json", split, about, split, "by_topic")
+            if run.model in param("recall"):
+                scores += _rows(METRICS / "recall" / f"{run.name}.json", split, about, split)
         if run.corpus:
             guidance += _rows(METRICS / "summaries" / f"{run.dataset}-{run.corpus}.json", "train", run._asdict())
             guidance += _rows(METRICS / "guidance" / f"{run.name}.json", "train", run._asdict())

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sdrsic.inference.matching import Matcher
 
 import sdrsic
 from benchmarks.machine import describe_machine, rounded
@@ -91,7 +90,7 @@ def searching(folder: Path, queries: np.ndarray, exact: np.ndarray, model: str |
     """With a model, the memory includes it, and ``text_ms`` is what it adds to a search by words."""
     figures: dict[str, Any] = {}
     if model:
-        embed = partial(Matcher(sdrsic.load(model)).texts, ["storage tanks beside a river"])
+        embed = partial(sdrsic.load(model).matcher.texts, ["storage tanks beside a river"])
         figures["text_ms"] = statistics.median(timed(embed)[1] for _ in range(9))
     figures["load_seconds"] = timed(lambda: neighbours(folder))[1] / 1000
 

@@ -223,6 +223,8 @@ def search(
 
 def _places(given: Place | Sequence[Place] | None) -> list[str]:
     return [os.fspath(place) for place in ([given] if isinstance(given, str | os.PathLike) else given or [])]
+
+
 def draw_map(
     results: Place | Sequence[Mapping[str, Any]],
     output: Place,

@@ -129,7 +129,7 @@ def read_table(file: AnnotationFile, header: Row, numbered: Iterable[Numbered], 
 
 def _guess(image: str, cells: Mapping[str, object], where: str) -> Guess:
     """A spreadsheet may have given the confidence a decimal comma, and kept the quote before a name like a formula."""
-    place, confidence = [as_text(cells[name]) for name in Tile._fields if name in cells], None
+    place, confidence = [text for name in Tile._fields if (text := as_text(cells.get(name)))], None
     with suppress(ValueError):
         confidence = float(as_text(cells["confidence"]).replace(",", "."))
     if (tiled := len(place) == len(Tile._fields)) and not all(text.isdecimal() and len(text) < 10 for text in place):

@@ -4,7 +4,7 @@ import copy
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor
 
 from sdrsic.decoding.consensus import PoolConsensus, sample_consensus
@@ -19,12 +20,15 @@ from sdrsic.decoding.ensemble import Ensemble, Topical, ensemble_of
 from sdrsic.decoding.search import Step, beam_search, penalising_repeats
 from sdrsic.decoding.speedups import accelerated
 from sdrsic.formats.features import About, Features
-from sdrsic.formats.model_folder import ABOUT, read_about, read_tensors, write_model
+from sdrsic.formats.model_folder import ABOUT, CONFIDENCE, MATCH, NGRAMS, WEIGHTS, read_about, read_tensors, write_model
 from sdrsic.formats.vocabulary import END, PAD, START, UNKNOWN, Ragged, Vocabulary
-from sdrsic.metrics.cider import Rarity
+from sdrsic.metrics.cider import Rarity, Texts
+from sdrsic.metrics.confidence import content_words
 from sdrsic.models import MODELS, parse_model
 from sdrsic.models.base import Decoder, DecoderSettings, ModelSettings, Network, Schedule, Sizes
+from sdrsic.models.calibration import Calibration
 from sdrsic.models.layers import State
+from sdrsic.models.match import Match
 from sdrsic.models.own import trusted_code
 from sdrsic.models.retrieval import Retriever
 from sdrsic.models.topic import TopicSettings
@@ -59,7 +63,8 @@ class Captioner:
         self.device, self.topics, self.pool = device, [tuple(words) for words in topics], pool
         self.rarity: Rarity | None = None  # of the training captions' n-grams, by which a consensus weighs them
         self.training: dict[str, Any] = {}  # where the weights came from
-        self.calibration: Any = None
+        self.match: Match | None = None
+        self.calibration: Calibration | None = None
         self.tile_metres: float | None = None  # the side of the ground that it suits
         kind = settings.network_class()
         self.attends, self.code = kind.attends, kind.code
@@ -79,14 +84,6 @@ class Captioner:
         return self.settings
 
     @property
-    def start(self) -> int:
-        """The token that a caption follows: that of the style nearest to the wanted one, if it was taught styles."""
-        styles, wanted = self.vocabulary.styles, self.search_settings.style
-        return (
-            styles[min(styles, key=lambda style: abs(style - wanted)) if wanted else max(styles)] if styles else START
-        )
-
-    @property
     def members(self) -> list[Network]:
         return list(self.network.members) if isinstance(self.network, Ensemble) else [self.network]
 
@@ -97,22 +94,41 @@ class Captioner:
         return other
 
     def caption(self, features: Tensor) -> list[str]:
-        return [caption for caption, _ in self.caption_scored(features)]
+        return [caption for caption, _ in self.write(features)]
 
     def caption_all(self, features: Features) -> Iterator[str]:
+        return (caption for caption, _ in self.score_all(features))
+
+    def score_all(self, features: Features) -> Iterator[tuple[str, float]]:
         with progress("Captioning", len(features)) as advance:
             for block in features.blocks(BATCH):
-                yield from self.caption(features[block])
+                yield from self.caption_scored(features[block])
                 advance(len(block))
 
     @torch.no_grad()
     def caption_scored(self, features: Tensor) -> list[tuple[str, float]]:
-        """A caption for each row of features, and a confidence in it from 0 to 1.
+        """A caption for each row of features, and the chance that it is right; or, uncalibrated, its ease."""
+        written = self.write(features)
+        if not self.calibration:
+            return written
+        chances = self.calibration.chance(self.signs(self.calibration, features, written)).tolist()
+        return [(caption, chance) for (caption, _), chance in zip(written, chances, strict=True)]
 
-        That is the geometric mean of its words' probabilities, or the cosine that retrieved it.
-        """
+    def signs(self, calibration: Calibration, features: Tensor, written: Sequence[tuple[str, float]]) -> Tensor:
+        captions, ease = zip(*written, strict=True)
+        fit = features.new_zeros(len(features))
+        if self.match:
+            ids = Ragged.of([[*self.vocabulary.encode(text.split()), END] for text in captions])
+            texts = self.match.texts(to_device(ids.padded(np.arange(len(ids))), self.device))
+            fit = (texts * self.match.images(features)).sum(1)
+        claims = [len(content_words(caption)) for caption in captions]
+        return calibration.signs(features, features.new_tensor(ease), fit, features.new_tensor(claims))
+
+    @torch.no_grad()
+    def write(self, features: Tensor) -> list[tuple[str, float]]:
+        """Each caption with its ease: the geometric mean of its words' probabilities, or the cosine that found it."""
         if not isinstance(self.network, Retriever):
-            return self.search(self.decoder.embed(features))
+            return self.search(self.decoder.embed(features), self.match.images(features) if self.match else None)
         candidates, cosines = self.network.retrieve(features)
         chosen = (numbers[0] if len(numbers) == 1 else self._pool_consensus.choose(numbers) for numbers in candidates)
         captions = [self.vocabulary.decode(self.network.captions[number]) for number in chosen]
@@ -124,25 +140,30 @@ class Captioner:
         return PoolConsensus(self.network.captions, self.network.of_image)
 
     @torch.no_grad()
-    def search(self, images: Tensor) -> list[tuple[str, float]]:
-        """The same from a decoder's embeddings."""
+    def search(self, images: Tensor, places: Tensor | None = None) -> list[tuple[str, float]]:
+        """The same from a decoder's embeddings. A consensus heeds the images' ``places`` in the match's space."""
         how = self.search_settings
         if how.consensus:
             assert self.rarity is not None
-            parts = map(self.steps, images.split(max(SAMPLES_AT_ONCE // how.consensus, 1)))
-            found = list(
-                chain(*(sample_consensus(*part, how.consensus, how.max_length, self.rarity) for part in parts))
-            )
+            size, found = max(SAMPLES_AT_ONCE // how.consensus, 1), []
+            for part in (slice(start, start + size) for start in range(0, len(images), size)):
+                fit = None if places is None else partial(self._fit, places[part])
+                found += sample_consensus(*self.steps(images[part]), how.consensus, how.max_length, self.rarity, fit)
         else:
             found = beam_search(*self.steps(images), how.beam, how.max_length, how.length_power)
         return [(self.vocabulary.decode(ids), math.exp(mean)) for ids, mean in found]
 
+    def _fit(self, places: Tensor, texts: Texts) -> np.ndarray:
+        assert self.match
+        ids, images = (to_device(np.ascontiguousarray(part), self.device) for part in texts)
+        return (self.match.texts(ids) * places[images]).sum(1).cpu().numpy()
+
     def steps(self, images: Tensor) -> tuple[Step, State]:
         """What a search starts from: a step that writes real words only, and the first state."""
-        decoder, start, unwritten = self.decoder, self.start, self.vocabulary.tokens
+        decoder, unwritten = self.decoder, self.vocabulary.sources
 
         def step(words: Tensor, state: State) -> tuple[Tensor, State]:
-            logits, state = decoder.step(words.masked_fill(words == START, start), state)
+            logits, state = decoder.step(words, state)
             return words_only(logits.log_softmax(1), words, unwritten), state
 
         if isinstance(decoder, Topical) and isinstance(self.settings, TopicSettings):
@@ -153,12 +174,13 @@ class Captioner:
     @torch.no_grad()
     def look(self, features: Tensor, captions: Sequence[str]) -> list[np.ndarray]:
         """If it ``attends``, where each caption's words looked: (words, side, side), each map summing to 1."""
-        ids = Ragged.of([[self.start, *self.vocabulary.encode(text.split())][:-1] for text in captions])
+        ids = Ragged.of([[START, *self.vocabulary.encode(text.split())][:-1] for text in captions])
         words, side = to_device(ids.padded(np.arange(len(ids))), self.device), self.encoder["grid"]
         maps = self.decoder.look(self.decoder.embed(features), words).cpu().numpy()
         return [one[:length].reshape(-1, side, side) for one, length in zip(maps, ids.lengths, strict=True)]
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, halved: bool = False) -> None:
+        """``halved`` keeps the networks' weights in 16 bits."""
         about = {
             "settings": self.settings.model_dump(exclude=TRAINING_ONLY),
             "encoder": self.encoder,
@@ -168,7 +190,12 @@ class Captioner:
             **({"pool": self.pool} if self.pool else {"topics": self.topics, "vocabulary": self.vocabulary.words}),
         }
         ngrams = {name: torch.tensor(part) for name, part in self.rarity._asdict().items()} if self.rarity else {}
-        write_model(folder, about, self.network.state_dict(), ngrams, self.code)
+        networks = {WEIGHTS: self.network} | ({MATCH: self.match} if self.match else {})
+        files = {file: (copy.deepcopy(one).half() if halved else one).state_dict() for file, one in networks.items()}
+        files |= {NGRAMS: ngrams, CONFIDENCE: self.calibration._asdict() if self.calibration else {}}
+        write_model(
+            folder, about | {"parts": sorted(file for file in (MATCH, CONFIDENCE) if files.get(file))}, files, self.code
+        )
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
@@ -185,6 +212,11 @@ class Captioner:
             captioner.network.eval().load_state_dict(weights)
             if ngrams:
                 captioner.rarity = Rarity(ngrams["hashes"].numpy(), ngrams["values"].numpy(), ngrams["unseen"].item())
+            if MATCH in about.get("parts", ()):
+                captioner.match = accelerated(Match(captioner.width, len(vocabulary)), device).eval()
+                captioner.match.load_state_dict(load_file(folder / MATCH))
+            if CONFIDENCE in about.get("parts", ()):
+                captioner.calibration = Calibration(**load_file(folder / CONFIDENCE, str(device)))
         except torch.OutOfMemoryError:
             raise
         except (KeyError, TypeError, ValueError, AttributeError, RuntimeError, SafetensorError, FileNotFoundError):
@@ -206,7 +238,7 @@ def say_cut(settings: ModelSettings, lengths: Counter[int], folder: Path) -> Non
         )
 
 
-def words_only(scores: Tensor, previous: Tensor, styles: Sequence[int] = ()) -> Tensor:
+def words_only(scores: Tensor, previous: Tensor, sources: Sequence[int] = ()) -> Tensor:
     """Rule out special tokens, and the end of a caption that has no word yet, from (N, V) scores, in place."""
     scores[:, END].masked_fill_(previous == START, -torch.inf)
-    return scores.index_fill_(1, previous.new_tensor([PAD, START, UNKNOWN, *styles]), -torch.inf)
+    return scores.index_fill_(1, previous.new_tensor([PAD, START, UNKNOWN, *sources]), -torch.inf)

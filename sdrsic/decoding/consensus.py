@@ -1,6 +1,6 @@
 """Minimum-risk choice (Kumar and Byrne 2004): of several captions, the one that agrees best with the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -13,15 +13,19 @@ from sdrsic.models.layers import State
 
 FLOOR = 0.02  # rarer words would only add noise (Freitag et al. 2023)
 SHARPNESS = 1.5  # a sample drawn n times weighs n to this power; with 1, captions grow wordy and BLEU falls
+HEED = 10.0  # times a sample's fit to its image, the log of its further weight
 UNIFORM = Rarity(np.zeros(0, np.int64), np.zeros(0), 1.0)
+
+Fit = Callable[[Texts], np.ndarray]
 
 
 def sample_consensus(
-    step: Step, state: State, samples: int, max_length: int, rarity: Rarity
+    step: Step, state: State, samples: int, max_length: int, rarity: Rarity, fit: Fit | None = None
 ) -> list[tuple[list[int], float]]:
     """For each row of ``state``, its sample with the best mean CIDEr against the others, as a search gives it.
 
     Every image takes the same draws, so its caption is repeatable. At each step they are evenly spread.
+    With the samples' ``fit`` to their images, those that fit count for more, so that a wrong colour or number loses.
     """
     inputs, spread = len(state[0]), np.random.RandomState(0).rand(samples, max_length).argsort(0) + 0.5
     draws = torch.tensor(spread / samples, dtype=torch.float32, device=state[0].device)
@@ -29,7 +33,8 @@ def sample_consensus(
     labelled = np.column_stack([np.arange(inputs).repeat(samples), drawn.cpu().numpy()])
     distinct, firsts, counts = np.unique(labelled, axis=0, return_index=True, return_counts=True)
     texts = Texts(distinct[:, 1:], distinct[:, 0])
-    ranked = np.lexsort((-counts, -mean_cider(texts, texts, counts**SHARPNESS, rarity), texts.images))
+    weights = counts**SHARPNESS * (np.exp(HEED * fit(texts)) if fit else 1)
+    ranked = np.lexsort((-counts, -mean_cider(texts, texts, weights, rarity), texts.images))
     best = ranked[np.searchsorted(texts.images, np.arange(inputs))]
     found = ([word for word in ids if word not in (END, PAD)] for ids in texts.ids[best].tolist())
     return list(zip(found, means.cpu().numpy()[firsts[best]].tolist(), strict=True))

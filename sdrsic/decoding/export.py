@@ -58,14 +58,19 @@ def rarity_of(train: Captions, vocabulary: Vocabulary) -> Rarity:
 def write_predictions(
     captioner: Captioner, features: Features, images: dict[str, int | str], folder: Path, split: str
 ) -> list[str]:
-    """Write a split's COCO results, and where each test caption's words looked. Returns the captions."""
+    """Write a split's COCO results, and each test caption's confidence and where its words looked.
+
+    Returns the captions.
+    """
     reach(SCORING, HELD_OUT.index(split) / (len(HELD_OUT) + 1))
-    captions = list(captioner.caption_all(features))
+    captions, chances = map(list, zip(*captioner.score_all(features), strict=True))
     results = [
         {"image_id": number, "file_name": name, "caption": caption}
         for (name, number), caption in zip(images.items(), captions, strict=True)
     ]
     write_json(folder / f"{split}.json", results)
+    if split == "test" and captioner.calibration:
+        write_json(folder / "confidence.json", {name: round(p, 4) for name, p in zip(images, chances, strict=True)}, 0)
     if split == "test" and captioner.attends:
         maps = (captioner.look(features[rows], [captions[row] for row in rows]) for rows in features.blocks(BATCH))
         digits = ([_digits(word) for word in words] for words in chain.from_iterable(maps))

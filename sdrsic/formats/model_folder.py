@@ -18,7 +18,7 @@ from sdrsic.runtime.files import PARTIAL, read_versioned, sha256, write_bytes, w
 
 FORMAT = 2
 ABOUT, WEIGHTS, NGRAMS, DECODER = "model.json", "weights.safetensors", "ngrams.safetensors", "decoder.py"
-CONFIDENCE = "confidence.safetensors"
+MATCH, CONFIDENCE = "match.safetensors", "confidence.safetensors"  # a folder has those that its `parts` list
 READY = Path(__file__).parents[1] / "ready"  # the model that comes with the package
 
 Tensors = dict[str, Tensor]
@@ -50,10 +50,10 @@ def _under(prefix: str, tensors: Tensors) -> Tensors:
     return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
 
-def write_model(folder: Path, about: dict[str, Any], weights: Tensors, ngrams: Tensors, code: bytes) -> None:
-    write_bytes(folder / WEIGHTS, save({name: value.cpu().contiguous().clone() for name, value in weights.items()}))
-    if ngrams:
-        write_bytes(folder / NGRAMS, save(ngrams))
+def write_model(folder: Path, about: dict[str, Any], files: dict[str, Tensors], code: bytes) -> None:
+    for file, tensors in files.items():
+        if tensors:
+            write_bytes(folder / file, save({name: one.cpu().contiguous().clone() for name, one in tensors.items()}))
     if code:
         write_bytes(folder / DECODER, code)
     write_json(folder / ABOUT, {"format": FORMAT, **about})

@@ -9,8 +9,7 @@ import numpy as np
 
 PAD, START, END, UNKNOWN = range(4)
 SPECIALS = ("<pad>", "<start>", "<end>", "<unk>")
-# Read in place of the start token: a number of distinct captions, after the dataset if it is pooled from another.
-STYLE = "<style {}>"  # no word has a space
+SOURCE = "<from {}>"  # read in place of the start token, for a dataset that is pooled in. No word has a space
 
 
 class Vocabulary:
@@ -35,15 +34,9 @@ class Vocabulary:
         return other
 
     @property
-    def styles(self) -> dict[int, int]:
-        """The id of each style's token, for the styles of the model's own dataset."""
-        named = {self.words[index][len("<style ") : -1]: index for index in self.tokens}
-        return {int(name): index for name, index in named.items() if name.isdecimal()}
-
-    @property
-    def tokens(self) -> list[int]:
-        """The ids of all the styles' tokens, which are read and never written."""
-        return [index for word, index in self.ids.items() if word.startswith("<style ")]
+    def sources(self) -> list[int]:
+        """The ids of the pooled datasets' tokens, which are read and never written."""
+        return [index for word, index in self.ids.items() if " " in word]
 
     def __len__(self) -> int:
         return len(self.words)

@@ -123,7 +123,7 @@ class Raster:
                 self._follow(picture)
         self.bands = self._bands()
         grid = Turn.of_grid(dataset.transform)
-        self._turn = grid if any(grid) and self.crs else self._exif
+        self.turn = grid if any(grid) and self.crs else self._exif
 
     def cut(self, tile: Tile, path: Path) -> None:
         """Write one tile as a GeoTIFF with all the bands, their tags and their mask, as they are stored."""
@@ -179,12 +179,12 @@ class Raster:
             raise unreadable(str(file), error) from None
 
     def tiling(self, size: int, overlap: int = 0) -> Tiling:
-        backwards = (False, False) if self._turn is self._exif else (self._turn.rows, self._turn.columns)
+        backwards = (False, False) if self.turn is self._exif else (self.turn.rows, self.turn.columns)
         return Tiling(self.width, self.height, size, overlap, backwards)
 
     def read(self, imagery: Imagery, tile: Tile | None = None) -> Pixels:
         """The chosen bands, of a tile or of it all."""
-        chosen, upright = self.bands.choose(self.name, imagery), self._turn.apply
+        chosen, upright = self.bands.choose(self.name, imagery), self.turn.apply
         window, stored = Window(*tile or (0, 0, self.width, self.height)), [1] if self._indexed else chosen
         with _guarded(self.name):
             if self._decoded is None:

@@ -22,7 +22,6 @@ from sdrsic.indexing.sources import absolute, files_at, is_stac, version_of
 from sdrsic.indexing.store import About, ModelRecord, Span
 from sdrsic.inference.batch import Step
 from sdrsic.inference.describing import with_confidence
-from sdrsic.inference.matching import Matcher
 from sdrsic.inference.model import Model
 from sdrsic.inference.output import Row
 from sdrsic.inference.scenes import Scene, Tiler
@@ -232,7 +231,7 @@ class Indexer:
 
     def __init__(self, model: Model, about: About) -> None:
         self._encoder, self._tile = model.encoder, about.tile
-        self._describe, self._matcher = with_confidence(model.captioner), Matcher(model)
+        self._describe, self._matcher = with_confidence(model.captioner), model.matcher
         self.tiler = Tiler(model.encoder, about.tile, about.overlap, None, None, model.captioner.tile_metres)
 
     def plan(self, image: str) -> Scene | Picture:

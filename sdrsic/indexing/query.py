@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from sdrsic.decoding.matching import Matcher
 from sdrsic.formats.model_folder import READY, model_folder
 from sdrsic.imagery.ground import Box
 from sdrsic.imagery.images import Source, open_picture, open_rgb, require_few_pixels
@@ -17,7 +18,6 @@ from sdrsic.imagery.rasters import open_raster
 from sdrsic.indexing.nearest import Neighbours
 from sdrsic.indexing.sources import absolute
 from sdrsic.indexing.store import PARTS, About, ModelRecord
-from sdrsic.inference.matching import Matcher
 from sdrsic.inference.model import Model
 from sdrsic.inference.output import Row
 from sdrsic.runtime.errors import SdrsicError
@@ -97,7 +97,7 @@ def _loaded(
 ) -> Loaded:
     _loaded.cache_clear()
     model = load(folder, device=device, weights=weights)
-    return Loaded(model, Matcher(model), ModelRecord.of(model.folder))
+    return Loaded(model, model.matcher, ModelRecord.of(model.folder))
 
 
 def _example(like: Source, model: Model, given: ImagerySettings, folder: Path) -> Image.Image:

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import tee
 from pathlib import Path
 from typing import cast
@@ -13,6 +14,7 @@ from PIL import Image
 
 from sdrsic.decoding.captioner import Captioner, say_cut
 from sdrsic.decoding.consensus import UNIFORM
+from sdrsic.decoding.matching import Matcher
 from sdrsic.decoding.topics import TopicCaption
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import encode_batches, encode_images
@@ -84,6 +86,10 @@ class Model:
         for places, features in encode_batches(self.encoder, _readable(scenes.steps(0))):
             rows += [place | row for place, (row,) in zip(places, describe(features), strict=True)]
         return rows
+
+    @cached_property
+    def matcher(self) -> Matcher:
+        return Matcher(self.captioner, self.encoder.about)
 
     def say_uncalibrated(self) -> None:
         if not self.captioner.calibration:

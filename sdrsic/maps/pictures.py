@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 from scipy.ndimage import distance_transform_edt
 
 from sdrsic.imagery.ground import DECIMALS, Ground, footprint, ground_of
@@ -97,7 +97,7 @@ class Scene:
     def __init__(self, raster: Raster, imagery: Imagery, notes: Notes, drawn: Drawn) -> None:
         self._raster, self._imagery, self._notes, self._drawn = raster, imagery, notes, drawn
         self._ground, self._all = ground_of(raster), Tile(0, 0, raster.width, raster.height)
-        self._turn = _turn(raster)
+        self._turn = raster.turn
 
     def place(self, tiles: Sequence[Tile | None]) -> None:
         camera = _camera(self._raster.name) if tiles and not self._ground else None
@@ -221,17 +221,6 @@ def _grids(ground: Ground, windows: Sequence[Tile], pieces: int, turn: Turn) -> 
 def _around(windows: Sequence[Tile]) -> Tile:
     x, y = min(one.x for one in windows), min(one.y for one in windows)
     return Tile(x, y, max(one.x + one.width for one in windows) - x, max(one.y + one.height for one in windows) - y)
-
-
-def _turn(raster: Raster) -> Turn:
-    """The one by which ``Raster.read`` sets pixels upright."""
-    if any(grid := Turn.of_grid(raster.dataset.transform)) and raster.crs:
-        return grid
-    try:
-        with open_picture(raster.name) as picture:
-            return Turn() if picture is None else Turn.of_exif(picture.getexif().get(ExifTags.Base.Orientation))
-    except SdrsicError:  # it is too large for Pillow
-        return Turn()
 
 
 def _is_photo(path: str) -> bool:

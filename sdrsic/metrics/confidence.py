@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-SUPPORT = 0.6  # the share of its content words that a right caption's references have
+SUPPORT = 0.75  # the share of its content words that a right caption's references have
 BINS = 10
 COVERAGES = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1)
 # Words that claim nothing about an image which could be checked. Colours and numbers do.

@@ -49,6 +49,7 @@ class ModelSettings(Schedule):
 
     architecture: str
     min_distinct_captions: Count = 3  # of the validation images that select the epoch
+    match: int = Field(default=0, ge=0)  # epochs for an image-text match, which search and the confidence use
     calibrate: bool = True  # fit the confidence on the validation images, or else keep that of the start
     selection: dict[str, Any] = {}  # the search that selects the epoch, where it differs from the default one
 
@@ -65,13 +66,11 @@ class ModelSettings(Schedule):
 
 
 class DecoderSettings(ModelSettings):
-    SEARCH: ClassVar[tuple[str, ...]] = ("beam", "max_length", "length_power", "consensus", "style")
+    SEARCH: ClassVar[tuple[str, ...]] = ("beam", "max_length", "length_power", "consensus")
 
     width: Count = 512
     members: int = Field(default=1, ge=1, le=100)  # of an ensemble
     start: str = ""  # a model folder, or `ready`, whose weights it starts from
-    styles: int = Field(default=0, ge=0, le=100)  # tell it each image's number of distinct captions, up to this
-    style: int = Field(default=0, ge=0, le=100)  # the number that it writes for; 0 is the highest that it was taught
     beam: FewCount = 4
     max_length: FewCount = 40
     length_power: Power = 0.0  # search divides a score by its length to this power

@@ -1,7 +1,7 @@
 """A captioner with its data, and the loss that all decoders start from: the likelihood of the captions (Eq. 1)."""
 
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -16,14 +16,12 @@ from torch import Tensor, nn
 from sdrsic.decoding.captioner import Captioner, pool_vocabulary
 from sdrsic.formats.dataset import Captions, read_by_image, read_captions
 from sdrsic.formats.features import Features
-from sdrsic.formats.vocabulary import END, PAD, SPECIALS, START, STYLE, Ragged, Vocabulary
+from sdrsic.formats.vocabulary import END, PAD, SOURCE, SPECIALS, START, Ragged, Vocabulary
 from sdrsic.metrics.cider import Cider
-from sdrsic.models.base import DecoderSettings, ModelSettings
+from sdrsic.models.base import ModelSettings
 from sdrsic.models.retrieval import Retriever
 from sdrsic.runtime.devices import to_device
 from sdrsic.runtime.progress import say
-
-TOP_STYLE = 0.05  # the least share of the images that the highest style has
 
 
 @dataclass
@@ -55,24 +53,6 @@ def fold(captions: Captions, vocabulary: Vocabulary, weighed: Mapping[str, float
 def preceding(captions: np.ndarray, starts: np.ndarray | int = START) -> np.ndarray:
     """What a decoder reads to write padded captions (B, T): each one's start token, and each word but the last."""
     return np.where(captions == PAD, PAD, np.column_stack([np.broadcast_to(starts, len(captions)), captions[:, :-1]]))
-
-
-def style_tokens(captions: Captions, styles: int, sources: Mapping[str, str], weighed: Container[str]) -> list[str]:
-    """Each image's start token. Its number of distinct captions stands for the way in which it was annotated.
-
-    In RSICD, an image with one caption, typed five times, has a template, and one with several has free descriptions.
-    The highest style is the one that gets written, so it has enough images to be learnt, and all the ``weighed`` ones.
-    """
-    counts = {name: len(set(texts)) for name, texts in captions.items()}
-    own = [count for name, count in counts.items() if name not in sources]
-    top = min(styles, int(np.quantile(own, 1 - TOP_STYLE, method="lower")))
-
-    def token(name: str) -> str:
-        if name in sources:
-            return STYLE.format(f"{sources[name]} {min(counts[name], styles)}")
-        return STYLE.format(top if name in weighed else min(counts[name], top)) if top else SPECIALS[START]
-
-    return list(map(token, captions))
 
 
 @dataclass
@@ -140,7 +120,7 @@ class CaptionTask:
             pool = list(train.values())
             vocabulary = pool_vocabulary(pool)
         weighed, sources = (read_by_image(tokens / "train.json", key) for key in ("weights", "sources"))
-        starts = style_tokens(train, settings.styles if isinstance(settings, DecoderSettings) else 0, sources, weighed)
+        starts = [SOURCE.format(sources[name]) if name in sources else SPECIALS[START] for name in train]
         vocabulary = vocabulary.extended(sorted(set(starts)))
         first, val_features = (Features(feature_file, list(split), device, kind.attends) for split in (train, val))
         turns = range(1, 1 if pool else first.layout.views)

@@ -3,15 +3,19 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from sdrsic.decoding.speedups import accelerated
 from sdrsic.metrics.recall import recalls
 from sdrsic.models.base import Schedule
 from sdrsic.models.match import Match
 from sdrsic.training.fit import Turn, fit
 from sdrsic.training.likelihood import CaptionTask, fold
+from sdrsic.training.warm_start import Start
 
 SCHEDULE = Schedule(batch_size=256, learning_rate=0.002, anneal=True)
+WARM = SCHEDULE.model_copy(update={"learning_rate": 0.0005})
 
 
 @dataclass
@@ -36,6 +40,18 @@ class MatchTask:
         return {"val_mean_recall": recalls(fits.cpu().numpy(), pairs.images)["mean_recall"]}
 
 
-def fit_match(task: CaptionTask, match: Match, epochs: int, turn: Turn) -> None:
-    steps = {"epochs": epochs, "min_steps": task.captioner.settings.min_steps // 2}
-    fit(MatchTask(task, match), SCHEDULE.model_copy(update=steps), turn)
+def learn_match(task: CaptionTask, start: Start | None, turn: Turn) -> Match | None:
+    """If the model's settings ask for one."""
+    captioner, settings = task.captioner, task.captioner.settings
+    if not settings.match:
+        return None
+    torch.manual_seed(turn.seed)
+    match, schedule = accelerated(Match(captioner.width, len(captioner.vocabulary)), captioner.device), SCHEDULE
+    if start and start.captioner.match:
+        start.copy(start.captioner.match, match, captioner.vocabulary)
+        schedule = WARM
+    else:
+        match.fit_statistics(map(task.features.pooled, task.features.blocks()))
+    steps = {"epochs": settings.match, "min_steps": settings.min_steps // 4}
+    fit(MatchTask(task, match), schedule.model_copy(update=steps), turn)
+    return match

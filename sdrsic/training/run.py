@@ -1,12 +1,14 @@
 """One run of the grid, from its cached inputs to its weights and curves. Every training stage is ``train_run``."""
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from sdrsic.decoding.captioner import Captioner
+from sdrsic.decoding.export import rarity_of
 from sdrsic.encoders.weights import EncoderSettings, require_origin
-from sdrsic.formats.dataset import read_vocabulary
+from sdrsic.formats.dataset import read_captions, read_vocabulary
 from sdrsic.formats.features import About, Features
 from sdrsic.formats.workspace import DATASETS, METRICS, TOKENS, TRAINED, UNTUNED, Run, feature_file, read_settings
 from sdrsic.models import parse_model
@@ -16,8 +18,10 @@ from sdrsic.runtime.dvc import work_folder
 from sdrsic.runtime.files import write_csv
 from sdrsic.runtime.params import param
 from sdrsic.runtime.progress import wording
+from sdrsic.training.calibration import calibrate
 from sdrsic.training.fit import History, Turn, fit
 from sdrsic.training.likelihood import CaptionTask
+from sdrsic.training.matching import learn_match
 from sdrsic.training.self_critical import SelfCriticalTask, TuningSettings, tune
 from sdrsic.training.warm_start import Start
 
@@ -98,12 +102,17 @@ def train_run(method: Method, out: Path = TRAINED) -> None:
         members, histories = [], []
         for place in range(count):
             label = wording(f"{run.name}, member {place + 1}/{count}") if count > 1 else run.name
-            turn = Turn(run.seed * count + place, label, work / f"checkpoint-{place}.pt", place, count)
+            turn = Turn(
+                run.seed * count + place, label, work / f"checkpoint-{place}.pt", place, count + bool(alone.match)
+            )
             task = CaptionTask.load(alone, vocabulary, tokens, features, turn.seed, device, method.topics)
             if start:
                 start.give(task.captioner, turn.seed)
             histories.append(method.teach(task, turn))
             members.append(task.captioner)
+        match = learn_match(
+            task, start, Turn(run.seed, wording(f"{run.name}, match"), work / "match.pt", count, count + 1)
+        )
         go_on_alone()
 
         whole = members[0]
@@ -114,7 +123,12 @@ def train_run(method: Method, out: Path = TRAINED) -> None:
                 empty.load_state_dict(member.network.state_dict())
         epochs = [history.best_epoch for history in histories]
         whole.training = method.describe(epochs if count > 1 else epochs[0])
-        whole.tile_metres = _tile_metres(whole.encoder)
+        whole.network.eval()
+        whole.tile_metres, whole.match = _tile_metres(whole.encoder), match
+        judged = copy.copy(whole)
+        judged.rarity = rarity_of(read_captions(tokens / "train.json"), whole.vocabulary)
+        before = start.captioner.calibration if start else None
+        whole.calibration = calibrate(judged, task.views, read_captions(tokens / "val.json"), before)
         whole.save(out / run.name)
         numbered = [{"member": number} | row for number, history in enumerate(histories, 1) for row in history.rows]
         write_csv(METRICS / method.curves / f"{run.name}.csv", numbered if count > 1 else histories[0].rows)

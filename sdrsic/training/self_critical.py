@@ -82,9 +82,9 @@ class SelfCriticalTask:
         rewards = self.rewards(captions, rows.repeat(self.samples)).reshape(len(rows), -1)
         gains = (rewards - rewards.mean(1, keepdims=True)) * self.weights[rows, None] / (self.samples - 1)
         (owners, steps), send = np.nonzero(captions != PAD), self.base.send
-        words, styles = send(preceding(captions)), captioner.vocabulary.tokens
-        logits = decoder(images.repeat_interleave(self.samples, 0), send(preceding(captions, captioner.start)))
-        logits = words_only(logits.clone(), unpadded(words, words), styles)
+        words = send(preceding(captions))
+        logits = decoder(images.repeat_interleave(self.samples, 0), words)
+        logits = words_only(logits.clone(), unpadded(words, words), captioner.vocabulary.sources)
         surprise = F.cross_entropy(logits, send(captions[owners, steps]), reduction="none")
         return (surprise @ send(gains.flatten()[owners].astype(np.float32)) + further) / self.words(rows)
 

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.formats.features import About
 from sdrsic.formats.model_folder import model_folder
-from sdrsic.formats.vocabulary import START, Vocabulary
+from sdrsic.formats.vocabulary import Vocabulary
 from sdrsic.models import MODELS
 from sdrsic.runtime.errors import SdrsicError
 
@@ -26,32 +27,31 @@ class Start:
         require_startable(self.captioner, name)
 
     def grown(self, vocabulary: Vocabulary) -> Vocabulary:
-        """Its words and then the new ones. Its styles are left behind, since they tell of its own dataset."""
-        old, tokens = self.captioner.vocabulary, set(self.captioner.vocabulary.tokens)
-        return Vocabulary([word for index, word in enumerate(old.words) if index not in tokens] + vocabulary.words)
+        return self.captioner.vocabulary.extended(vocabulary.words)
 
-    @torch.no_grad()
     def give(self, captioner: Captioner, member: int) -> None:
-        """Overwrite an untrained captioner with one member's weights, the features' statistics among them.
-
-        Every start token is at first the one that this model wrote with, and a new word is as unlikely as its rarest.
-        """
-        base, old, new = self.captioner, self.captioner.vocabulary, captioner.vocabulary
-        if _seen_by(base.encoder) != _seen_by(captioner.encoder):
+        """Overwrite an untrained captioner with one member's weights, the features' statistics among them."""
+        if _seen_by(self.captioner.encoder) != _seen_by(captioner.encoder):
             raise SdrsicError(
                 f"{self.name} was trained on the features of another encoder. Give the grid the one in its model.json."
             )
-        starts = {START, *new.tokens}
-        read = [base.start if index in starts else old.ids.get(word, -1) for index, word in enumerate(new.words)]
-        rows = torch.tensor(read, device=captioner.device)
-        theirs, ours = base.members[member % len(base.members)].state_dict(), captioner.network.state_dict()
-        for name, values in theirs.items():
-            if name in ours and name.startswith(BY_WORD) and (len(values), len(ours[name])) == (len(old), len(new)):
-                fresh = ours[name] if values.ndim > 1 else values.min().expand(len(new))
-                theirs[name] = fresh.index_put((rows >= 0,), values[rows[rows >= 0]])
+        members = self.captioner.members
+        self.copy(members[member % len(members)], captioner.network, captioner.vocabulary)
+
+    def copy(self, source: nn.Module, target: nn.Module, vocabulary: Vocabulary) -> None:
+        """A new word keeps its random vectors, and is as unlikely as the rarest old one."""
+        theirs, ours, sizes = (
+            source.state_dict(),
+            target.state_dict(),
+            (len(self.captioner.vocabulary), len(vocabulary)),
+        )
         try:
-            captioner.network.load_state_dict(theirs)
-        except RuntimeError:
+            for name, values in theirs.items():
+                if name.startswith(BY_WORD) and (len(values), len(ours[name])) == sizes:
+                    fresh = ours[name] if values.ndim > 1 else values.min().expand(len(vocabulary))
+                    theirs[name] = torch.cat([values, fresh[len(values) :]])
+            target.load_state_dict(theirs)
+        except (RuntimeError, KeyError):
             raise SdrsicError(
                 f"{self.name} has another architecture or size than the model that starts from it. "
                 "Give that model the `settings` of its model.json."

@@ -14,7 +14,7 @@ from sdrsic.data.dataset import DatasetSettings
 from sdrsic.data.tokenizer import VocabularySettings
 from sdrsic.decoding.summarizer import SummarizerSettings
 from sdrsic.encoders.weights import EncoderSettings
-from sdrsic.formats.workspace import DECODERS, DEMO_CORPUS, DEMO_DATASET, Grid
+from sdrsic.formats.workspace import DECODERS, DEMO_CORPUS, DEMO_DATASET, Grid, Names
 from sdrsic.metrics.base import parse_metrics
 from sdrsic.models import MODELS, parse_model
 from sdrsic.models.base import DecoderSettings, ModelSettings, Sizes
@@ -41,6 +41,7 @@ class Params(Settings):
     models: dict[str, dict[str, Any]]
     tuning: dict[str, Any] = {}
     metrics: Any
+    recall: Names = []
     user: Any = None  # free for stages of the user's own
 
 
@@ -110,6 +111,8 @@ def _grid_problem(params: Params) -> str | None:
             return problem
     if lacking := [name for name in families.tuned if name not in params.tuning]:
         return f"grid.models.tuned lists {lacking[0]}, so add `{lacking[0]}: {{}}` under `tuning`."
+    if unfit := [name for name in params.recall if name in families.guided or name not in chain(*trained.values())]:
+        return f"recall lists {unfit[0]}, which is not among the grid's models without guidance. Remove it there."
     for name, row in families.outside.items():
         if row.dataset not in grid.datasets:
             return f"grid.models.outside.{name} is for {row.dataset}, which grid.datasets does not list."

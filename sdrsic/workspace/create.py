@@ -101,5 +101,7 @@ def _create_for(workspace: Path, folder: Path) -> None:
         _fill(workspace)
         with contextlib.chdir(workspace):
             apply_preset("best", [DEMO_DATASET])  # until the data is added in its place
+            with edit_yaml(PARAMS) as params:
+                refill(params["recall"], [])
         write_text(workspace / TRAINED_FROM, ascii(str(folder)))
     sign.unlink(missing_ok=True)

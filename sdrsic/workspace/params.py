@@ -34,6 +34,7 @@ class Preset:
     encoders: Sequence[str] = ("resnet50",)
     seeds: list[int] = field(default_factory=lambda: [0])
     min_count: int = 1
+    recall: Sequence[str] = ()
 
 
 PRESETS = {
@@ -45,7 +46,8 @@ PRESETS = {
     ),
     "ablations": Preset(["ucm"], {"plain": ["nic"], "guided": ["sdrsic", *ABLATIONS]}),
     "topics": Preset(["flickr8k"], {"plain": ["nic", "glstm"], "topic": ["topic"]}, min_count=5),
-    "best": Preset(["ucm", "rsicd"], {"plain": ["best"]}, ["siglip_dinov2"]),
+    "best": Preset(["ucm", "rsicd"], {"plain": ["best"]}, ["siglip2"], recall=["best"]),
+    "ready": Preset(["rsicd", "ucm"], {"pooled": ["ready"]}, ["siglip2_varied"], min_count=3),
 }
 
 
@@ -104,6 +106,7 @@ def apply_preset(name: str, datasets: Sequence[str] = (), encoders: Sequence[str
         for dataset in datasets:
             dataset_block(params, dataset)
         params["vocabulary"]["min_count"] = preset.min_count
+        refill(params.setdefault("recall", []), preset.recall)
 
         models = [model for names in preset.models.values() for model in names]
         for section, needed in (("encoders", encoders), ("models", models)):

@@ -28,7 +28,7 @@ def start_from(model: Model, calibrate: bool) -> None:
     """Set the workspace's recipe to go on from a model, with its encoder. Settings that do so already are kept."""
     require_startable(model.captioner, model.folder)
     start = READY.name if model.folder == READY else _kept(model.folder).as_posix()
-    own = model.captioner.settings.model_dump(exclude={*Schedule.model_fields, "style"}, exclude_defaults=True)
+    own = model.captioner.settings.model_dump(exclude=set(Schedule.model_fields), exclude_defaults=True)
     with edit_yaml(PARAMS) as params:
         if params["models"]["best"].get("start") != start:
             params["models"]["best"] = own | WARM | {"start": start}

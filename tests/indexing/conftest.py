@@ -2,11 +2,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sdrsic.inference.matching import Matcher
 from typer.testing import CliRunner
 
 from sdrsic import api
 from sdrsic.cli import app
+from sdrsic.decoding.matching import Matcher
 from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.indexing import build
 from sdrsic.inference.model import Model
@@ -20,7 +20,7 @@ def use_stub(monkeypatch):
     """Parts have four tiles, an embedding is a mean colour, and the default model is the folder `model`."""
     monkeypatch.setenv("SDRSIC_BATCH_SIZE", "2")
     monkeypatch.setattr(build, "PART", 4)
-    monkeypatch.setattr(Matcher, "__init__", lambda self, model: None)
+    monkeypatch.setattr(Matcher, "__init__", lambda *_: None)
     monkeypatch.setattr(Matcher, "images", lambda self, rows: rows / np.linalg.norm(rows, axis=1, keepdims=True))
     monkeypatch.setattr(Matcher, "texts", lambda self, texts: np.array([WORDS[text] for text in texts], np.float32))
     colours = Colours()

@@ -1,0 +1,24 @@
+"""Search the validation and test images by their captions, and the captions by their images."""
+
+from sdrsic.decoding.captioner import Captioner
+from sdrsic.decoding.matching import Matcher, measure_recall
+from sdrsic.formats.dataset import HELD_OUT, read_captions
+from sdrsic.formats.features import Features
+from sdrsic.formats.workspace import METRICS, MODELS, TOKENS, feature_file
+from sdrsic.runtime.devices import pick_device
+from sdrsic.runtime.files import write_json
+from stages import run
+
+
+def main(dataset: str, encoder: str, name: str) -> None:
+    captioner, scores = Captioner.load(MODELS / name, pick_device()), {}
+    matcher = Matcher(captioner, captioner.encoder)
+    for split in HELD_OUT:
+        captions = read_captions(TOKENS / dataset / f"{split}.json")
+        features = Features(feature_file(dataset, encoder), list(captions), captioner.device)
+        scores[split] = measure_recall(matcher, features, captions)
+    write_json(METRICS / "recall" / f"{name}.json", scores)
+
+
+if __name__ == "__main__":
+    run(main)
