@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 FIGURES := $(if $(RECORD),metrics,.work)
 
-.PHONY: repro test lint pytest install bench scale record
+.PHONY: repro test lint pytest install bench scale record ready
 
 repro: $(INSTALLED)  ## run the pipeline; RECORD=1 keeps its lock and metrics in the tracked files
 	@$(if $(RECORD),,$(BIN)/python scripts/unrecorded.py) $(BIN)/sdrsic repro
@@ -34,6 +34,9 @@ scale: $(INSTALLED)  ## write scale.json
 record: $(INSTALLED)  ## copy the results of WORKSPACE= into metrics/recorded.csv
 	$(BIN)/python -m benchmarks.record "$(WORKSPACE)"
 	$(BIN)/python -m benchmarks.tables
+
+ready: $(INSTALLED)  ## rebuild the ready model from the folders UCM= and RSICD=
+	$(BIN)/python -m benchmarks.ready --ucm "$(UCM)" --rsicd "$(RSICD)" $(if $(WORKSPACE),--workspace "$(WORKSPACE)")
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) scripts/preflight.py

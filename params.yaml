@@ -133,10 +133,22 @@ models:  # a variant is one more name here, listed in the grid
   best:  # the recommended recipe: `sdrsic preset best`
     architecture: attention
     width: 256
-    epochs: 15
-    stop_patience: 3
-    members: 5
-    consensus: 256
+    epochs: 7
+    min_steps: 700
+    learning_rate: 0.003
+    anneal: true
+    members: 4
+    match: 8
+    consensus: 128
+  ready:  # the model that comes with the package, for grid.models.pooled
+    architecture: attention
+    width: 256
+    epochs: 7
+    learning_rate: 0.003
+    anneal: true
+    members: 2
+    match: 8
+    consensus: 64
   # Baselines, for grid.models.retrieval
   bow: {architecture: bow}
   devise: {architecture: devise}

@@ -1,4 +1,7 @@
-"""Copy a workspace's results on real data into metrics/recorded.csv, with the commit whose code made them."""
+"""Copy a workspace's results on real data into metrics/recorded.csv, with the commit whose code made them.
+
+The test predictions of `best` go to metrics/predictions/, so that anyone can score them again.
+"""
 
 import argparse
 import contextlib
@@ -9,10 +12,10 @@ from typing import Any
 
 import pandas as pd
 
-from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET, METRICS, OUTSIDE, Grid, Run
+from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET, METRICS, OUTSIDE, PREDICTIONS, Grid, Run
 from sdrsic.runtime.dvc import run_dvc
 from sdrsic.runtime.errors import SdrsicError, exit_on_error, some
-from sdrsic.runtime.files import read_json, write_text
+from sdrsic.runtime.files import read_json, write_json, write_text
 from sdrsic.runtime.params import param
 
 COLUMNS = ["dataset", "corpus", "encoder", "model", "split", "protocol", "seed", "metric", "value", "commit"]
@@ -100,7 +103,13 @@ def main() -> None:
     args = parser.parse_args()
     commit = verified_commit(args.workspace, args.commit)
     with contextlib.chdir(up_to_date(args.workspace)):
-        scores, guidance = collect(Grid.of(param("grid")))
+        grid = Grid.of(param("grid"))
+        scores, guidance = collect(grid)
+        best = {
+            run.dataset: read_json(PREDICTIONS / run.name / "test.json") for run in grid.runs() if run.model == "best"
+        }
+    for dataset, predictions in best.items():
+        write_json(METRICS / "predictions" / f"{dataset}.json", predictions, indent=0)
     merge(SCORES, scores, commit)
     if guidance:
         merge(GUIDANCE, guidance, commit)

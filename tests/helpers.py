@@ -19,7 +19,7 @@ from sdrsic.training.likelihood import CaptionTask
 from sdrsic.training.topics import TopicTask
 
 CPU = torch.device("cpu")
-ABOUT = {"encoder": "none", "preprocessing": {}}
+ABOUT = {"encoder": "none", "weights_sha256": "", "preprocessing": {"size": 0}}
 VIT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
 TRAIN = {
     "a": ["a red roof", "a red roof", "a house with a red roof by a road"],

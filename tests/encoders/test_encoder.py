@@ -77,3 +77,15 @@ def test_weights_fetched_beforehand_serve_offline_at_their_pinned_revision(sdrsi
     fetched = sdrsic(*command, cwd=tmp_path / "work", env=online).stdout
     assert f"/{pinned}/model.safetensors" in fetched
     assert sdrsic(*command, cwd=tmp_path / "work", env=offline).stdout == fetched
+
+
+def test_varied_views_differ_from_turned_ones_and_follow_from_the_image_alone(weights):
+    plain, varied = (
+        Encoder(EncoderSettings(architecture="resnet18", weights=str(weights), image_size=32, views=2, vary=vary), CPU)
+        for vary in (False, True)
+    )
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 32, 32, 3), np.uint8)
+    turned, rows = plain.encode(pixels), varied.encode(pixels)
+    assert np.array_equal(rows[:, :512], turned[:, :512]) and not np.allclose(rows[:, 512:], turned[:, 512:], atol=0.01)
+    np.testing.assert_allclose(varied.encode(pixels[1:]), rows[1:], rtol=1e-3, atol=1e-3)
+    assert varied.about["varied"] == 1 and "varied" not in plain.about

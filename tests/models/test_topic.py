@@ -7,7 +7,7 @@ from sdrsic.decoding.topics import TopicCaptioner, without_repeats
 from sdrsic.formats.vocabulary import END, START, Vocabulary
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.training.fit import Turn, fit
-from sdrsic.training.topics import over_vocabulary
+from sdrsic.training.topics import TopicCritic, over_vocabulary
 from tests.helpers import (
     CPU,
     TRAIN,
@@ -116,3 +116,27 @@ def test_stress_rises_only_for_captions_that_stray_and_the_first_try_stands_if_n
     assert [one.caption for one in found] == ["a roof", "planes", "a house"]
     assert not torch.equal(seen[0], seen[1])
     torch.testing.assert_close(seen[2] - seen[1], seen[1] - seen[0])
+
+
+def test_an_ensemble_of_two_alike_writes_by_topic_as_one_does(tmp_path):
+    task = topic_task(tmp_path, epochs=20, learning_rate=0.05)
+    fit(task, task.base.captioner.settings, Turn(0, "test"))
+    one, features = task.base.captioner, task.base.features[np.arange(4)]
+    two = Captioner(one.settings.model_copy(update={"members": 2}), one.vocabulary, one.encoder, 6, CPU, one.topics)
+    for member in two.members:
+        member.load_state_dict(one.network.state_dict())
+    two.network.eval()
+    both = TopicCaptioner(two, task.captioner.lda)
+    assert both.found(features) == task.captioner.found(features)
+    ours, theirs = ([c.caption for row in m.under(features, [[0, 3]] * 4) for c in row] for m in (both, task.captioner))
+    assert ours == theirs and len(set(ours)) > 1
+
+
+def test_tuning_rewards_a_sample_by_the_captions_of_its_own_topic(tmp_path):
+    task = topic_task(tmp_path)
+    critic = TopicCritic(task, 2)
+    river, forest = np.flatnonzero(critic.images == 3)
+    caption = np.array([[*VOCABULARY.encode(["green", "trees", "by", "a", "river"]), END]])
+    assert critic.rewards(caption, np.array([river])) > 3 * critic.rewards(caption, np.array([forest]))
+    critic.loss(np.array([river, forest])).backward()
+    assert task.model.predictor.weight.grad.abs().sum() > 0

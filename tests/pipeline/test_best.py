@@ -1,5 +1,6 @@
 """`sdrsic train`, and the stages that its recipe adds."""
 
+import csv
 import json
 import shutil
 
@@ -12,7 +13,7 @@ from sdrsic.workspace.params import edit_yaml
 from tests.helpers import save_backbone
 from tests.pipeline.workspace import Workspace
 
-RUN = "my_scenes-siglip_dinov2-best-0"
+RUN = "my_scenes-siglip2-best-0"
 
 
 @pytest.fixture(scope="module")
@@ -24,11 +25,12 @@ def trained(tmp_path_factory, sdrsic, dataset, weights, no_java, warm):
     shutil.copytree(dataset, home.root / "My scenes", dirs_exist_ok=True)
     workspace = home.at(home.root / "my_scenes-captioner")
     with edit_yaml(workspace.root / "params.yaml") as params:
-        params["encoders"]["siglip_dinov2"] = {
+        params["encoders"]["siglip2"] = {
             **{"architecture": "transformers", "weights": str(save_backbone(home.root / "vit")), "image_size": 32},
             **{"grid": 2, "views": 2, "join": [{"architecture": "resnet18", "weights": str(weights)}]},
         }
         tiny = {"width": 16, "epochs": 4, "batch_size": 16, "learning_rate": 0.02, "members": 2, "consensus": 8}
+        tiny |= {"min_steps": 0, "match": 2}
         params["models"]["best"].update(architecture="attention", **tiny)
         params["grid"]["models"].update(plain=[], tuned=["best"])
         params["tuning"]["best"] = {"epochs": 2}
@@ -48,7 +50,7 @@ def test_one_command_ends_in_a_model_that_captions_as_it_was_scored(trained):
     drawn = Image.open(home.root / "looks" / f"{row['file_name']}.attention.png")
     assert drawn.tobytes() == api.load(home.root / model).draw_attention(home.root / image).tobytes()
 
-    scores = json.loads((workspace.root / "metrics/summary.json").read_text())["my_scenes"]["siglip_dinov2"]["best"]
+    scores = json.loads((workspace.root / "metrics/summary.json").read_text())["my_scenes"]["siglip2"]["best"]
     assert scores["distinct"] == pytest.approx(100 * len({row["caption"] for row in scored}) / len(scored), abs=0.01)
     curves = pd.read_csv(workspace.root / f"metrics/tuning/{RUN}.csv")
     assert curves[["member", "epoch"]].values.tolist() == [[member, n] for member in (1, 2) for n in range(3)]
@@ -64,7 +66,26 @@ def test_it_shows_a_few_lines_and_fits_no_topics(trained):
     assert not {"topics", "summarizers"} & {path.name for path in (workspace.root / "data").iterdir()}
 
 
-def test_a_model_outlasts_a_failed_training_and_the_one_before_can_be_recovered(trained, monkeypatch):
+def test_the_loop_of_captioning_correcting_and_training_again(trained):
+    home, _ = trained
+    first = f"my_scenes-captioner/data/models/{RUN}"
+    home.run("caption", "My scenes/imgs", "--model", first, "--confidence", "--output", "captions.csv")
+    with (home.root / "captions.csv").open(newline="") as file:
+        rows = sorted(csv.DictReader(file), key=lambda row: float(row["confidence"]))
+    for row in rows[:3]:
+        row["caption"] = "A zebra."
+    pd.DataFrame(rows).to_csv(home.root / "captions.csv", index=False)
+    done = home.run("train", "captions.csv", "--from", first)
+    assert "Found 3 corrected rows among 50" in done.stderr and "writes 3 of the 3 corrections" in done.stderr
+    assert "A: the model that it started from\nB: the new model" in done.stderr and "--from ready" not in done.stderr
+    (folder,) = home.root.glob("captions-captioner/data/models/*")
+    old, new = api.load(home.root / first), api.load(folder)
+    captions = new.caption_many(home.root / row["image"] for row in rows)
+    assert captions[:3] == ["a zebra"] * 3 and captions.count("a zebra") < 12
+    assert new.captioner.calibration.weights.equal(old.captioner.calibration.weights)
+
+
+def test_a_model_outlasts_a_failed_training_and_the_one_before_can_be_recovered(trained, monkeypatch, capsys):
     home, workspace = trained
     monkeypatch.chdir(home.root)
     for name, value in home.env.items():
@@ -82,6 +103,8 @@ def test_a_model_outlasts_a_failed_training_and_the_one_before_can_be_recovered(
         params["grid"]["models"].update(plain=["best"], tuned=[])
         params["models"]["best"]["epochs"] = 2
     new = api.train("My scenes")
+    said = capsys.readouterr().err
+    assert "A: the model before\nB: the new model" in said and "add --from ready" in said
     assert new.folder == model and new.caption("My scenes/imgs/demo_0.png")
     assert sorted(workspace.contents("data/previous").values()) == sorted(before.values())
     assert workspace.contents("data/models") != before

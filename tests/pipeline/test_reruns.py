@@ -135,10 +135,12 @@ def test_a_new_search_decodes_and_scores_and_never_trains(workspace):
 
 def test_change_to_one_model_reruns_only_its_stages_and_the_summary(workspace):
     with edit_yaml(workspace.root / "params.yaml") as params:
-        params["models"]["sdrsic"].update(width=8, epochs=1)
+        params["models"]["sdrsic"].update(width=8, epochs=1, members=2, tuning={"epochs": 1})
         params["models"]["sdrsic"]["guidance"].update(mix="logits", common_vocabulary=500)
     assert workspace.repro() == stages_of("guided") | CLOSING
-    assert "officials" in (workspace.root / "data/models/tiny-resnet18-sdrsic-news-0/model.json").read_text()
+    about = json.loads((workspace.root / "data/models/tiny-resnet18-sdrsic-news-0/model.json").read_text())
+    assert "officials" in about["vocabulary"]
+    assert len(about["training"]["epoch"]) == 2 and about["training"]["tuning"]["epochs"] == 1
 
 
 def test_number_of_topics_reruns_only_what_uses_topics(workspace):

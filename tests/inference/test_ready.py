@@ -1,0 +1,50 @@
+"""The model that comes with the package, on its real encoder."""
+
+import json
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import sdrsic
+from benchmarks.unfamiliar import KINDS
+from sdrsic.cli import app
+from sdrsic.formats.model_folder import READY
+
+
+@pytest.fixture(scope="module")
+def model():
+    return sdrsic.load()
+
+
+def test_it_is_small_and_pinned_and_holds_no_caption():
+    about = json.loads((READY / "model.json").read_text())
+    assert sum(file.stat().st_size for file in READY.iterdir()) < 40e6
+    assert len(about["encoder"]["revision"]) == 40
+    assert "pool" not in about and {word for word in about["vocabulary"] if " " in word} == {"<from ucm>"}
+
+
+def test_what_is_no_aerial_image_has_a_low_confidence_and_can_be_left_empty(model, tmp_path, monkeypatch):
+    for name, draw in KINDS.items():
+        draw(np.random.default_rng(2)).save(tmp_path / f"{name}.png")
+    rows = model.describe(sorted(tmp_path.iterdir()))
+    assert all(row["caption"] and row["confidence"] < 0.3 for row in rows)
+    monkeypatch.setattr("sdrsic.inference.model.open_model", lambda folder, *_: model if folder == READY else None)
+    done = CliRunner().invoke(app, ["caption", str(tmp_path), "--confidence", "--min-confidence=0.3", "--format=json"])
+    assert json.loads(done.stdout) == [row | {"caption": ""} for row in rows]
+    assert "Left 4 of 4 captions empty" in done.stderr and "uncalibrated" not in done.stderr
+
+
+def test_words_that_no_training_caption_has_find_their_image(model):
+    images = [draw(np.random.default_rng(2)) for draw in (KINDS["document"], KINDS["noise"])]
+    queries = ["typewritten paragraphs", "television static"]
+    assert not set(" ".join(queries).split()) & set(model.captioner.vocabulary.words)
+    vectors = model.matcher.images(model.encoder.encode(np.stack(list(map(model.encoder.pixels, images)))))
+    assert (model.matcher.texts(queries) @ vectors.T).argmax(1).tolist() == [0, 1]
+
+
+def test_offline_the_message_says_how_to_bring_the_encoder(tmp_path, sdrsic):
+    KINDS["blank"](np.random.default_rng(0)).save(tmp_path / "a.png")
+    env = {"HF_HUB_CACHE": str(tmp_path / "empty"), "HF_HUB_OFFLINE": "1"}
+    message = sdrsic("caption", tmp_path / "a.png", env=env, status=1).stderr
+    assert "`sdrsic download weights`" in message and "--weights" in message
