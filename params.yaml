@@ -134,7 +134,7 @@ models:  # a variant is one more name here, listed in the grid
     architecture: attention
     width: 256
     epochs: 7
-    min_steps: 700
+    min_steps: 400
     learning_rate: 0.003
     anneal: true
     members: 4

@@ -64,7 +64,7 @@ def yardstick(train: Captions, val: Captions) -> tuple[Captions, Captions]:
 
     Those are the validation images, and every fourth training image, with four or more distinct captions. At most one
     of those may belong to another training image, and each counts once. Where even three such captions are rare in
-    validation, as in UCM, that split serves as it is.
+    validation, that split serves as it is.
     """
     owners = Counter(text for texts in train.values() for text in set(texts))
 
