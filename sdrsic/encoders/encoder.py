@@ -101,7 +101,7 @@ class Encoder:
 
     def encode(self, pixels: np.ndarray) -> np.ndarray:
         """(B, size, size, 3) bytes to a row for each image: view by view, the pooled features and then the cells."""
-        images, parts = to_device(pixels, self.device), []
+        images, parts = to_device(pixels, self.device), list[torch.Tensor]()
         for turns, mirrored in VIEWS[: self.views]:
             turned = images.rot90(turns, (1, 2))
             view = (turned.flip(2) if mirrored else turned).contiguous()

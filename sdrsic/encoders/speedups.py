@@ -42,7 +42,7 @@ class PackedLinear(nn.Module):
         super().__init__()
         self.packed, self.bias = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 1024), layer.bias
         self.weight = layer.weight.new_empty(0)  # some models ask it for its type
-        self.then = ("gelu", [], gelu) if gelu else ("none", [], "")
+        self.then: tuple[str, list[float], str] = ("gelu", [], gelu) if gelu else ("none", [], "")
 
     def forward(self, inputs: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, *self.then)

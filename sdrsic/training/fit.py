@@ -138,7 +138,8 @@ def shared_loss(task: Task) -> Loss:
 @contextmanager
 def _quick_products() -> Iterator[None]:
     """Have a CPU round the factors of large products to bfloat16, if it can. Weights and sums stay in float32."""
-    products, before = torch.backends.mkldnn.matmul, torch.backends.mkldnn.matmul.fp32_precision
+    products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before = products.fp32_precision
     products.fp32_precision = "bf16" if has_bfloat16() else before
     try:
         yield

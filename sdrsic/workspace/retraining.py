@@ -74,7 +74,7 @@ class Retraining:
             old, title = self.starts.get(run.model), "the model that it started from"
         if not old:
             return None
-        references, new = {}, {}
+        references, new = dict[str, list[str]](), dict[str, str]()
         for split in HELD_OUT:
             references |= read_captions(TOKENS / run.dataset / f"{split}.json")
             new |= {row["file_name"]: row["caption"] for row in read_json(PREDICTIONS / run.name / f"{split}.json")}
