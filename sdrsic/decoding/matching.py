@@ -1,7 +1,8 @@
 """Images and texts as vectors whose product says how well they fit: what an index stores, and what a query becomes.
 
 A vector has up to two parts. One is the encoder's own, which knows any word. The other is the match that was learnt on
-the training pairs, which knows aerial scenes better, and counts for less the more of a text's words it has never seen.
+the training pairs, which knows aerial scenes better, but only as sentences in its captions' words: it takes a "car
+park" for a park. So it counts only for a text that is long enough, and less for each word that it has never seen.
 """
 
 from collections.abc import Sequence
@@ -25,6 +26,7 @@ from sdrsic.runtime.progress import counted
 
 OWN = 4.0  # the weight of the encoder's own cosine, which varies far less than the learnt one
 DOUBT = 3  # the learnt part's weight is the share of known words to this power
+KEYWORDS, SENTENCE = 2, 4  # content words, up to which it has no weight beside the encoder's, and from which all of it
 
 
 class Matcher:
@@ -56,7 +58,9 @@ class Matcher:
             ]
             if not (self._tower or any(shares)):
                 raise SdrsicError(f"This model knows no word of {texts[0]!r}. Use its training captions' words.")
-            parts.append(learnt * learnt.new_tensor(shares)[:, None] ** DOUBT)
+            lengths = np.interp([len(content_words(text)) for text in tokenized], (KEYWORDS, SENTENCE), (0, 1))
+            weights = lengths * np.power(shares, DOUBT) if self._tower else np.ones(len(texts))
+            parts.append(learnt * learnt.new_tensor(weights)[:, None])
         if not parts:
             raise SdrsicError(
                 "This model cannot search by words: its encoder has no text tower, and it has learnt no `match`. "
