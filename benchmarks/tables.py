@@ -6,14 +6,18 @@ A table stands between ``<!-- table: NAME -->`` and ``<!-- end -->``.
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from benchmarks.confidence import CONFIDENCE
 from benchmarks.differences import DIFFERENCES
 from benchmarks.ingredients import INGREDIENTS
 from benchmarks.record import SCORES
+from benchmarks.warm_start import CURVE
 from sdrsic.formats.workspace import METRICS
 from sdrsic.metrics.base import DIAGNOSTIC_TITLES, TITLES
+from sdrsic.metrics.recall import RANKS
 from sdrsic.report.tables import published, same_encoder
 from sdrsic.runtime.files import read_json, write_text
 
@@ -32,25 +36,22 @@ JOBS = {
     "summarizer_speedup": "Pretraining on one pair",
 }
 
-LSTM, ATTENTION = "image_input: every_step", "architecture: attention"
-RESNET, DINO, ENSEMBLE = f"{LSTM}, encoder: resnet50", f"{LSTM}, encoder: dinov2_small", f"{ATTENTION}, members: 3"
-TRANSFORMER, TUNING = "architecture: transformer, learning_rate: 0.001", "tuning: {epochs: 2}"
-STEPS = {  # a row's name: its changes, and those of the row that it is set against
-    "An LSTM on ResNet-50": (RESNET, None),
-    "**DINOv2-small**": (DINO, RESNET),
-    "Two views": (f"{DINO}_views", DINO),
-    "**Joined with SigLIP**": (LSTM, DINO),
-    "**`attention`**": (ATTENTION, LSTM),
-    "`transformer` (repeats counted once in both)": (
-        f"{TRANSFORMER}, repeat_power: 0",
-        f"{ATTENTION}, repeat_power: 0",
-    ),
-    "Length normalisation": (f"{ATTENTION}, length_power: 1", ATTENTION),
-    "Self-critical tuning": (f"{ATTENTION}, {TUNING}", ATTENTION),
-    "A consensus of 256": (f"{ATTENTION}, consensus: 256", ATTENTION),
-    "**An ensemble** of three": (ENSEMBLE, ATTENTION),
-    "Tuning each member": (f"{ATTENTION}, {TUNING}, members: 3", ENSEMBLE),
-    "**A consensus** of 256": (f"{ENSEMBLE}, consensus: 256", ENSEMBLE),
+PART = "min_steps: 400, encoder: "
+IDEAS = {  # by dataset and changes
+    ("rsicd", ""): "One decoder",
+    ("rsicd", "match: 8"): "**The consensus heeds an image-text match**",
+    ("rsicd", "styles: 5"): "A token for the annotation style: five distinct captions",
+    ("rsicd", "styles: 5, style: 4"): "The same, writing as for four",
+    ("rsicd", "styles: 5, style: 3"): "And for three",
+    ("rsicd", "encoder: siglip2_adapted"): "The encoder's last two blocks tuned",
+    ("rsicd", "pool: [ucm]"): "Pooled with UCM",
+    ("rsicd", "architecture: topic, learning_rate: 0.002"): "Topic guidance in place of attention",
+    ("rsicd_part", "min_steps: 400"): "One decoder on a tenth of the images",
+    ("rsicd_part", f"{PART}dinov2_base"): "DINOv2-base",
+    ("rsicd_part", f"{PART}siglip2_dinov2_base"): "SigLIP 2 joined with DINOv2-base",
+    ("rsicd_part", f"{PART}siglip2_with_block8"): "The eighth block's features too",
+    ("rsicd_part", f"{PART}siglip2_grid7"): "A grid of 7 in place of 4",
+    ("rsicd_part", f"{PART}siglip2_varied"): "A second, turned and varied view",
 }
 
 
@@ -102,17 +103,74 @@ def best() -> str:
 
 
 def ingredients() -> str:
-    found = {(row["dataset"], row["changes"]): row for row in pd.read_csv(INGREDIENTS).to_dict("records")}
+    table = pd.read_csv(INGREDIENTS, keep_default_na=False).to_dict("records")
+    found = {(row["dataset"], row["changes"]): row for row in table}
 
-    def cell(dataset: str, column: str, changes: str, against: str | None) -> str:
-        if not (row := found.get((dataset, changes))):
-            return ""
-        base = found.get((dataset, against))
-        return f"{row[column]:.1f}" + (f" ({row[column] - base[column]:+z.1f})" if base else "")
+    def cells(row: dict[Any, Any]) -> list[str]:
+        gain = "{gain:+z.1f} ({low:+z.1f}, {high:+z.1f})".format(**row) if row["changes"] != row["against"] else ""
+        return [f"{row['cider']:.1f}", gain, f"{row['copied']:.0f}%", f"{row['train_minutes']:.1f}"]
 
-    columns = {"UCM": ("ucm", "cider"), "RSICD": ("rsicd", "cider"), "RSICD, novel": ("rsicd", "novel_cider")}
-    rows = ([name, *(cell(*column, *pair) for column in columns.values())] for name, pair in STEPS.items())
-    return markdown(["Ingredient", *columns], rows)
+    rows = ([name, *cells(found[key])] for key, name in IDEAS.items())
+    return markdown(["Idea", "CIDEr", "Gain", "Copied", "Minutes"], rows)
+
+
+def warm_start() -> str:
+    runs = pd.read_csv(CURVE).query("split == 'test'").groupby(["images", "start"])["cider"]
+    cells = runs.agg(lambda own: f"{own.mean():.0f} ({', '.join(f'{cider:.0f}' for cider in own)})").unstack()
+    return markdown(["Training images", "From nothing", "From RSICD"], cells[["cold", "warm"]].itertuples())
+
+
+def confidence() -> str:
+    shares, rows = ("1.0", "0.8", "0.5", "0.2"), []
+    for run, found in read_json(CONFIDENCE)["test"].items():
+        curve = (
+            "{right:.0f}% / {cider:.0f}".format(**{k: v[at] for k, v in found["by_coverage"].items()}) for at in shares
+        )
+        rows.append([run, f"{found['mean_confidence']:.2f}", f"{found['calibration_error']:.3f}", *curve])
+    return markdown(["Run", "Mean confidence", "Calibration error", *(f"Top {float(at):.0%}" for at in shares)], rows)
+
+
+def unfamiliar() -> str:
+    rows = (
+        [kind, found["images"], f"{found['median']:.2f}", f"{found['low']:.0f}%", found.get("auroc", "")]
+        for kind, found in read_json(CONFIDENCE)["unfamiliar"].items()
+    )
+    return markdown(["Input", "Images", "Median confidence", "Below 0.3", "AUROC against aerial"], rows)
+
+
+def peer() -> str:
+    seconds = read_json(METRICS / "peer.json")["seconds_per_image"]
+    labels = pd.read_csv(METRICS / "peer_labels.csv").groupby("model")
+    rows = (
+        [model, f"{own['scene_right'].mean():.0%}", own["invented"].sum(), _time(seconds[model])]
+        for model, own in labels
+    )
+    return markdown(["Model", "Main scene right", "Captions with an invented object", "Time an image"], rows)
+
+
+def recall() -> str:
+    ways = {
+        f"{way}_r{k}": f"{title} @{k}"
+        for way, title in (("text_to_image", "Text"), ("image_to_text", "Image"))
+        for k in RANKS
+    }
+    titles, found = ways | {"mean_recall": "Mean"}, _test_scores(RUN).query("model == 'best'").to_dict("records")
+    rows = ([row["dataset"], *(f"{row[name]:.1f}" for name in titles)] for row in found)
+    return markdown(["Dataset", *titles.values()], rows)
+
+
+def search() -> str:
+    figures = read_json(METRICS / "search.json")
+    found, rates = figures["search"], figures["indexing"]
+    rows = {
+        f"Loading {figures['tiles']:,} tiles": f"{found['load_seconds']:.0f} s",
+        "A query, and within a box": f"{found['query_ms']:.0f} ms, {found['query_in_box_ms']:.0f} ms",
+        "Embedding its words first": f"{found['text_ms']:.0f} ms",
+        "Of the exact top ten": f"{min(found['recall_by_example'], found['recall_by_words']):.1%}",
+        "Peak memory, with the model": f"{found['peak_mb']:,.0f} MB",
+        "Indexing": f"{rates['index_per_second']:.1f} tiles a second, {rates['share']:.0%} of the encoder's own rate",
+    }
+    return f"{_machine(figures['machine'])}.\n\n" + markdown(["Work", "Measured"], rows.items())
 
 
 def differences() -> str:
@@ -182,7 +240,10 @@ def scale() -> str:
 
 TABLES: dict[str, Callable[[], str]] = {
     table.__name__: table
-    for table in (headline, runs, best, ingredients, differences, by_topic, topics_found, speed, scale)
+    for table in (
+        *(headline, runs, best, ingredients, warm_start, confidence, unfamiliar, peer, recall, search),
+        *(differences, by_topic, topics_found, speed, scale),
+    )
 }
 
 

@@ -2,8 +2,8 @@
 
     import sdrsic
 
-    model = sdrsic.train("my_images")
-    model.caption("photo.tif")
+    sdrsic.load().caption("photo.tif")
+    model = sdrsic.train("my_images", start="ready")
 
 The names in ``__all__`` are the whole public API; every submodule is internal.
 """
