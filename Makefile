@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 FIGURES := $(if $(RECORD),metrics,.work)
 
-.PHONY: repro test lint pytest install bench scale record ready
+.PHONY: repro test lint pytest test-gpu install bench scale record ready
 
 repro: $(INSTALLED)  ## run the pipeline; RECORD=1 keeps its lock and metrics in the tracked files
 	@$(if $(RECORD),,$(BIN)/python scripts/unrecorded.py) $(BIN)/sdrsic repro
@@ -19,9 +19,15 @@ lint: $(INSTALLED)
 pytest: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
+test-gpu: PYTHON := $(if $(wildcard $(INSTALLED)),$(BIN)/python,$(PYTHON))
+test-gpu:  ## check a CUDA GPU against the CPU and write gpu.json; installs nothing
+	$(PYTHON) -m pytest tests/gpu
+	$(PYTHON) -m benchmarks.gpu --out $(FIGURES)/gpu.json $(if $(IMAGES),--images "$(IMAGES)")
+
 install: $(INSTALLED)  ## set up .venv
 
 bench: $(INSTALLED)  ## write speed.json; give UCM=, CORPUS= and RSICD= to time real data
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	$(BIN)/python -m benchmarks.speed --out $(FIGURES)/speed.json \
 		$(if $(UCM),--ucm "$(UCM)") $(if $(CORPUS),--corpus "$(CORPUS)") \
 		$(if $(RSICD),--rsicd "$(RSICD)") $(if $(WORKSPACE),--workspace "$(WORKSPACE)")

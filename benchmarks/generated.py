@@ -65,7 +65,7 @@ class TrivialEncoder(Encoder):
     device = torch.device("cpu")
 
     def __init__(self) -> None:
-        self.about = {"encoder": "trivial", "preprocessing": {}}
+        self.about = {"encoder": "trivial", "preprocessing": {}, "precision": "float32"}
 
     def pixels(self, image: ImageLike) -> np.ndarray:
         return np.asarray(open_rgb(image))

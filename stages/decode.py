@@ -8,12 +8,12 @@ from sdrsic.encoders.weights import require_origin
 from sdrsic.formats.dataset import HELD_OUT, read_splits
 from sdrsic.formats.features import Features
 from sdrsic.formats.workspace import DATASETS, MODELS, PREDICTIONS, feature_file
-from sdrsic.runtime.devices import pick_device
+from sdrsic.runtime.devices import stage_device
 from stages import run
 
 
 def main(dataset: str, encoder: str, name: str) -> None:
-    device, splits = pick_device(), read_splits(DATASETS / dataset / "splits.json")
+    device, splits = stage_device(), read_splits(DATASETS / dataset / "splits.json")
     captioner = Captioner.load(MODELS / name, device)
     lengths: Counter[int] = Counter()
     for split in HELD_OUT:

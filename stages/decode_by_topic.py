@@ -6,14 +6,14 @@ from sdrsic.encoders.weights import require_origin
 from sdrsic.formats.dataset import HELD_OUT, read_captions
 from sdrsic.formats.features import Features
 from sdrsic.formats.workspace import DATASETS, MODELS, TOKENS, TOPIC_PREDICTIONS, feature_file
-from sdrsic.runtime.devices import pick_device
+from sdrsic.runtime.devices import stage_device
 from sdrsic.runtime.files import write_json
 from sdrsic.topics.lda import TopicModel
 from stages import run
 
 
 def main(dataset: str, encoder: str, name: str) -> None:
-    device, lda = pick_device(), TopicModel.load(MODELS / name)
+    device, lda = stage_device(), TopicModel.load(MODELS / name)
     captioner = TopicCaptioner(Captioner.load(MODELS / name, device), lda)
     for split in HELD_OUT:
         references = read_captions(TOKENS / dataset / f"{split}.json")

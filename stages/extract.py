@@ -8,7 +8,7 @@ from sdrsic.encoders.extract import extract
 from sdrsic.encoders.weights import EncoderSettings
 from sdrsic.formats.workspace import CODE, DATASETS, feature_file, image_folder
 from sdrsic.imagery.pixels import read_imagery
-from sdrsic.runtime.devices import pick_device
+from sdrsic.runtime.devices import stage_device
 from sdrsic.runtime.dvc import earlier_runs, work_folder
 from sdrsic.runtime.params import param
 from stages import run
@@ -16,7 +16,7 @@ from stages import run
 
 def main(dataset: str, encoder: str) -> None:
     settings = EncoderSettings.parse(param("encoders", encoder), f"encoders.{encoder}")
-    network = Encoder(settings, pick_device(), read_imagery(DATASETS / dataset / "imagery.json"))
+    network = Encoder(settings, stage_device(), read_imagery(DATASETS / dataset / "imagery.json"))
     images, out = DATASETS / dataset / "images.csv", feature_file(dataset, encoder)
     with work_folder(f"extract-{out.stem}", network.about, [images]) as work:
         extract(network, images, image_folder(dataset), out, work, earlier_features())

@@ -2,7 +2,7 @@
 
 from sdrsic.decoding.summarizer import SummarizerSettings
 from sdrsic.formats.workspace import METRICS, RAW, SUMMARIZERS
-from sdrsic.runtime.devices import go_on_alone, pick_device
+from sdrsic.runtime.devices import go_on_alone, stage_device
 from sdrsic.runtime.dvc import work_folder
 from sdrsic.runtime.files import write_csv, write_json
 from sdrsic.runtime.params import param
@@ -13,7 +13,7 @@ from stages import run
 def main(corpus: str) -> None:
     settings = SummarizerSettings.parse(param("summarizer"), "summarizer")
     files = [file for pair in find_corpus(RAW / corpus).values() for file in pair]
-    task = headline_task(RAW / corpus, settings, pick_device())
+    task = headline_task(RAW / corpus, settings, stage_device())
     with work_folder(f"pretrain-{corpus}", settings, files) as work:
         scores, curves = pretrain(task, work)
         go_on_alone()

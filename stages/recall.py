@@ -5,13 +5,13 @@ from sdrsic.decoding.matching import Matcher, measure_recall
 from sdrsic.formats.dataset import HELD_OUT, read_captions
 from sdrsic.formats.features import Features
 from sdrsic.formats.workspace import METRICS, MODELS, TOKENS, feature_file
-from sdrsic.runtime.devices import pick_device
+from sdrsic.runtime.devices import stage_device
 from sdrsic.runtime.files import write_json
 from stages import run
 
 
 def main(dataset: str, encoder: str, name: str) -> None:
-    captioner, scores = Captioner.load(MODELS / name, pick_device()), {}
+    captioner, scores = Captioner.load(MODELS / name, stage_device()), {}
     matcher = Matcher(captioner, captioner.encoder)
     for split in HELD_OUT:
         captions = read_captions(TOKENS / dataset / f"{split}.json")

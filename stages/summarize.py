@@ -3,7 +3,7 @@
 from sdrsic.decoding.summarizer import Summarizer
 from sdrsic.formats.dataset import read_captions
 from sdrsic.formats.workspace import METRICS, SUMMARIES, SUMMARIZERS, TOKENS
-from sdrsic.runtime.devices import pick_device
+from sdrsic.runtime.devices import stage_device
 from sdrsic.runtime.files import write_json
 from sdrsic.training.summaries import describe, summarize_captions
 from stages import run
@@ -11,7 +11,7 @@ from stages import run
 
 def main(dataset: str, corpus: str) -> None:
     captions = read_captions(TOKENS / dataset / "train.json")
-    summaries = summarize_captions(Summarizer.load(SUMMARIZERS / corpus, pick_device()), captions)
+    summaries = summarize_captions(Summarizer.load(SUMMARIZERS / corpus, stage_device()), captions)
     summaries.save(SUMMARIES / f"{dataset}-{corpus}")
     write_json(METRICS / "summaries" / f"{dataset}-{corpus}.json", describe(summaries, captions))
 

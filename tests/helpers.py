@@ -30,7 +30,7 @@ TRAIN = {
 VOCABULARY = Vocabulary(sorted({word for texts in TRAIN.values() for text in texts for word in text.split()}))
 
 
-def caption_task(folder, seed=0, vocabulary=VOCABULARY, **settings):
+def caption_task(folder, seed=0, vocabulary=VOCABULARY, device=CPU, **settings):
     """A captioner on TRAIN, which serves as its validation split too."""
     rng = np.random.default_rng(0)
     features = np.hstack([rng.normal(size=(len(TRAIN), width)) for width in (6, 4 * 3)]).astype(np.float32)
@@ -41,7 +41,7 @@ def caption_task(folder, seed=0, vocabulary=VOCABULARY, **settings):
     known = MODELS[settings.get("architecture", "nic")].Settings.model_fields
     chosen = parse_model({name: value for name, value in small.items() if name in known} | settings, "model")
     topics = topic_model().words if chosen.architecture == "topic" else ()
-    return CaptionTask.load(chosen, vocabulary, folder, folder / "features.h5", seed, CPU, topics)
+    return CaptionTask.load(chosen, vocabulary, folder, folder / "features.h5", seed, device, topics)
 
 
 def save_backbone(folder, model=None):
@@ -51,6 +51,15 @@ def save_backbone(folder, model=None):
     (model or transformers.Dinov2Model(transformers.Dinov2Config(**VIT))).save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": [0.5] * 3, "image_std": [0.25] * 3}))
     return folder
+
+
+def save_siglip(folder, **sizes):
+    """A SigLIP image tower with random weights, and the model itself."""
+    import transformers
+
+    config = transformers.SiglipVisionConfig(**VIT | {"hidden_size": 64, "intermediate_size": 96} | sizes)
+    model = transformers.SiglipVisionModel(config).eval()
+    return save_backbone(folder, model), model
 
 
 def topic_model():
@@ -67,12 +76,12 @@ def topic_task(folder, **settings):
     return TopicTask.of(base, model, Assignments.of(model, TRAIN), TRAIN, TRAIN, base.features)
 
 
-def summarizer(words, **settings):
+def summarizer(words, device=CPU, **settings):
     """Untrained, with weights large enough that its distributions are far from uniform."""
     chosen = SummarizerSettings(**{"embedding": 8, "hidden": 16, "cutoffs": [6, 9], "target_length": 5} | settings)
-    made = Summarizer(chosen, Vocabulary(words), CPU)
+    made = Summarizer(chosen, Vocabulary(words), device)
     for parameter in made.model.parameters():
-        torch.nn.init.normal_(parameter, std=0.5)
+        parameter.data.copy_(torch.empty(parameter.shape).normal_(std=0.5))
     return made
 
 

@@ -1,5 +1,7 @@
 """The ``sdrsic`` command. Each command imports what it needs when it runs, so that help is instant."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -44,5 +46,7 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale cannot spell must not lose the results
         sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(100_000)  # searching torch for garbage, as it is imported and at the end, takes most of a second
+    atexit.register(gc.freeze)
     with exit_on_error():
         app(prog_name="sdrsic")

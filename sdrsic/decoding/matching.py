@@ -22,7 +22,7 @@ from sdrsic.metrics.confidence import content_words
 from sdrsic.metrics.recall import recalls
 from sdrsic.runtime.devices import to_device
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.progress import counted
+from sdrsic.runtime.progress import counted, wording
 
 OWN = 4.0  # the weight of the encoder's own cosine, which varies far less than the learnt one
 DOUBT = 3  # the learnt part's weight is the share of known words to this power
@@ -79,5 +79,6 @@ def measure_recall(matcher: Matcher, features: Features, captions: Captions) -> 
     owners, queries = zip(*((n, text) for n, texts in enumerate(captions.values()) for text in texts), strict=True)
     distinct, rows = np.unique(queries, return_inverse=True)
     blocks = np.split(distinct, range(BATCH, len(distinct), BATCH))
-    texts = np.concatenate([matcher.texts(block.tolist()) for block in counted("Embedding captions", blocks)])
+    shown = counted(wording("Embedding captions"), blocks)
+    texts = np.concatenate([matcher.texts(block.tolist()) for block in shown])
     return recalls((texts @ images.T)[rows], np.array(owners))

@@ -1,13 +1,16 @@
 """A frozen encoder: images in, one row of features each out, with the preprocessing that belongs to its weights."""
 
 import copy
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from sdrsic.encoders.networks import IMAGENET, Network
 from sdrsic.encoders.weights import LIBRARIES, EncoderSettings
@@ -15,11 +18,12 @@ from sdrsic.formats.features import About, Layout
 from sdrsic.imagery.images import ImageLike, open_rgb
 from sdrsic.imagery.pixels import PLAIN, Imagery, ImagerySettings, Notes
 from sdrsic.imagery.variation import vary
-from sdrsic.runtime.devices import to_device
+from sdrsic.runtime.devices import from_device, to_busy_device
 from sdrsic.runtime.params import Settings
 
 # Quarter turns, and whether a mirror follows. An encoder caches the first 1, 2, 4 or 8.
 VIEWS = ((0, False), (1, True), (2, False), (3, True), (0, True), (1, False), (2, True), (3, False))
+QUEUEING = threading.Lock()  # threads give the device one batch's work at a time, so that it holds only one
 AND = " and "  # between the precisions of features that have several
 
 
@@ -101,12 +105,20 @@ class Encoder:
 
     def encode(self, pixels: np.ndarray) -> np.ndarray:
         """(B, size, size, 3) bytes to a row for each image: view by view, the pooled features and then the cells."""
-        images, parts = to_device(pixels, self.device), list[torch.Tensor]()
-        for turns, mirrored in VIEWS[: self.views]:
-            turned = images.rot90(turns, (1, 2))
-            view = (turned.flip(2) if mirrored else turned).contiguous()
-            if self.varied and parts:
-                view = to_device(np.stack([vary(one) for one in view.cpu().numpy()]), self.device)
-            pooled, cells = zip(*(network(view) for network in self.networks), strict=True)
-            parts += [*pooled, torch.cat(cells, 2).flatten(1)]
-        return torch.cat(parts, 1).numpy()
+        images, (_, *further) = to_busy_device(pixels, self.device), VIEWS[: self.views]
+        views: Iterable[Tensor] = (_turned(images, *view) for view in further)
+        if self.varied:
+            turned = (_turned(torch.from_numpy(pixels), *view).numpy() for view in further)
+            views = [to_busy_device(np.stack([vary(one) for one in view]), self.device) for view in turned]
+        with QUEUEING:
+            parts = list[Tensor]()
+            for view in chain([images], views):
+                pooled, cells = zip(*(network(view) for network in self.networks), strict=True)
+                parts += [*pooled, torch.cat(cells, 2).flatten(1)]
+            rows = from_device(torch.cat(parts, 1))
+        return rows()
+
+
+def _turned(images: Tensor, turns: int, mirrored: bool) -> Tensor:
+    turned = images.rot90(turns, (1, 2))
+    return (turned.flip(2) if mirrored else turned).contiguous()

@@ -1,8 +1,9 @@
 """Streaming images through an encoder and into a feature file, a few batches at a time."""
 
 import hashlib
+import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, compress, groupby, islice
 from pathlib import Path
@@ -19,9 +20,10 @@ from sdrsic.imagery.images import ImageLike
 from sdrsic.runtime.devices import go_on_alone, rank, setting, workers, world
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import PARTIAL, write_bytes
-from sdrsic.runtime.progress import EXTRACTING, progress, say
+from sdrsic.runtime.progress import EXTRACTING, progress, say, wording
 
 PART = 128  # images; a multiple of the default batches, so that resuming and sharing leave each batch as it is
+IN_FLIGHT = 2  # batches on their way through a card, so that one travels while the other is computed
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -75,13 +77,20 @@ def _parts(networks: tuple[int, ...], images: np.ndarray, work: Path) -> Iterato
 def _encode_parts(
     encoder: Encoder, parts: list[Part], image_list: Path, folder: Path, advance: Callable[[int], None]
 ) -> None:
-    """All in one stream, so that reading stays ahead from one part to the next."""
+    """All in one stream, so that reading stays ahead from one part to the next, and writing goes on behind."""
     wanted = np.bincount(np.concatenate([part.images for part in parts])).astype(bool)
     paths = (f"{folder}/{path}" for _, path in compress(read_image_list(image_list), wanted))
     rows = chain.from_iterable(encode_images(encoder, paths))
-    for part in parts:
-        write_bytes(part.path, np.stack(list(islice(rows, len(part.images)))).astype(np.float32).tobytes())
-        advance(len(part.images))
+
+    def encoded() -> Iterator[tuple[Path, list[np.ndarray]]]:
+        for part in parts:
+            yield part.path, list(islice(rows, len(part.images)))
+            advance(len(part.images))
+
+    def write(part: tuple[Path, list[np.ndarray]]) -> None:
+        write_bytes(part[0], np.stack(part[1], dtype=np.float32).data)
+
+    deque(prefetch(write, encoded(), 1), 0)
 
 
 def _assemble(encoder: Encoder, reuse: Reuse, parts: list[Part]) -> Iterator[np.ndarray]:
@@ -105,8 +114,20 @@ def _assemble(encoder: Encoder, reuse: Reuse, parts: list[Part]) -> Iterator[np.
 
 def encode_images(encoder: Encoder, images: Iterable[ImageLike]) -> Iterator[np.ndarray]:
     """Features in batches, in order."""
-    pixels = prefetch(encoder.pixels, images, 2 * batch_size(encoder))
-    return (features for _, features in encode_batches(encoder, enumerate(pixels)))
+
+    def read(numbered: tuple[int, ImageLike]) -> tuple[str, np.ndarray]:
+        number, image = numbered
+        name = os.fspath(image) if isinstance(image, str | os.PathLike) else wording(f"image {number}")
+        return name, encoder.pixels(image)
+
+    named = prefetch(read, enumerate(images, 1), 2 * batch_size(encoder))
+    return (features for _, features in encode_batches(encoder, named, str))
+
+
+def encode_one(encoder: Encoder, pixels: np.ndarray) -> np.ndarray:
+    """A batch of one row."""
+    [(_, features)] = encode_batches(encoder, iter([(wording("the image"), pixels)]), str)
+    return features
 
 
 def batch_size(encoder: Encoder) -> int:
@@ -114,11 +135,14 @@ def batch_size(encoder: Encoder) -> int:
 
 
 def encode_batches(
-    encoder: Encoder, labelled: Iterator[tuple[T, np.ndarray]]
+    encoder: Encoder, labelled: Iterator[tuple[T, np.ndarray]], name: Callable[[T], str]
 ) -> Iterator[tuple[tuple[T, ...], np.ndarray]]:
-    """Each batch's labels and features, from labelled pixels."""
+    """Each batch's labels and features, from labelled pixels. ``name`` says which image a label stands for."""
     size = limit = batch_size(encoder)
-    while images := list(islice(labelled, size)):
+
+    def encode(images: list[tuple[T, np.ndarray]]) -> list[tuple[tuple[T, ...], np.ndarray]]:
+        nonlocal limit
+        done = []
         while images:
             labels, pixels = zip(*images[:limit], strict=True)
             try:
@@ -126,18 +150,37 @@ def encode_batches(
             except RuntimeError as error:
                 if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):  # as MPS says
                     raise
-                if (limit := min(limit, len(images)) // 2) == 0:
+                if len(labels) == 1:
                     raise SdrsicError(f"One image does not fit on {encoder.device}. Set SDRSIC_DEVICE=cpu.") from None
+                limit = len(labels) // 2
                 say(f"Out of memory on {encoder.device}: going on with batches of {limit}")
             else:
-                yield labels, features
-                images = images[limit:]
+                _require_finite(features, labels, name, encoder.about["precision"])
+                done.append((labels, features))
+                images = images[len(labels) :]
+        return done
+
+    batches = iter(lambda: list(islice(labelled, size)), [])
+    beside = encoder.device.type == "cuda"
+    return chain.from_iterable(prefetch(encode, batches, IN_FLIGHT, IN_FLIGHT) if beside else map(encode, batches))
 
 
-def prefetch(function: Callable[[T], U], items: Iterable[T], ahead: int) -> Iterator[U]:
+def _require_finite(features: np.ndarray, labels: Sequence[T], name: Callable[[T], str], precision: str) -> None:
+    if len(bad := np.flatnonzero(~np.isfinite(features.sum(1)))):
+        remedy = (
+            "Its weights may be damaged: download or save them again, or choose another encoder."
+            if precision == "float32"
+            else "Set SDRSIC_FLOAT32=1 and run this again."
+        )
+        raise SdrsicError(
+            f"In {precision}, the encoder's features of {name(labels[bad[0]])} are not all finite numbers. {remedy}"
+        )
+
+
+def prefetch(function: Callable[[T], U], items: Iterable[T], ahead: int, threads: int = 0) -> Iterator[U]:
     """``map`` on worker threads that stay a fixed number of items ahead."""
     pending: deque[Future[U]] = deque()
-    with ThreadPoolExecutor(workers()) as pool:
+    with ThreadPoolExecutor(threads or workers()) as pool:
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > ahead:

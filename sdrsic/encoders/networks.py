@@ -5,6 +5,7 @@ import math
 import pickle
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from sdrsic.encoders.speedups import pack_layers, speed_up
+from sdrsic.encoders import siglip
+from sdrsic.encoders.speedups import Int8Linear, PackedLinear, one_by_one, pack_layers, speed_up
 from sdrsic.encoders.weights import (
     CONFIG,
     LIBRARIES,
@@ -26,7 +28,7 @@ from sdrsic.encoders.weights import (
     shards,
 )
 from sdrsic.formats.features import About, Layout
-from sdrsic.runtime.devices import has_bfloat16
+from sdrsic.runtime.devices import has_bfloat16, prefers_int8, wants_float32
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import read_json
 
@@ -40,6 +42,7 @@ CLASSIFIERS = {"vgg": "classifier.6", "densenet": "classifier"}  # by how the na
 UNUSED = ("head.fc.", "aux1.", "aux2.", "AuxLogits.")  # timm's VGG classifier, and heads that only help training
 OLD_DENSENET = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])")  # as in torchvision's own files
 TIMM_VGG = {"pre_logits.fc1": "classifier.0", "pre_logits.fc2": "classifier.3"}  # stored as convolutions
+MIXED = {"mixed bfloat16": torch.bfloat16, "mixed float16": torch.float16}  # a card's precisions, by their products
 
 Seen = tuple[Tensor, Tensor]  # a vector for each image (B, F), and its feature map (B, C, H, W)
 Backbone = Callable[[Tensor], Seen]
@@ -58,11 +61,16 @@ class Network:
         self.size = size = size or inputs["size"]
         self.normalisation: dict[str, list[float]] = {name: inputs[name] for name in ("mean", "std")}
         self.device, self.grid = device, grid
-        self.precision = "mixed float16" if device.type == "cuda" else "float32"
+        self._mean, self._std = (255 * torch.tensor(inputs[name], device=device) for name in ("mean", "std"))
+        is_transformers = settings.architecture == "transformers"
+        tower = siglip.tower_config(read_json(path.with_name(CONFIG)), size) if is_transformers else None
+        self.precision = choose_precision(device, settings.architecture in LIBRARIES, bool(tower))
+        if tower:
+            self._see, width = _from_siglip(path, tower, device, self.precision)
+            self.layout = Layout(2 * width, grid, width * bool(grid))
+            return
         if settings.architecture in LIBRARIES:
-            halved = device.type == "cpu" and has_bfloat16()
-            dtype = torch.bfloat16 if halved else torch.float32  # the first is twice as fast
-            self.precision = "bfloat16" if halved else self.precision
+            dtype = torch.bfloat16 if self.precision == "bfloat16" else torch.float32
             self._see, probed = _from_library(settings.architecture, path, size, device, dtype)
             mean_alone = "pooling" in stored if stored else _lacks_summary(*probed)
             if mean_alone:
@@ -74,18 +82,28 @@ class Network:
 
     @torch.no_grad()
     def __call__(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, S, S, 3) bytes to (B, F) and (B, G², C)."""
-        mean, std = (255 * torch.tensor(self.normalisation[name], device=self.device) for name in ("mean", "std"))
-        images = ((pixels - mean) / std).permute(0, 3, 1, 2)  # channels last
-        with torch.autocast("cuda", torch.float16, enabled=images.is_cuda):
+        """(B, S, S, 3) bytes to (B, F) and (B, G², C). Nothing here waits for a card."""
+        images = ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)  # channels last
+        with torch.autocast("cuda", MIXED[self.precision]) if self.precision in MIXED else nullcontext():
             pooled, found = self._see(images)
         if "pooling" in self.about:
             pooled = found.float().mean((2, 3))
         if not self.grid:
-            return pooled.float().cpu(), torch.empty(len(pooled), 0, 0)
-        cells = F.adaptive_avg_pool2d(found.float().cpu(), self.grid).flatten(2).mT
+            return pooled.float(), self._mean.new_empty(len(pooled), 0, 0)
+        found = found.cpu() if found.is_mps else found  # which pools only maps that the grid divides
+        cells = F.adaptive_avg_pool2d(found.float(), self.grid).flatten(2).mT.to(self.device)
         limit = torch.finfo(torch.float16).max
-        return pooled.float().cpu(), cells.clamp(-limit, limit).half().float()  # as they are stored
+        stored = cells.clamp(-limit, limit).half().float()
+        return pooled.float(), stored.where(cells.isfinite(), torch.nan)
+
+
+def choose_precision(device: torch.device, of_library: bool, is_siglip: bool) -> str:
+    """The fastest that keeps the features. On a CPU, the papers' convnets stay in float32."""
+    if device.type == "cuda" and not wants_float32():
+        return "mixed bfloat16" if has_bfloat16(device) else "mixed float16"
+    if is_siglip and prefers_int8(device):
+        return "int8"
+    return "bfloat16" if of_library and has_bfloat16(device) else "float32"
 
 
 def _own_inputs(settings: NetworkSettings, weights: Path) -> About:
@@ -182,6 +200,18 @@ def _renamed(key: str, value: Tensor) -> tuple[str, Tensor]:
     if layer in TIMM_VGG:
         return f"{TIMM_VGG[layer]}.{kind}", value.flatten(1) if kind == "weight" else value
     return OLD_DENSENET.sub(r"\1\2", key), value
+
+
+def _from_siglip(weights: Path, config: dict[str, Any], device: torch.device, precision: str) -> tuple[Backbone, int]:
+    """With its width."""
+    linears: dict[str, siglip.Linear] = {"int8": Int8Linear, "bfloat16": PackedLinear}
+    state, dtype = _read_shards(weights), torch.bfloat16 if precision == "bfloat16" else torch.float32
+    try:
+        tower, width = siglip.image_tower(state, config, (device, dtype), linears.get(precision, siglip.plain_linear))
+    except KeyError as error:
+        raise SdrsicError(f"{weights.parent} has no weights for {error.args[0]}. Download or save it again.") from None
+    see = one_by_one(tower) if precision == "int8" else tower
+    return lambda images: _with_patches(*see(images)), width
 
 
 def _from_library(

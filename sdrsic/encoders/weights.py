@@ -15,8 +15,7 @@ from pydantic import Field, ValidationInfo, field_validator
 from sdrsic.formats.dataset import fingerprint
 from sdrsic.formats.features import About, Features
 from sdrsic.runtime.errors import SdrsicError, some
-from sdrsic.runtime.files import read_json
-from sdrsic.runtime.files import sha256 as hash_of
+from sdrsic.runtime.files import read_json, remembered_sha256
 from sdrsic.runtime.params import Settings
 from sdrsic.runtime.progress import say, wording
 
@@ -59,7 +58,7 @@ class NetworkSettings(Settings):
         files = shards(weights)
         if absent := [file.name for file in files if not file.is_file()]:
             raise SdrsicError(f"{weights.parent} lacks {some(absent)} of its weights. Download or save it again.")
-        digest = "".join(map(hash_of, files))
+        digest = "".join(map(remembered_sha256, files))
         if weights.name == SHARD_INDEX:
             digest = hashlib.sha256(digest.encode()).hexdigest()
         if self.sha256 not in (None, digest):

@@ -89,6 +89,11 @@ def write_features(
             names[start : start + BLOCK] = list(islice(remaining, BLOCK))
         row = 0
         for batch in batches:
+            if len(bad := np.flatnonzero(~np.isfinite(batch).all(1))):
+                raise SdrsicError(
+                    f"{path} is not written, as the features of {names.asstr()[row + bad[0]]} are not all finite "
+                    "numbers. Set SDRSIC_FLOAT32=1, and extract them anew with `sdrsic repro --force extract`."
+                )
             for dataset, columns in zip(datasets, np.split(batch, ends[:-1], axis=1), strict=True):
                 dataset[row : row + len(batch)] = columns.reshape(-1, *dataset.shape[1:]).astype(dataset.dtype)
             row += len(batch)

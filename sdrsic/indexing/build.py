@@ -20,7 +20,7 @@ from sdrsic.imagery.sources import is_url, unreadable
 from sdrsic.indexing import store
 from sdrsic.indexing.sources import absolute, files_at, is_stac, version_of
 from sdrsic.indexing.store import About, ModelRecord, Span
-from sdrsic.inference.batch import Step
+from sdrsic.inference.batch import Step, name_of
 from sdrsic.inference.describing import with_confidence
 from sdrsic.inference.model import Model
 from sdrsic.inference.output import Row
@@ -282,7 +282,7 @@ class Indexer:
                         yield place, pixels
 
         rows, vectors = [], []
-        for places, features in encode_batches(self._encoder, readable()):
+        for places, features in encode_batches(self._encoder, readable(), name_of):
             rows += [place | row for place, (row,) in zip(places, self._describe(features), strict=True)]
             vectors.append(self._matcher.images(features))
         if spans:

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from sdrsic.decoding.matching import Matcher
+from sdrsic.encoders.extract import encode_one
 from sdrsic.formats.model_folder import READY, model_folder
 from sdrsic.imagery.ground import Box
 from sdrsic.imagery.images import Source, open_picture, open_rgb, require_few_pixels
@@ -68,7 +69,7 @@ def search(
         (vector,) = loaded.matcher.texts([query.text or ""])
     else:
         pixels = loaded.model.encoder.resized(_example(query.like, loaded.model, about.imagery, folder))
-        (vector,) = loaded.matcher.images(loaded.model.encoder.encode(np.stack([pixels])))
+        (vector,) = loaded.matcher.images(encode_one(loaded.model.encoder, pixels))
     return neighbours(folder).find(vector.astype(np.float32), query.top or TOP, query.box)
 
 

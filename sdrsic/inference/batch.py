@@ -72,6 +72,10 @@ class Files:
             return Step({"image": path}, error)
 
 
+def name_of(place: Row) -> str:
+    return f"{place['image']} at x={place['x']}, y={place['y']}" if "x" in place else place["image"]
+
+
 def stamp(path: str) -> tuple[object, ...]:
     """It changes when the file does, or one that its pixels depend on, and needs no decoding."""
     if is_url(path) or not Path(path).is_file():
@@ -112,7 +116,7 @@ def described(
             if isinstance(pixels, np.ndarray):
                 yield read[-1], pixels
 
-    for batch, features in encode_batches(encoder, readable()):
+    for batch, features in encode_batches(encoder, readable(), lambda done: name_of(done.place)):
         for (place, rows), found in zip(batch, describe(features), strict=True):
             assert isinstance(rows, list)
             rows += [place | row for row in found]

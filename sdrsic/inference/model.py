@@ -17,12 +17,12 @@ from sdrsic.decoding.consensus import UNIFORM
 from sdrsic.decoding.matching import Matcher
 from sdrsic.decoding.topics import TopicCaption
 from sdrsic.encoders.encoder import Encoder
-from sdrsic.encoders.extract import encode_batches, encode_images
+from sdrsic.encoders.extract import encode_batches, encode_images, encode_one
 from sdrsic.encoders.weights import is_downloaded
 from sdrsic.formats.model_folder import ABOUT
 from sdrsic.imagery.images import ImageLike
 from sdrsic.imagery.pixels import ImagerySettings, Notes
-from sdrsic.inference.batch import Step
+from sdrsic.inference.batch import Step, name_of
 from sdrsic.inference.describing import draw_attention, under_topics, with_confidence
 from sdrsic.inference.output import Row
 from sdrsic.models.base import DecoderSettings
@@ -83,7 +83,7 @@ class Model:
         describe, rows = with_confidence(self.captioner, min_confidence), []
         box = None if bbox is None else Box.parse(" ".join(map(str, bbox)))
         scenes = Scenes([os.fspath(path)], self.encoder, tile, overlap, box, None, self.captioner.tile_metres)
-        for places, features in encode_batches(self.encoder, _readable(scenes.steps(0))):
+        for places, features in encode_batches(self.encoder, _readable(scenes.steps(0)), name_of):
             rows += [place | row for place, (row,) in zip(places, describe(features), strict=True)]
         return rows
 
@@ -107,7 +107,7 @@ class Model:
         """The image, followed by a copy for each word of its caption that shows where that word looked."""
         look = with_confidence(self.captioner, attention=True)
         pixels = self.encoder.pixels(_single(image, "draw_attention"))
-        [[row]] = look(self.encoder.encode(np.stack([pixels])))
+        [[row]] = look(encode_one(self.encoder, pixels))
         return draw_attention(Image.fromarray(pixels), row["caption"], row["attention"])
 
     @property
@@ -117,9 +117,8 @@ class Model:
 
     def caption_topics(self, image: ImageLike) -> list[TopicCaption]:
         """One caption for each topic found in the image, the likeliest first, without repeats."""
-        return under_topics(self.captioner, self.lda)(*encode_images(self.encoder, [_single(image, "caption_topics")]))[
-            0
-        ]
+        under = under_topics(self.captioner, self.lda)
+        return under(*encode_images(self.encoder, [_single(image, "caption_topics")]))[0]
 
     def caption_topic(self, image: ImageLike, topic: int | str) -> TopicCaption:
         """The caption under one topic, given by its number or by a word."""

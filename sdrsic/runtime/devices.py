@@ -7,6 +7,8 @@ and a laptop accepts the features that a GPU made.
 import ctypes
 import os
 import platform
+from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING
 
 from sdrsic.runtime.errors import SdrsicError
@@ -66,15 +68,48 @@ def pick_device(name: str | None = None) -> "torch.device":
         name = f"cuda:{os.environ['LOCAL_RANK']}"
     if name not in present + [f"cuda:{index}" for index in range(torch.cuda.device_count())]:
         raise SdrsicError(f"This machine has no device {name!r}. Set SDRSIC_DEVICE to one of: {', '.join(present)}.")
+    if name.startswith("cuda") and wants_float32():
+        torch.backends.cudnn.allow_tf32 = False  # or convolutions and LSTMs would keep 10 bits of each factor
     return torch.device(name)
 
 
-def has_bfloat16() -> bool:
-    """Whether the processor multiplies in that type, and SDRSIC_FLOAT32 lets it."""
+def stage_device() -> "torch.device":
+    """The device, set up so that a rerun gives the same bytes. That binds the whole process, so it is for stages.
+
+    Torch warns of an operation that has no repeatable kernel, as one in a user's own decoder may.
+    """
     import torch
 
-    able = torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return able and not setting("SDRSIC_FLOAT32", 0, minimum=0)
+    if (device := pick_device()).type == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    return device
+
+
+def wants_float32() -> bool:
+    return bool(setting("SDRSIC_FLOAT32", 0, minimum=0))
+
+
+def has_bfloat16(device: "torch.device | None" = None) -> bool:
+    """Whether the device, by default the processor, multiplies in that type, and SDRSIC_FLOAT32 lets it."""
+    import torch
+
+    if device is None or device.type == "cpu":
+        able = torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    else:
+        able = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    return able and not wants_float32()
+
+
+def prefers_int8(device: "torch.device") -> bool:
+    """Whether bytes multiply fastest there. With AMX, bfloat16 is so fast that rounding to them would not pay."""
+    import torch
+
+    if device.type != "cpu" or wants_float32() or not torch.backends.mkldnn.is_available():
+        return False
+    able = torch.cpu.get_capabilities()
+    return bool(able.get("avx2") and not able.get("amx_bf16"))
 
 
 def to_device(array: "np.ndarray", device: "torch.device") -> "torch.Tensor":
@@ -83,6 +118,41 @@ def to_device(array: "np.ndarray", device: "torch.device") -> "torch.Tensor":
 
     tensor = torch.from_numpy(array)
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def to_busy_device(array: "np.ndarray", device: "torch.device") -> "torch.Tensor":
+    """The same, beside the work that a card has queued and not after it."""
+    import torch
+
+    if device.type != "cuda":
+        return to_device(array, device)
+    with torch.cuda.stream(stream := _copy_stream(device)):
+        sent = to_device(array, device)
+    stream.synchronize()
+    sent.record_stream(torch.cuda.current_stream(device))
+    return sent
+
+
+@cache
+def _copy_stream(device: "torch.device") -> "torch.cuda.Stream":
+    import torch
+
+    return torch.cuda.Stream(device)
+
+
+def from_device(tensor: "torch.Tensor") -> Callable[[], "np.ndarray"]:
+    """Queue the copy to main memory. What this returns waits for it, and not for any work that is queued later."""
+    import torch
+
+    if not tensor.is_cuda:
+        return tensor.cpu().numpy
+    copy, arrival = tensor.to("cpu", non_blocking=True), torch.cuda.current_stream(tensor.device).record_event()
+
+    def arrived() -> "np.ndarray":
+        arrival.synchronize()
+        return copy.numpy()
+
+    return arrived
 
 
 def keep_freed_memory() -> None:

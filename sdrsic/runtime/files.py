@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from sdrsic.runtime.errors import SdrsicError
 
 WORK = Path(".work")  # a workspace's scratch files
 PARTIAL = ".partial"
+LARGE = 200 << 20  # bytes
 PATIENCE = 1.0  # seconds to wait for a lock, whose holder may just have been killed
 
 
@@ -91,6 +92,22 @@ def read_versioned(path: Path, supported: int) -> dict[str, Any]:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def remembered_sha256(path: Path) -> str:
+    """Hashing weights takes seconds, so the user's cache keeps a large file's hash until the file is written to."""
+    if (status := path.stat()).st_size < LARGE:
+        return sha256(path)
+    from platformdirs import user_cache_path
+
+    stamp = path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    note = user_cache_path("sdrsic") / "hashes" / hashlib.sha256(ascii(stamp).encode()).hexdigest()
+    with suppress(OSError):
+        return note.read_text(encoding="ascii")
+    digest = sha256(path)
+    with suppress(OSError, SdrsicError):  # a home folder may be full or read-only
+        write_text(note, digest)
+    return digest
 
 
 def md5(path: Path) -> str:

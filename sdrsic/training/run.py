@@ -13,7 +13,7 @@ from sdrsic.formats.features import About, Features
 from sdrsic.formats.workspace import DATASETS, METRICS, TOKENS, TRAINED, UNTUNED, Run, feature_file, read_settings
 from sdrsic.models import parse_model
 from sdrsic.models.own import workspace_code
-from sdrsic.runtime.devices import go_on_alone, pick_device
+from sdrsic.runtime.devices import go_on_alone, stage_device
 from sdrsic.runtime.dvc import work_folder
 from sdrsic.runtime.files import write_csv
 from sdrsic.runtime.params import param
@@ -76,7 +76,7 @@ class SelfCritical(Method):
 
     def __init__(self, run: Run, settings: TuningSettings) -> None:
         super().__init__(run)
-        self.settings, self.untuned = settings, Captioner.load(UNTUNED / run.name, pick_device())
+        self.settings, self.untuned = settings, Captioner.load(UNTUNED / run.name, stage_device())
         self.reads, self.own_settings = sorted((UNTUNED / run.name).iterdir()), settings.model_dump()
 
     def fit(self, task: CaptionTask, turn: Turn) -> History:
@@ -89,7 +89,7 @@ class SelfCritical(Method):
 
 def train_run(method: Method, out: Path = TRAINED) -> None:
     """Seed s of an ensemble of M has the members that seeds sM to sM + M - 1 would train alone."""
-    run, device, values = method.run, pick_device(), method.stored["model"]
+    run, device, values = method.run, stage_device(), method.stored["model"]
     name, code = f"models.{run.model}", workspace_code(values["architecture"])
     count = values.get("members", 1)
     alone = parse_model(values | {"members": 1} if count > 1 else values, name, code=code)
@@ -143,5 +143,5 @@ def _tile_metres(encoder: About) -> float | None:
 def checked_features(dataset: str, encoder: str) -> Path:
     expected = EncoderSettings.parse(param("encoders", encoder), f"encoders.{encoder}").expects()
     path = feature_file(dataset, encoder)
-    require_origin(Features(path, [], pick_device()), DATASETS / dataset / "images.csv", expected)
+    require_origin(Features(path, [], stage_device()), DATASETS / dataset / "images.csv", expected)
     return path

@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 
 import h5py
 import numpy as np
@@ -16,7 +17,7 @@ from sdrsic.encoders.weights import EncoderSettings, require_origin
 from sdrsic.formats.features import Features, write_features
 from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.runtime.errors import SdrsicError
-from tests.helpers import CPU, VIT, save_backbone
+from tests.helpers import CPU, VIT, save_backbone, save_siglip
 
 PIXELS = np.random.default_rng(0).integers(256, size=(3, 32, 32, 3), dtype=np.uint8)
 IMAGES = (torch.tensor(PIXELS).permute(0, 3, 1, 2) / 255 - 0.5) / 0.25
@@ -109,11 +110,64 @@ def test_joined_turned_features_come_back_from_their_file(tmp_path, weights, mon
 
 def test_the_default_precision_stays_close_to_float32(tmp_path, monkeypatch):
     exact = torch.tensor(encoder_of(save_backbone(tmp_path)).encode(PIXELS))
-    monkeypatch.setattr("sdrsic.encoders.networks.has_bfloat16", lambda: "SDRSIC_FLOAT32" not in os.environ)
+    monkeypatch.setattr("sdrsic.encoders.networks.has_bfloat16", lambda _: "SDRSIC_FLOAT32" not in os.environ)
     monkeypatch.delenv("SDRSIC_FLOAT32")
     encoder = encoder_of(tmp_path)
     assert encoder.about["precision"] == "bfloat16"
     assert torch.cosine_similarity(torch.tensor(encoder.encode(PIXELS)), exact).min() > 0.999
+
+
+def busy_siglip(folder):
+    """With biases and norms that are not at their defaults, and a few channels far larger than the rest."""
+    _, model = save_siglip(folder, num_hidden_layers=2)
+    for name, weight in model.named_parameters():
+        if weight.ndim == 1:
+            weight.data += 0.2 * torch.randn_like(weight)
+        if "layer_norm2.weight" in name:
+            weight.data[:2] *= 8
+    model.save_pretrained(folder)
+    return model
+
+
+@torch.no_grad()
+def test_siglip_is_computed_as_transformers_does_and_without_it(tmp_path, monkeypatch):
+    seen = busy_siglip(tmp_path)(IMAGES)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    pooled = torch.cat([seen.pooler_output, seen.last_hidden_state.mean(1)], 1)
+    assert_rows(encoder_of(tmp_path, grid=4), pooled, seen.last_hidden_state)
+    file = tmp_path / "model.safetensors"
+    save_file({name: value for name, value in load_file(file).items() if "1.mlp.fc2" not in name}, file)
+    with pytest.raises(SdrsicError, match=r"has no weights for mlp\.fc2"):
+        encoder_of(tmp_path)
+
+
+@torch.no_grad()
+def test_siglip_at_another_size_than_its_own(tmp_path):
+    seen = save_siglip(tmp_path, image_size=48)[1](IMAGES, interpolate_pos_encoding=True)
+    pooled = torch.cat([seen.pooler_output, seen.last_hidden_state.mean(1)], 1)
+    assert_rows(encoder_of(tmp_path, grid=4), pooled, seen.last_hidden_state)
+
+
+@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="needs AVX2")
+def test_siglip_in_bytes_stays_close_and_ignores_the_batch_and_the_threads(tmp_path, monkeypatch):
+    busy_siglip(tmp_path)
+    exact = torch.tensor(encoder_of(tmp_path, grid=2).encode(PIXELS))
+    monkeypatch.setattr("sdrsic.encoders.networks.prefers_int8", lambda _: True)
+    encoder = encoder_of(tmp_path, grid=2)
+    rows = encoder.encode(PIXELS)
+    assert encoder.about["precision"] == "int8"
+    assert 0.999 < torch.cosine_similarity(torch.tensor(rows), exact).min() < 0.999999
+    torch.set_num_threads(2)
+    try:
+        assert np.array_equal(encoder.encode(PIXELS[1:]), rows[1:]) and torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)
+
+
+def test_a_cell_that_overflows_is_not_passed_off_as_a_large_one(tmp_path, weights):
+    encoder = encoder_of(weights, "resnet18", grid=1)
+    encoder.networks[0]._see = lambda _: (torch.ones(2, 1), torch.tensor([1e9, torch.inf]).view(2, 1, 1, 1))
+    assert np.array_equal(encoder.encode(PIXELS[:2])[:, 1], [65504, np.nan], equal_nan=True)
 
 
 def test_folders_that_are_no_whole_backbone_are_refused(tmp_path):

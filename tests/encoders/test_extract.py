@@ -1,6 +1,7 @@
 import fcntl
 import multiprocessing
 import operator
+import threading
 
 import h5py
 import numpy as np
@@ -23,6 +24,7 @@ class Numbers(TrivialEncoder):
     """An "image" is a number and so is its feature. The device holds `room` of them."""
 
     def __init__(self, room=1000):
+        super().__init__()
         self.room, self.sizes = room, []
 
     def pixels(self, source):
@@ -62,6 +64,32 @@ def test_batch_is_halved_when_memory_runs_out(monkeypatch):
     assert encoder.sizes == [16, 8, 4, 4, 4, 4, 4, 2]
     with pytest.raises(SdrsicError, match="One image does not fit"):
         list(encode_images(Numbers(room=0), range(22)))
+
+
+def test_a_cards_batches_overlap_and_still_come_in_order(monkeypatch):
+    monkeypatch.setenv("SDRSIC_BATCH_SIZE", "4")
+    encoder, both = Numbers(room=2), threading.Barrier(2, timeout=60)
+    encoder.device, encode = torch.device("cuda"), encoder.encode
+
+    def waiting(pixels):
+        if pixels[-1] in (1, 5):  # the first two batches, once halved, are in flight together
+            both.wait()
+        return encode(pixels)
+
+    encoder.encode = waiting
+    assert np.concatenate(list(encode_images(encoder, range(22)))).ravel().tolist() == list(range(22))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize(("precision", "remedy"), [("mixed float16", "SDRSIC_FLOAT32=1"), ("float32", "damaged")])
+def test_features_that_are_not_finite_are_refused_by_their_image(tmp_path, value, precision, remedy):
+    encoder = Numbers()
+    encoder.about["precision"], encoder.pixels = precision, lambda name: np.array([1, value if name == "b.png" else 2])
+    with pytest.raises(SdrsicError, match=rf"In {precision}, .* of b\.png are not all finite .*{remedy}"):
+        list(encode_images(encoder, ["a.png", "b.png", "c.png"]))
+    with pytest.raises(SdrsicError, match="features of c are not all finite"):  # as when an earlier file's are reused
+        write_features(tmp_path / "f.h5", ABOUT, (3, 1), "abc", [np.ones((1, 1)), np.array([[1], [value]])])
+    assert not list(tmp_path.iterdir())
 
 
 def test_reading_stays_only_a_few_batches_ahead(monkeypatch):
@@ -112,7 +140,7 @@ def test_a_full_disk_leaves_no_file_and_loses_no_extracted_image(tmp_path):
         (tmp_path / name).touch()
     write_image_list(tmp_path / "images.csv", tmp_path, names)
     encoder, out = Numbers(), tmp_path / "out" / "f.h5"
-    encoder.about, encoder.width, encoder.layouts = ABOUT, 1000, [Layout(1000)]
+    encoder.about, encoder.width, encoder.layouts = ABOUT | {"precision": "float32"}, 1000, [Layout(1000)]
     encoder.pixels = lambda source: np.full(1000, int(source.rpartition("/")[2]))
     with room_for(800_000), pytest.raises(SdrsicError, match=r"no room to write .*f\.h5"):
         extract(encoder, tmp_path / "images.csv", tmp_path, out, tmp_path / "work")

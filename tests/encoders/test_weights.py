@@ -1,5 +1,6 @@
 import hashlib
 import json
+import os
 import threading
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -21,6 +22,7 @@ from sdrsic.encoders.weights import EncoderSettings, require_origin
 from sdrsic.formats.dataset import write_image_list
 from sdrsic.formats.features import Features
 from sdrsic.imagery.pixels import ImagerySettings
+from sdrsic.runtime import files
 from sdrsic.runtime.errors import SdrsicError
 from tests.helpers import CPU, VIT, save_backbone
 
@@ -204,3 +206,17 @@ def test_a_gated_repository_asks_for_its_terms_and_opens_with_the_token(hub, mon
         encoder_of("some/model")
     monkeypatch.setenv("HF_TOKEN", "secret")
     assert np.array_equal(encoder_of("some/model").encode(PIXELS), encoder_of(hub.folder).encode(PIXELS))
+
+
+def test_a_large_files_hash_is_remembered_until_it_is_written_to(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "LARGE", 0)
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / name)
+    path, read, plain = tmp_path / "weights", [], files.sha256
+    monkeypatch.setattr(files, "sha256", lambda path: read.append(path) or plain(path))
+    path.write_bytes(b"one")
+    assert files.remembered_sha256(path) == files.remembered_sha256(path) == plain(path) and len(read) == 1
+    before = path.stat()
+    while path.stat().st_ctime_ns == before.st_ctime_ns:  # the same size and date, and yet another file
+        path.write_bytes(b"two")
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert files.remembered_sha256(path) == plain(path)

@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from sdrsic.metrics.confidence import FILLER
 from sdrsic.runtime.fingerprints import FOLDERS, PACKAGE, essence, fingerprint
 
 CODE = '''"""Limits."""
@@ -60,7 +61,7 @@ def test_what_can_change_one_changes_it(tmp_path, old, new):
 
 def test_no_sentence_is_left_in_the_fingerprints_of_costly_stages():
     """Mark a message with `wording`. The data folder is apart: its messages are stored in the audit."""
-    stored = {"nothing to unpack\n", "out of memory", "mixed float16"}
+    stored = {"nothing to unpack\n", "out of memory", "mixed float16", "mixed bfloat16", FILLER}
     files = [file for folder in FOLDERS if folder != "data" for file in (PACKAGE / folder).glob("*.py")]
     texts = {node.value for file in files for node in ast.walk(essence(file)) if isinstance(node, ast.Constant)}
     assert {text for text in texts if isinstance(text, str) and re.search("[a-z]{2} [a-z]{2}", text)} == stored
