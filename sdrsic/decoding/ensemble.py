@@ -1,6 +1,6 @@
 """Several decoders of one kind, trained from different seeds, that write one caption from their mean probabilities."""
 
-import math
+from functools import reduce
 from typing import Any
 
 import torch
@@ -72,4 +72,5 @@ def ensemble_of(kind: type[Network]) -> type[Ensemble]:
 
 
 def _log_mean(logits: list[Tensor]) -> Tensor:
-    return torch.stack(logits).log_softmax(2).logsumexp(0) - math.log(len(logits))
+    total = reduce(torch.add, (own.softmax(1) for own in logits))
+    return total.div_(len(logits)).clamp_(min=torch.finfo(total.dtype).tiny).log_()
