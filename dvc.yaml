@@ -305,8 +305,14 @@ stages:
   score_tuned: {<<: *score, matrix: *tuned}
   score_guided: {<<: *score, matrix: *guided}
   score_pooled: {<<: *score, matrix: *pooled}
-  score_topic: {<<: *score, matrix: *topic}
   score_retrieval: {<<: *score, matrix: *retrieval}
+
+  score_topic:  # also keeps the captions by topic for the report
+    <<: *score
+    matrix: *topic
+    cmd: python -m stages.score ${item.dataset} ${key} topic
+    deps: ["data/predictions/${key}", "data/topic_predictions/${key}", *train, *val, *test,
+           stages/score.py, data/code/formats, data/code/encoders, data/code/metrics]
 
   score_outside:
     foreach: ${grid.models.outside}

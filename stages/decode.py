@@ -1,4 +1,4 @@
-"""Caption the validation and test images, as COCO results."""
+"""Caption the validation and test images, as COCO results, and note which epoch's weights did so."""
 
 from collections import Counter
 
@@ -9,6 +9,7 @@ from sdrsic.formats.dataset import HELD_OUT, read_splits
 from sdrsic.formats.features import Features
 from sdrsic.formats.workspace import DATASETS, MODELS, PREDICTIONS, feature_file
 from sdrsic.runtime.devices import pick_device
+from sdrsic.runtime.files import write_json
 from stages import run
 
 
@@ -21,6 +22,7 @@ def main(dataset: str, encoder: str, name: str) -> None:
         require_origin(features, DATASETS / dataset / "images.csv", captioner.encoder)
         captions = write_predictions(captioner, features, splits[split], PREDICTIONS / name, split)
         lengths.update(len(caption.split()) for caption in captions)
+    write_json(PREDICTIONS / name / "training.json", captioner.training)
     say_cut(captioner.settings, lengths, MODELS / name)
 
 

@@ -19,8 +19,12 @@ def main(dataset: str, encoder: str, name: str) -> None:
         references = read_captions(TOKENS / dataset / f"{split}.json")
         features = Features(feature_file(dataset, encoder), list(references), device)
         require_origin(features, DATASETS / dataset / "images.csv", captioner.captioner.encoder)
-        rows = topic_predictions(captioner, features, list(references), lda.label_images(references))
+        labels = lda.label_images(references)
+        rows = topic_predictions(captioner, features, list(references), labels)
         write_json(TOPIC_PREDICTIONS / name / f"{split}.json", list(rows))
+        if split == "test":
+            topics = {"words": lda.words, "references": dict(zip(references, labels, strict=True))}
+            write_json(TOPIC_PREDICTIONS / name / "topics.json", topics, None)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,20 @@
 """Score a run's predictions against the references, and keep each test image's part in the scores for the report."""
 
 from itertools import chain
+from typing import Any
 
-from sdrsic.formats.dataset import read_captions, splits_in
-from sdrsic.formats.workspace import METRICS, PREDICTIONS, STATISTICS, TOKENS, write_stamp
+from sdrsic.formats.dataset import Captions, read_captions, splits_in
+from sdrsic.formats.workspace import METRICS, PREDICTIONS, STATISTICS, TOKENS, TOPIC_PREDICTIONS, write_stamp
 from sdrsic.metrics.base import parse_metrics
+from sdrsic.metrics.confidence import is_right
 from sdrsic.metrics.scorer import Scored, Scorer, diagnose
 from sdrsic.runtime.files import read_json, write_json
 from sdrsic.runtime.params import param
 from stages import run
 
 
-def main(dataset: str, name: str) -> None:
-    scores, looked = {}, PREDICTIONS / name / "attention.json"
+def main(dataset: str, name: str, family: str = "") -> None:
+    scores, looked, kept = {}, PREDICTIONS / name / "attention.json", STATISTICS / f"{name}.json"
     training = set(chain(*read_captions(TOKENS / dataset / "train.json").values()))
     with Scorer(parse_metrics(param("metrics"))) as scorer:
         for split in splits_in(PREDICTIONS / name):
@@ -24,9 +26,25 @@ def main(dataset: str, name: str) -> None:
             if split == "test":
                 attention = read_json(looked) if looked.exists() else None
                 signatures = {metric: score.signature for metric, score in measured.items()}
-                Scored(captions, statistics, attention, signatures).save(STATISTICS / f"{name}.json")
-    write_stamp(name, STATISTICS / f"{name}.json")
+                Scored(captions, statistics, attention, signatures).save(kept)
+                write_json(kept, read_json(kept) | {"details": details(name, family, captions, references)}, None)
+    write_stamp(name, kept)
     write_json(METRICS / "scores" / f"{name}.json", scores)
+
+
+def details(name: str, family: str, captions: dict[str, str], references: Captions) -> dict[str, Any]:
+    """The report's `Details`. They are no part of `Scored`, since a change to sdrsic/metrics retrains every model."""
+    found = {
+        key: read_json(path)
+        for key in ("training", "confidence")
+        if (path := PREDICTIONS / name / f"{key}.json").exists()
+    }
+    if "confidence" in found:
+        found["right"] = {image: is_right(captions[image], texts) for image, texts in references.items()}
+    if family == "topic":
+        folder = TOPIC_PREDICTIONS / name
+        found |= {"topics": read_json(folder / "topics.json"), "by_topic": read_json(folder / "test.json")}
+    return found
 
 
 if __name__ == "__main__":
