@@ -408,7 +408,7 @@ stages:
 
   report:  # a matrix's outputs cannot be listed here, so metrics/stamps/ stands for those that are not in git
     cmd: python -m stages.report
-    params: [grid, metrics]
-    deps: [metrics, stages/report.py, sdrsic/report,
+    params: [grid, metrics, recall]
+    deps: [metrics, stages/report.py, sdrsic/report, sdrsic/inference,
            data/code/formats, data/code/imagery, data/code/data, data/code/encoders, data/code/metrics]
     outs: [report]

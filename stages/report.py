@@ -1,4 +1,4 @@
-"""Write the report: one page, and its tables as Markdown and LaTeX. Then print the results."""
+"""Write the report: one page, and its tables as Markdown, LaTeX and CSV. Then print the results."""
 
 import os
 
@@ -14,7 +14,7 @@ from stages import run
 
 def main() -> None:
     grid, metrics = Grid.of(param("grid")), parse_metrics(param("metrics"))
-    write_report(grid, metrics, REPORT)
+    write_report(grid, metrics, param("recall"), REPORT)
     print_closing(grid, metrics)
 
 

@@ -1,19 +1,16 @@
 """The map: one HTML page that holds its results, their imagery and Leaflet."""
 
-import base64
-import hashlib
 import math
 import re
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from xstatic.pkg import leaflet
 
 from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.maps.pictures import Drawn, Wanted, draw_images
 from sdrsic.maps.results import Results
+from sdrsic.report.standalone import render_page
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import write_text
 from sdrsic.runtime.progress import say
@@ -86,19 +83,6 @@ def _data(results: Results, paths: dict[str, str], drawn: dict[str, Drawn]) -> d
 
 def _render(title: str, data: dict[str, Any]) -> str:
     library = Path(leaflet.BASE_DIR)
-    sheets = (library / "leaflet.css", files("sdrsic.report") / "assets" / "report.css", ASSETS / "map.css")
-    scripts = [
-        re.sub(r"\n//# sourceMappingURL=.*", "", (library / "leaflet.js").read_text(encoding="utf-8")),
-        "\n".join((ASSETS / name).read_text(encoding="utf-8") for name in SCRIPTS),
-    ]
-    environment = Environment(
-        loader=FileSystemLoader(ASSETS), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return environment.get_template("page.html").render(
-        title=title,
-        data=data,
-        style="\n".join(sheet.read_text(encoding="utf-8") for sheet in sheets),
-        scripts=scripts,
-        digests=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
-    )
+    script = re.sub(r"\n//# sourceMappingURL=.*", "", (library / "leaflet.js").read_text(encoding="utf-8"))
+    sheets, scripts = [library / "leaflet.css", ASSETS / "map.css"], [ASSETS / name for name in SCRIPTS]
+    return render_page(ASSETS / "page.html", sheets, scripts, {"title": title, "data": data}, script)

@@ -6,9 +6,8 @@ chooses the ticks, and assets/parts.html draws each interval as a line.
 
 import io
 import math
-from collections.abc import Collection, Iterable, Sequence
-from itertools import groupby
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 from xml.etree import ElementTree
 
@@ -17,10 +16,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from sdrsic.formats.workspace import OUTSIDE
-from sdrsic.report.results import Result, against_baselines, read_rows
-from sdrsic.report.tables import MINUS, signed
+from sdrsic.report.results import Result, against_baselines, best_two, read_log
+from sdrsic.report.tables import MINUS, gain_cell
 
 COLOURS = 10  # in assets/report.css
+DOT = 8  # points across
 INCHES = (480 / 72, 264 / 72)  # the SVG's unit is a point
 MARGINS = {"left": 0.09, "right": 0.975, "bottom": 0.15, "top": 0.96}
 BINS, STEPS = 6, (1, 2, 5, 10)  # of an axis: the most gaps between ticks, and their round sizes
@@ -35,7 +35,6 @@ STYLE = {
     "axes.xmargin": 0,
     "axes.ymargin": 0,
     "grid.linewidth": 1,
-    "lines.markersize": 7,
     "lines.markeredgewidth": 0,
     "xtick.bottom": False,
     "ytick.left": False,
@@ -44,14 +43,18 @@ NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 NAMESPACES = {"": "http://www.w3.org/2000/svg", "xlink": "http://www.w3.org/1999/xlink"}
 
 
-class Curve(NamedTuple):
-    """One column of the log of a run, or of a member of its ensemble."""
+class Dot(NamedTuple):
+    x: float
+    y: float
+    tip: str
+    size: float = DOT
 
-    run: str
-    colour: int
+
+class Curve(NamedTuple):
+    name: str
     x: Sequence[float]
     y: Sequence[float]
-    dot: int  # the place of its best validation CIDEr, or else of its end
+    dots: Sequence[Dot] = ()
 
 
 class Chart(NamedTuple):
@@ -79,76 +82,93 @@ def colours(results: Iterable[Result]) -> dict[str, int]:
     return {label: place % COLOURS for place, label in enumerate(dict.fromkeys(one.label for one in results))}
 
 
-def run_charts(
-    results: list[Result], folder: Path, across: str, titles: dict[str, str], only: Collection[str] | None = None
-) -> list[Chart]:
-    """For each encoder and titled column of the runs' CSV files, a curve per run or member that has it.
-
-    ``only`` names the models to draw.
-    """
-    charts, colour = [], colours(results)
-    encoders = dict.fromkeys(result.encoder for result in results if result.encoder != OUTSIDE)
+def encoder_charts(
+    results: list[Result], title: str, across: str, curves_of: Callable[[Result], Iterable[Curve]], ideal: bool = False
+) -> Iterator[Chart]:
+    """For each encoder, a chart of its models' curves, if they have any."""
+    colour, encoders = colours(results), dict.fromkeys(one.encoder for one in results if one.encoder != OUTSIDE)
     for encoder in encoders:
-        labels = {
-            run.name: result.label
-            for result in results
-            for run in result.runs
-            if run.encoder == encoder and (only is None or run.model in only)
-        }
-        logs = {run: read_rows(path) for run in labels if (path := folder / f"{run}.csv").exists()}
-        for column, title in titles.items():
-            curves = [
-                curve
-                for run, rows in logs.items()
-                for _, member in groupby(rows, lambda row: row.get("member"))
-                if (curve := _curve(run, colour[labels[run]], member, across, column))
-            ]
-            if curves:
-                heading = f"{title}, {encoder}" if len(encoders) > 1 else title
-                legend = {labels[curve.run]: curve.colour for curve in curves}
-                charts.append(Chart(heading, across, draw_curves(curves, across), legend))
-    return charts
+        curves = [(one.label, curve) for one in results if one.encoder == encoder for curve in curves_of(one)]
+        if curves:
+            svg = draw_curves([(colour[label], curve) for label, curve in curves], across, ideal)
+            legend = {label: colour[label] for label, _ in curves}
+            yield Chart(f"{title}, {encoder}" if len(encoders) > 1 else title, across, svg, legend)
 
 
-def _curve(run: str, colour: int, rows: Iterable[dict[str, str]], across: str, column: str) -> Curve | None:
-    full = [row for row in rows if row.get(across) and row.get(column) and math.isfinite(float(row[column]))]
-    if not full:
-        return None
-    x, y = ([float(row[name]) for row in full] for name in (across, column))
-    merits = [float(row.get("val_cider") or row[across]) for row in full]
-    return Curve(run, colour, x, y, merits.index(max(merits)))
+def log_charts(
+    results: list[Result], folder: str, across: str, titles: dict[str, str], only: Collection[str] | None = None
+) -> list[Chart]:
+    """For each titled column of the runs' logs in that folder of metrics/, a curve per run or member that has it.
+
+    A curve across epochs has a dot at the one that was kept. ``only`` names the models to draw.
+    """
+
+    def curves_of(column: str, result: Result) -> Iterator[Curve]:
+        for run, details in zip(result.runs, result.details, strict=True):
+            members = read_log(folder, run) if only is None or run.model in only else []
+            kept = details.kept_epochs(tuning=folder == "tuning") if across == "epoch" else []
+            for member, rows in enumerate(members):
+                name = run.name + f", member {member + 1}" * (len(members) > 1)
+                points = {float(row[across]): float(row[column]) for row in rows if row.get(across) and row.get(column)}
+                if points := {x: y for x, y in points.items() if math.isfinite(y)}:
+                    epochs = [epoch for epoch in kept[member : member + 1] if epoch in points]
+                    dots = [Dot(epoch, points[epoch], f"{name}: epoch {epoch} was kept") for epoch in epochs]
+                    yield Curve(name, list(points), list(points.values()), dots)
+
+    return [
+        chart
+        for column, title in titles.items()
+        for chart in encoder_charts(results, title, across, partial(curves_of, column))
+    ]
 
 
-def draw_curves(curves: Sequence[Curve], across: str) -> str:
-    """An ``<svg>`` element. It starts from Matplotlib's defaults, so that a user's own settings change no byte."""
-    svg = io.StringIO()
+def draw_curves(curves: Sequence[tuple[int, Curve]], across: str, ideal: bool = False) -> str:
+    """An ``<svg>`` element of curves in their colours. If ``ideal``, a diagonal runs from 0 to 100.
+
+    It starts from Matplotlib's defaults, so that a user's own settings change no byte.
+    """
+    svg, marks = io.StringIO(), dict[str, tuple[str, str]]()
     with matplotlib.style.context(["default", STYLE]):
         figure = Figure(INCHES, frameon=False)
         axes = figure.subplots(subplot_kw={"frameon": False}, gridspec_kw=MARGINS)
-        for number, curve in enumerate(curves):
-            axes.plot(curve.x, curve.y, "o-", markevery=[curve.dot], clip_on=False, gid=f"curve{number}")
+
+        def plot(x: Sequence[float], y: Sequence[float], classes: str, tip: str, size: float = 0) -> None:
+            marks[gid := f"mark{len(marks)}"] = classes, tip
+            axes.plot(x, y, "o" if size else "-", markersize=size, clip_on=False, gid=gid)
+
+        if ideal:
+            plot([0, 100], [0, 100], "ideal", "Perfect calibration")
+        for colour, curve in curves:
+            plot(curve.x, curve.y, f"curve c{colour}", curve.name, DOT / 2 * (len(curve.x) == 1))
+        for colour, curve in curves:
+            for dot in curve.dots:
+                plot([dot.x], [dot.y], f"dot c{colour}", dot.tip, dot.size)
         axes.xaxis.set_major_locator(MaxNLocator(BINS, steps=STEPS, integer=True, min_n_ticks=1))
         axes.yaxis.set_major_locator(MaxNLocator(BINS, steps=STEPS))
         axes.set_xlabel(across)
         figure.savefig(svg, format="svg", metadata=NO_METADATA)
-    return _inline(svg.getvalue(), {f"curve{number}": curve for number, curve in enumerate(curves)})
+    return _inline(svg.getvalue(), marks)
 
 
-def _inline(document: str, curves: dict[str, Curve]) -> str:
-    """Give each curve its colour's class and a tooltip. Groups lose their ids, which every chart would repeat."""
+def _inline(document: str, marks: dict[str, tuple[str, str]]) -> str:
+    """Give each mark its classes and its tooltip. Groups lose their ids, which every chart would repeat."""
     for prefix, uri in NAMESPACES.items():
         ElementTree.register_namespace(prefix, uri)
     svg = ElementTree.fromstring(document)
     for group in svg.findall(".//g[@id]", NAMESPACES):
-        if curve := curves.get(group.attrib.pop("id")):
-            group.set("class", f"curve c{curve.colour}")
-            ElementTree.SubElement(group, "title").text = curve.run
+        if mark := marks.get(group.attrib.pop("id")):
+            group.attrib["class"], ElementTree.SubElement(group, "title").text = mark
     return ElementTree.tostring(svg, encoding="unicode")
 
 
 def gain_bars(results: list[Result]) -> tuple[dict[str, float], list[Bar]]:
-    """Where each tick goes, by its label, and each model's gain in CIDEr over its baseline. One tick is 0."""
-    pairs, colour = against_baselines(results), colours(results)
+    """Where each tick goes, by its label, and the gains in CIDEr. One tick is 0.
+
+    The first gain is the best model's over the runner-up, and the rest are those over the baselines.
+    """
+    first, colour = best_two(results), colours(results)
+    titles = {result.title for result in first}
+    pairs = [first, *(pair for pair in against_baselines(results) if {result.title for result in pair} != titles)]
     gains = [result.estimates["cider"] - base.estimates["cider"] for base, result in pairs]
     ends = [0, *(end for gain in gains for end in (*gain.interval, gain.value))]
     least = min(ends) + 1  # so that there is an axis even if no model differs
@@ -161,7 +181,8 @@ def gain_bars(results: list[Result]) -> tuple[dict[str, float], list[Bar]]:
     for (base, result), gain in zip(pairs, gains, strict=True):
         low, high = gain.interval
         verdict = ("better" if low > 0 else "worse") if gain.significant else "no clear difference"
-        text = f"{signed(gain.value)} ({signed(low)} to {signed(high)})"
+        cell = gain_cell(gain)
+        text = f"{cell.value_text} ({cell.interval_text})"
         places = place(low), place(gain.value), place(high)
         bars.append(Bar(result.title, base.title, colour[result.label], *places, text, verdict))
     return {f"{round(tick, 9):zg}".replace("-", MINUS): place(tick) for tick in ticks}, bars

@@ -6,9 +6,10 @@ They are read from files under metrics/, which are in git, and from files that D
 import csv
 import shlex
 from collections.abc import Collection
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import dataclass, field
+from itertools import groupby, product
 from pathlib import Path
+from typing import Any
 
 from sdrsic.formats.workspace import METRICS, OUTSIDE, STATISTICS, Grid, Run, report_inputs
 from sdrsic.metrics.scorer import Scored
@@ -21,6 +22,22 @@ BASELINE = "nic"
 
 
 @dataclass(frozen=True)
+class Details:
+    """What stages/score.py keeps of a run beside its statistics. Outside predictions have none of it."""
+
+    training: dict[str, Any] = field(default_factory=dict)  # as in model.json
+    confidence: dict[str, float] = field(default_factory=dict)  # by test image
+    right: dict[str, bool] = field(default_factory=dict)  # whether its caption is what the confidence foretells
+    topics: dict[str, Any] = field(default_factory=dict)  # their `words`, and by image the topic of its `references`
+    by_topic: list[dict[str, Any]] = field(default_factory=list)  # a topic model's test predictions
+
+    def kept_epochs(self, tuning: bool = False) -> list[int]:
+        """The epoch whose weights each member kept: of training, or of the tuning stage after it."""
+        kept = (self.training.get("tuning", {}) if tuning else self.training).get("epoch", [])
+        return kept if isinstance(kept, list) else [kept]
+
+
+@dataclass(frozen=True)
 class Result:
     """A model, with its runs' captions and its scores' intervals."""
 
@@ -28,6 +45,7 @@ class Result:
     title: str  # with the encoder, if the grid has several
     runs: list[Run]
     scored: list[Scored]
+    details: list[Details]
     estimates: dict[str, Estimate]  # of the report's metrics, and of CIDEr whether or not it is one
     means: dict[str, float]  # as in metrics/summary.json
     spreads: dict[str, float]  # as in metrics/spread.json
@@ -49,7 +67,8 @@ def results_of(grid: Grid, dataset: str, metrics: Collection[str]) -> list[Resul
         label, encoder = grid.label(runs[0]), runs[0].encoder
         title = label if len(grid.encoders) == 1 or encoder == OUTSIDE else f"{label} ({encoder})"
         means, spreads = (one.get(encoder, {}).get(label, {}) for one in stored)
-        results.append(Result(label, title, runs, scored[name], estimates[name], means, spreads))
+        details = [Details(**read_json(STATISTICS / f"{run.name}.json").get("details", {})) for run in runs]
+        results.append(Result(label, title, runs, scored[name], details, estimates[name], means, spreads))
     return results
 
 
@@ -69,6 +88,12 @@ def against_baselines(results: list[Result]) -> list[tuple[Result, Result]]:
         for result in results
         if result is not first
     ]
+
+
+def best_two(results: list[Result]) -> tuple[Result, Result]:
+    """(runner-up, best) by test CIDEr, of at least two."""
+    best, second, *_ = sorted(results, key=lambda result: -result.estimates["cider"].value)
+    return second, best
 
 
 def model_name(run: Run) -> str:
@@ -120,6 +145,12 @@ def require_inputs(grid: Grid) -> None:
 def read_rows(path: Path) -> list[dict[str, str]]:
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
+
+
+def read_log(folder: str, run: Run) -> list[list[dict[str, str]]]:
+    """Each member's rows of a run's CSV file in that folder of metrics/, if it has one."""
+    rows = read_rows(path) if (path := METRICS / folder / f"{run.name}.csv").exists() else []
+    return [list(member) for _, member in groupby(rows, lambda row: row.get("member"))]
 
 
 def read_by_topic(dataset: str) -> dict[str, dict[str, dict[str, float]]]:

@@ -50,8 +50,8 @@ def train_and_score(images: int, check_content: bool = False) -> None:
             else:
                 before = _stamps()
                 _run_followed([*(f"score_{family}" for family, names in grid.models if names), "stamp"], show)
-                if _stamps() != before:  # what an earlier run said of topics may not hold
-                    for file in (*METRICS.glob("by_topic*.json"), *METRICS.glob("topics/*")):
+                if _stamps() != before:  # what an earlier run said of topics and recall may not hold
+                    for file in (*METRICS.glob("by_topic*.json"), *METRICS.glob("topics/*"), *METRICS.glob("recall/*")):
                         file.unlink()
                 _run_followed(["--single-item", "summary", "report"], show)
         clear_finished()

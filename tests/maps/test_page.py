@@ -103,7 +103,7 @@ def test_a_click_on_the_map_shows_that_tile_as_text(show, found):
 
 def test_filters_choose_what_is_drawn_and_exported(show, found):
     page = show(found)
-    for query, kept in {"pool*": [3, 1, 0], "pool -house": [3], "(": [], "POOL": [3, 0]}.items():
+    for query, kept in {"pool*": [3, 1, 0], "pool -house": [3], '"By a, house"': [0], "POOL": [3, 0]}.items():
         page.fill("#words", query)
         assert listed(page) == [CAPTIONS[n] for n in kept]
     table = list(csv.DictReader(io.StringIO(saved(page, "#csv"))))

@@ -28,6 +28,21 @@ def test_every_model_is_scored_by_topic_and_the_topic_model_on_its_topics_too(fi
     assert f"{scores['topic']['topic_consistency']:.1f}" in finished.output.partition("By topic")[2]
 
 
+def test_the_report_has_the_captions_by_topic_the_confidences_and_the_kept_epoch(finished):
+    def read(path):
+        return json.loads((finished.root / path).read_text())
+
+    page = (finished.root / "report/index.html").read_text()
+    gallery = json.loads(page.partition('application/json">')[2].partition("</script>")[0])
+    (run,) = gallery["models"][-1]["runs"]
+    written = [(topic, gallery["texts"][text]) for image in run["byTopic"] for topic, text, *_ in image]
+    assert written == [(row["topic"], row["caption"]) for row in read(f"data/topic_predictions/{NAME}/test.json")]
+    for image, rows in zip(gallery["images"], run["byTopic"], strict=True):
+        assert {topic for *_, topic in image["references"]} <= {topic for topic, *_ in rows}
+    assert run["confidence"] == list(read(f"data/predictions/{NAME}/confidence.json").values())
+    assert f"{NAME}: epoch {read(f'{MODEL}/model.json')['training']['epoch']} was kept" in page
+
+
 def test_command_prints_the_evaluated_captions_without_repeats(finished):
     images = evaluated(finished)
     printed = json.loads(finished.run("caption", *images, "--model", MODEL, "--topics", "--format=json").stdout)

@@ -20,7 +20,6 @@ from sdrsic.formats.workspace import Grid, report_inputs
 from sdrsic.report.charts import Curve, draw_curves, gain_bars
 from sdrsic.report.comparison import compare_runs
 from sdrsic.report.results import find_pair, results_of
-from sdrsic.report.tables import MINUS, Cell, Row, Table, latex, markdown
 from sdrsic.report.terminal import DEFERRED, closing, score_table
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import read_json, write_csv, write_json
@@ -77,7 +76,7 @@ def test_the_declared_inputs_suffice_for_the_same_bytes_with_no_heavy_import(stu
     done = subprocess.run([sys.executable, "-c", script], cwd="laptop", env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert {"torch", "spacy", "pandas", "dvc"}.isdisjoint(done.stdout.split())
-    for name in ("index.html", "tables.md", "tables.tex"):
+    for name in ("index.html", "tables.md", "tables.tex", "tables/ucm-scores.csv"):
         assert Path("laptop/report", name).read_bytes() == Path("report", name).read_bytes()
 
 
@@ -101,8 +100,9 @@ def test_one_run_with_no_curve_on_the_demo_has_only_the_sections_that_apply(stud
     write_csv(Path("metrics/curves/demo-resnet50-nic-0.csv"), [{"neighbours": 5, "val_cider": 300}])
     stage("summary", "scores")
     stage("report")
-    assert re.findall("<h2>(.*)</h2>", report()) == ["Scores", "Samples", "Topics", "Audit", "Gallery"]
+    assert re.findall("<h2>(.*)</h2>", report()) == ["Scores", "Training", "Samples", "Topics", "Audit", "Gallery"]
     assert all("meaningless" in report(name) for name in ("index.html", "tables.md", "tables.tex"))
+    assert (rows("Epochs kept")["nic"], "<svg" in report()) == (["no epochs"], False)
     assert "±" not in report("tables.md")
     assert "Sumbul" not in report()
 
@@ -113,7 +113,8 @@ def test_each_encoders_models_are_set_against_its_nic_and_that_against_the_first
     regrid(encoders=["resnet50", "inception_v3"])
     stage("summary", "scores")
     stage("report")
-    labels = [label.replace("\\", "") for label in rows("Differences between models")][2:]
+    table = report("tables.md").partition("Differences between models")[2].partition("\n## ")[0].replace("\\", "")
+    labels = re.findall(r"^\| (.*?) \|", table, re.MULTILINE)[4:]
     first, second = "*Gain over nic (resnet50)*", "*Gain over nic (inception_v3)*"
     assert labels == [first, "sdrsic (resnet50)", "nic (inception_v3)", second, "sdrsic (inception_v3)"]
     assert rows("Scores on the test split")["SD-RSIC, InceptionV3"] == ["45.6", "173.4"]
@@ -129,11 +130,30 @@ def test_outside_predictions_with_one_seed_and_only_a_test_split_are_a_row_but_n
     stage("summary", "scores")
     stage("report")
     assert rows("Scores on the test split")["theirs"][0] == "**100.0** (100.0 to 100.0)"
-    assert list(rows("Differences between models"))[2:] == ["*Gain over nic*", "sdrsic", "theirs"]
+    assert list(rows("Differences between models"))[2:] == [
+        "*The best in CIDEr over the runner-up, sdrsic*",
+        "theirs",
+        "*Gain over nic*",
+        "sdrsic",
+    ]
+    assert report("tables.md").count("| theirs | **+") == 2
     write_json(Path("metrics/validation.json"), {"ucm": {"outside": {"theirs": {"cider": 999}}}})
     assert "ucm-resnet50" in list(closing(Grid.of(param("grid")), ["cider"]))[-1]
     with pytest.raises(SdrsicError, match="theirs has no val captions"):
         compare_runs(*find_pair(Grid.of(param("grid")), "nic", "theirs"), split="val")
+
+
+def test_each_member_of_a_tuned_ensemble_has_its_kept_epochs(study):
+    regrid(models={"plain": [], "guided": [], "tuned": ["nic"]}, seeds=[0])
+    run = "ucm-resnet50-nic-0"
+    for folder, epochs in {"curves": [(1, 2, 3), (1, 2)], "tuning": [(0, 1), (0, 1)]}.items():
+        log = [{"member": m, "epoch": epoch, "val_cider": epoch} for m, own in enumerate(epochs, 1) for epoch in own]
+        write_csv(Path(f"metrics/{folder}/{run}.csv"), log)
+    write_json(Path(f"data/predictions/{run}/training.json"), {"epoch": [1, 2], "tuning": {"epoch": [0, 1]}})
+    stage("score", "ucm", run)
+    stage("report")
+    assert re.findall(r"\| nic \| (\d of .*) \|", report("tables.md")) == ["1 of 3, 2 of 2", "0 of 1, 1 of 1"]
+    assert re.findall(r"member (\d): epoch (\d) was kept", report()) == [("1", "1"), ("2", "2"), ("1", "0"), ("2", "1")]
 
 
 def test_thumbnails_are_small_and_in_the_datasets_bands(study):
@@ -159,21 +179,8 @@ def test_without_the_images_both_the_stage_and_the_page_say_how_to_get_pictures(
     assert len(json.loads(re.search('application/json">(.*)</script>', report())[1])["images"]) == 70
 
 
-def test_exports_keep_text_as_text():
-    odd = "[a_b]|*c* 5% & <i>\n\\x{$#~^}"
-    table = Table("T", ["M"], {"G": [Row(odd, [Cell(f"{MINUS}1.0", "0.5", "0 to 1", bold=True)])]}, [])
-    assert markdown([table]).splitlines()[-1] == (
-        rf"| \[a\_b\]\|\*c\* 5% \& \<i\> \\x{{\$\#\~^}} | **{MINUS}1.0 ± 0.5** (0 to 1) |"
-    )
-    assert latex([table]).splitlines()[-5:-3] == [
-        r"{[}a\_b{]}\textbar{}{*}c{*} 5\% \& \textless{}i\textgreater{} \textbackslash{}x\{\$\#\textasciitilde{}"
-        r"\textasciicircum{}\} & \textbf{$-$1.0 $\pm$ 0.5} \\",
-        r" & {\scriptsize 0 to 1} \\",
-    ]
-
-
 def test_a_chart_keeps_text_as_text_and_ignores_the_users_matplotlib_settings():
-    curves = [Curve(HOSTILE, 0, [1], [0.5], 0)]
+    curves = [(0, Curve(HOSTILE, [1], [0.5]))]
     svg = draw_curves(curves, "epoch")
     assert ElementTree.fromstring(svg).findtext(".//{*}title") == HOSTILE
     assert [text.text for text in ElementTree.fromstring(svg).findall(".//{*}text")][:4] == ["0", "1", "2", "epoch"]

@@ -69,7 +69,7 @@ class Patch {
 
   load() {
     return (this.loading ??= new Promise((done) => {
-      this.image = Object.assign(new Image(), { onload: done, onerror: done, src: webp(this.picture) });
+      this.image = Object.assign(new Image(), { onload: done, onerror: done, src: webp(this.picture[0]) });
     }));
   }
 
@@ -316,7 +316,7 @@ class ResultMap {
   pin(members, latlng) {
     const [face, count, picture] = [document.createElement("span"), members.length, DATA.pictures[members[0].picture]];
     if (count > 1) face.append(Object.assign(document.createElement("b"), { textContent: count.toLocaleString("en") }));
-    if (picture) face.style.backgroundImage = `url(${webp(picture)})`;
+    if (picture) face.style.backgroundImage = `url(${webp(picture[0])})`;
     face.style.setProperty("--colour", this.colour(members[0]));
     const icon = L.divIcon({ html: face, className: "pin", iconSize: [PIN, PIN] });
     const title = count > 1 ? `${count.toLocaleString("en")} results` : members[0].caption;

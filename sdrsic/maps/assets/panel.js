@@ -1,8 +1,7 @@
-// The filters, the list, the legend and the chosen result. Captions and names enter the page as text, never as HTML.
+// The filters, the list, the legend and the chosen result.
 
 const PAGE = 48;
 const $ = (id) => document.getElementById(id);
-const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const capital = (text) => text[0].toUpperCase() + text.slice(1);
 const figure = (value, name) => value.toFixed(name === "score" ? 3 : 2);
 const fileName = (row) => row.image.name.split("?")[0].split(/[\\/]/).at(-1);
@@ -13,13 +12,6 @@ let [ordered, matching, selection, terms] = [rows, rows, rows, []]; // `selectio
 let chosen = null;
 let savedCorrections = "[]";
 
-function make(tag, className, ...children) {
-  const element = document.createElement(tag);
-  if (className) element.className = className;
-  element.append(...children);
-  return element;
-}
-
 function keyed(colour, ...children) {
   const element = make("span", "key", ...children);
   element.style.setProperty("--colour", colour);
@@ -28,14 +20,7 @@ function keyed(colour, ...children) {
 
 function picture(row) {
   if (row.picture === undefined) return make("span", "picture", "No picture");
-  return Object.assign(make("img", "picture"), { src: webp(DATA.pictures[row.picture]), alt: "" });
-}
-
-// The caption, with each of the searched words marked.
-function marked(text) {
-  const sources = terms.filter((term) => term.wanted).map((term) => term.pattern.source);
-  if (!sources.length) return [text];
-  return text.split(new RegExp(`(${sources.join("|")})`, "iu")).map((part, at) => (at % 2 ? make("mark", "", part) : part));
+  return Object.assign(make("img", "picture"), { src: webp(DATA.pictures[row.picture][0]), alt: "" });
 }
 
 const inGallery = () => document.body.classList.contains("as-gallery");
@@ -60,7 +45,7 @@ function entry(row) {
     make(
       "span",
       "",
-      make("span", row.caption ? "caption" : "quiet", ...marked(row.caption || "No caption")),
+      make("span", row.caption ? "caption" : "quiet", ...marked(row.caption || "No caption", terms)),
       make("small", "rating", figures.length ? keyed(scheme().colour(row), ...figures) : ""),
       make("small", "", ...tags.map((tag) => make("span", "tag", tag)), `${selection.indexOf(row) + 1}. ${fileName(row)}`),
     ),

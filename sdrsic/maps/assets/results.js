@@ -1,5 +1,4 @@
 // The results: their colours, how they are filtered and ordered, and the files that they are saved as.
-"use strict";
 
 const DATA = JSON.parse(document.getElementById("data").textContent);
 document.getElementById("data").remove();
@@ -14,7 +13,6 @@ const PLAIN = "#19c2b0";
 const rows = DATA.rows.map((row) => ({ ...row, image: DATA.images[row.image], original: row.caption }));
 const has = (name) => rows.some((row) => row[name] !== undefined);
 const isCorrected = (row) => row.caption !== row.original;
-const webp = ([base64]) => `data:image/webp;base64,${base64}`;
 
 // What can colour the results, by name. Each has `colour(row)`, and its `ends` or its `topics` for the legend.
 const SCHEMES = {};
@@ -56,22 +54,12 @@ const ORDERS = {
   "As in the file": () => 0,
 };
 
-// A pattern for each word of a query. "-word" must be absent, and "word*" may go on.
-function parseQuery(query) {
-  const inWord = "[\\p{L}\\p{M}\\p{N}]";
-  return query.split(/[\s,]+/).flatMap((term) => {
-    const word = term.replace(/^-|\*$/g, "").replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
-    const source = `(?<!${inWord})${word}${term.endsWith("*") ? `${inWord}*` : `(?!${inWord})`}`;
-    return word ? [{ pattern: new RegExp(source, "iu"), wanted: !term.startsWith("-") }] : [];
-  });
-}
-
 function passing(candidates, terms, least, hiddenTopics) {
   return candidates.filter(
     (row) =>
       (!least || row.confidence >= least) &&
       !hiddenTopics.has(row.topic) &&
-      terms.every(({ pattern, wanted }) => pattern.test(row.caption) === wanted),
+      matches([row.caption], terms),
   );
 }
 
