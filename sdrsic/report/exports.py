@@ -1,7 +1,7 @@
 """The report's tables as Markdown, LaTeX and CSV. In each, text stays text."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from sdrsic.inference.output import _csv as csv_line
 from sdrsic.report.tables import MINUS, Cell, Table
@@ -46,7 +46,7 @@ def csv(table: Table, dataset: str) -> str:
         for row in rows
     ]
     names = [name for name in records[0] if any(record[name] is not None for record in records)]
-    lines = [names, *([record[name] for name in names] for record in records)]
+    lines: list[Sequence[object]] = [names, *([record[name] for name in names] for record in records)]
     return "".join(csv_line([round(v, 3) + 0.0 if isinstance(v, float) else v for v in line]) for line in lines)
 
 
@@ -110,6 +110,7 @@ def _latex(table: Table, label: str) -> Iterator[str]:
     yield rf"\caption{{{text(table.title)}.}}"
     yield rf"\label{{{label}}}"
     yield r"\smallskip"
+    yield r"\resizebox*{!}{\ifdim\totalheight>.75\textheight.75\textheight\else\totalheight\fi}{%"  # shrunk to fit
     yield r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
     yield rf"\begin{{tabular}}{{{''.join(_alignments(table))}}}"
     yield r"\toprule"
@@ -122,7 +123,7 @@ def _latex(table: Table, label: str) -> Iterator[str]:
             yield line([text(row.label), *map(figure, row.cells)])
             if any(cell.interval for cell in row.cells):
                 yield line(["", *(rf"{{\scriptsize {text(cell.interval_text)}}}" for cell in row.cells)])
-    yield from (r"\bottomrule", r"\end{tabular}}")
+    yield from (r"\bottomrule", r"\end{tabular}}}")
     if notes := _notes(table):
         yield rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {text(' '.join(notes))}}}"
     yield r"\end{table*}"

@@ -49,8 +49,9 @@ def test_every_table_has_a_label_and_a_csv_file_of_its_own(wide):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdfLaTeX")
-def test_latex_compiles_without_a_warning_about_labels_or_width(wide, tmp_path):
-    tables = (wide / "report/tables.tex").read_text(encoding="utf-8") + latex(TABLE, "tab:t")
+def test_latex_compiles_without_a_warning_about_labels_or_size(wide, tmp_path):
+    long = TABLE._replace(groups={"G": [*TABLE.rows, *[Row("a", [Cell(1.0), Cell()])] * 100]})
+    tables = (wide / "report/tables.tex").read_text(encoding="utf-8") + latex(long, "tab:t")
     start = r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}Text."
     (tmp_path / "paper.tex").write_text(f"{start}\n{tables}\\end{{document}}\n", encoding="utf-8")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
