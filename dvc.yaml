@@ -305,8 +305,14 @@ stages:
   score_tuned: {<<: *score, matrix: *tuned}
   score_guided: {<<: *score, matrix: *guided}
   score_pooled: {<<: *score, matrix: *pooled}
-  score_topic: {<<: *score, matrix: *topic}
   score_retrieval: {<<: *score, matrix: *retrieval}
+
+  score_topic:  # also keeps the captions by topic for the report
+    <<: *score
+    matrix: *topic
+    cmd: python -m stages.score ${item.dataset} ${key} topic
+    deps: ["data/predictions/${key}", "data/topic_predictions/${key}", *train, *val, *test,
+           stages/score.py, data/code/formats, data/code/encoders, data/code/metrics]
 
   score_outside:
     foreach: ${grid.models.outside}
@@ -402,7 +408,7 @@ stages:
 
   report:  # a matrix's outputs cannot be listed here, so metrics/stamps/ stands for those that are not in git
     cmd: python -m stages.report
-    params: [grid, metrics]
-    deps: [metrics, stages/report.py, sdrsic/report,
+    params: [grid, metrics, recall]
+    deps: [metrics, stages/report.py, sdrsic/report, sdrsic/inference,
            data/code/formats, data/code/imagery, data/code/data, data/code/encoders, data/code/metrics]
     outs: [report]
