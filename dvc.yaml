@@ -409,6 +409,6 @@ stages:
   report:  # a matrix's outputs cannot be listed here, so metrics/stamps/ stands for those that are not in git
     cmd: python -m stages.report
     params: [grid, metrics, recall]
-    deps: [metrics, stages/report.py, sdrsic/report, sdrsic/inference,
+    deps: [metrics, stages/report.py, sdrsic/report,
            data/code/formats, data/code/imagery, data/code/data, data/code/encoders, data/code/metrics]
     outs: [report]

@@ -1,8 +1,6 @@
 """Writing captions a batch at a time, in each format: to standard output, or to a file that can be resumed."""
 
-import csv
 import hashlib
-import io
 import json
 import os
 import sys
@@ -15,7 +13,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.files import atomic, exclusive, read_versioned, sha256, write_bytes, write_json, write_text
+from sdrsic.runtime.files import (
+    atomic,
+    csv_line,
+    exclusive,
+    read_versioned,
+    sha256,
+    write_bytes,
+    write_json,
+    write_text,
+)
 
 FORMAT = 1  # of a progress record
 TILE_COLUMNS = ("x", "y", "width", "height")
@@ -105,14 +112,7 @@ def _line(row: Row, alone: bool, confidence: bool) -> str:
 
 
 def _csv(values: Sequence[object]) -> str:
-    line = io.StringIO()
-    csv.writer(line).writerow(_as_text(cell) if isinstance(cell, str) else cell for cell in map(_flat, values))
-    return line.getvalue()
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    return csv_line(map(_flat, values))
 
 
 def _flat(value: object) -> object:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from sdrsic.inference.output import _csv as csv_line
 from sdrsic.report.tables import MINUS, Cell, Table
+from sdrsic.runtime.files import csv_line
 
 PREAMBLE = r"% Needs \usepackage{booktabs} and \usepackage{graphicx}."
 LATEX = {

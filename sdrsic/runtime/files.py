@@ -3,9 +3,10 @@
 import csv
 import errno
 import hashlib
+import io
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,13 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
         writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
+
+
+def csv_line(cells: Iterable[object]) -> str:
+    """For a spreadsheet, which would run a text that starts like a formula. Such a text gets an apostrophe."""
+    line, formula = io.StringIO(), ("=", "+", "-", "@")
+    csv.writer(line).writerow(f"'{x}" if isinstance(x, str) and x.lstrip().startswith(formula) else x for x in cells)
+    return line.getvalue()
 
 
 def read_json(path: Path) -> Any:
