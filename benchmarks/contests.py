@@ -36,15 +36,28 @@ from sdrsic.training.pretraining import HeadlineTask, headline_task, pretrain
 Figures = dict[str, Any]
 
 
-def contest(key: str, unit: str, rounds: int, product: Work, baseline: Work, limit: bool = True) -> Figures:
-    """The speed-up under ``key``, and under ``details`` the medians and the product's share of the matrix rate."""
-    rivals = {"product": product, "baseline": baseline} | ({"matrix": matrix_products(pick_device())} if limit else {})
-    seconds = race(key, rounds, rivals)
-    details = {"unit": unit, "product_s": seconds["product"], "baseline_s": seconds["baseline"], "rounds": rounds}
-    if limit:
-        rate = gflop(product) / seconds["product"]
-        details |= {"matrix_gflops": 1 / seconds["matrix"], "share_of_matrix_rate": rate * seconds["matrix"]}
+def contest(key: str, unit: str, rounds: int, product: Work, baseline: Work, work: float | None = None) -> Figures:
+    """The speed-up under ``key``, and its ``details``. ``work`` is a unit's GFLOP, where torch cannot count them."""
+    seconds = race(key, rounds, {"product": product, "baseline": baseline, "matrix": matrix_products(pick_device())})
+    details = compared(unit, rounds, seconds, gflop(product) if work is None else work)
     return {key: seconds["baseline"] / seconds["product"], "details": {key: details}}
+
+
+def compared(unit: str, rounds: int, seconds: dict[str, float], work: float) -> Figures:
+    """A race's medians, and the product's share of the matrix rate."""
+    return {
+        "unit": unit,
+        "product_s": seconds["product"],
+        "baseline_s": seconds["baseline"],
+        "rounds": rounds,
+        "matrix_gflops": 1 / seconds["matrix"],
+        "share_of_matrix_rate": work * seconds["matrix"] / seconds["product"],
+    }
+
+
+def least_cosine(ours: Any, theirs: Any) -> float:
+    """Of two tables of features, row by row."""
+    return torch.cosine_similarity(*(torch.tensor(np.asarray(rows)).double() for rows in (ours, theirs))).min().item()
 
 
 def steps(task: Task, schedule: Schedule, count: int, optimizer: torch.optim.Optimizer | None = None) -> Work:
@@ -87,9 +100,8 @@ def training(key: str, task: CaptionTask, twin: CaptionTask) -> Figures:
 
 def guidance(plain: CaptionTask, guided: CaptionTask) -> Figures:
     nic, sdrsic = (steps(task, task.captioner.settings, 5) for task in (plain, guided))
-    seconds = race("sdrsic_overhead", 32, {"nic": nic, "sdrsic": sdrsic})
-    details = {"unit": "epoch", "product_s": seconds["sdrsic"], "baseline_s": seconds["nic"], "rounds": 32}
-    return {"sdrsic_overhead": seconds["sdrsic"] / seconds["nic"], "details": {"sdrsic_overhead": details}}
+    figures = contest("sdrsic_overhead", "epoch", 32, sdrsic, nic)
+    return figures | {"sdrsic_overhead": 1 / figures["sdrsic_overhead"]}
 
 
 def search(captioner: Captioner, features: Features) -> Figures:
@@ -124,10 +136,8 @@ def extraction(settings: EncoderSettings, image_list: Path, folder: Path, scratc
     baseline = once(lambda: baselines.extract_singly(network, paths, encoder.size, plain), len(paths))
     figures = contest("extract_speedup", "image", 7, product, baseline)
     with h5py.File(fast) as ours, h5py.File(plain) as theirs:
-        cosine = torch.cosine_similarity(
-            torch.tensor(ours["features"][:]).double(), torch.tensor(theirs["features"][:])
-        )
-    return figures | {"extract_min_cosine": cosine.min().item(), "extract_precision": encoder.about["precision"]}
+        cosine = least_cosine(ours["features"], theirs["features"])
+    return figures | {"extract_min_cosine": cosine, "extract_precision": encoder.about["precision"]}
 
 
 def cider(captions: list[str], references: list[list[str]]) -> Figures:
@@ -136,7 +146,7 @@ def cider(captions: list[str], references: list[list[str]]) -> Figures:
     def plain() -> float:
         return 100 * float(PlainCider().compute_score(truth, guess)[0])
 
-    figures = contest("cider_speedup", "validation split", 15, once(lambda: cached.score(captions)), once(plain), False)
+    figures = contest("cider_speedup", "validation split", 15, once(lambda: cached.score(captions)), once(plain), 0)
     return figures | {"cider_difference": abs(cached.score(captions) - plain())}
 
 

@@ -1,4 +1,4 @@
-"""Time the product beside plain baselines, and write metrics/speed.json.
+"""Time the product beside plain baselines and other libraries, and write metrics/speed.json.
 
 The inputs come from a workspace that the pipeline has run in, so the first use takes that run's time as well.
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import contests
+from benchmarks import contests, libraries
 from benchmarks.contests import Figures
 from benchmarks.machine import describe_machine, rounded
 from sdrsic.data.annotations import read_annotations
@@ -23,7 +23,7 @@ from sdrsic.decoding.captioner import Captioner
 from sdrsic.decoding.summarizer import SummarizerSettings
 from sdrsic.encoders.weights import EncoderSettings
 from sdrsic.formats import workspace as paths
-from sdrsic.formats.dataset import read_captions, read_vocabulary, write_captions, write_splits
+from sdrsic.formats.dataset import read_captions, read_image_list, read_vocabulary, write_captions, write_splits
 from sdrsic.formats.features import Features, write_features
 from sdrsic.formats.workspace import Grid
 from sdrsic.models import parse_model
@@ -95,6 +95,10 @@ def measure(rsicd: Path | None, scratch: Path, rouge: bool) -> Iterator[Figures]
 
     settings = EncoderSettings.parse(param("encoders", encoder), f"encoders.{encoder}")
     yield contests.extraction(settings, paths.DATASETS / dataset / "images.csv", paths.RAW / dataset, scratch)
+    images = [paths.RAW / dataset / path for _, path in read_image_list(paths.DATASETS / dataset / "images.csv")]
+    resnet50 = EncoderSettings.parse(param("encoders", "resnet50"), "encoders.resnet50")
+    yield libraries.against_timm(resnet50, images[:: max(len(images) // 64, 1)][:64], scratch)
+    yield libraries.ready_model(images[:: max(len(images) // libraries.TILES, 1)], scratch)
 
     summarizer = SummarizerSettings.parse(param("summarizer"), "summarizer")
     yield contests.summarizer(paths.RAW / corpus, summarizer)
@@ -125,7 +129,7 @@ def main() -> None:
             details |= figures.pop("details", {})
             results |= figures
             say(str(rounded(figures)))
-    results["matrix_gflops"] = statistics.median(d["matrix_gflops"] for d in details.values() if "matrix_gflops" in d)
+    results["matrix_gflops"] = statistics.median(d["matrix_gflops"] for d in details.values())
     write_json(out, rounded(results | {"details": details}))
     say(f"Wrote {out}")
 

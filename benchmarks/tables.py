@@ -26,14 +26,19 @@ RUN = ["dataset", "model"]
 MAIN = {name: TITLES[name] for name in ("bleu4", "cider")}
 SEARCHES = {"": "topic", "plain_": "topic, no aids", "predicted_": "topic, not told"}
 IN_THE_PAPER = {"BoW+CNN": "bow", "DeViSE+CNN": "devise", "CSMLF": "csmlf", "NIC": "nic"}
-JOBS = {
-    "train_speedup": "An epoch of `nic`",
-    "train_speedup_rsicd": "The same on RSICD",
-    "beam_speedup": "Beam 4 over the test split",
-    "extract_speedup": "An image, from its file to HDF5",
-    "cider_speedup": "Validation CIDEr",
-    "sdrsic_overhead": "An epoch of `sdrsic`, over `nic`'s",
-    "summarizer_speedup": "Pretraining on one pair",
+JOBS = {  # each with its baseline
+    "extract_vs_timm": ("ResNet-50, from an image's file to HDF5", "timm: batches, channels last, a DataLoader"),
+    "backbone_vs_transformers": ("The ready model's encoder, on an image", "transformers in batches"),
+    "backbone_vs_runtime": ("The same", "The faster of ONNX Runtime and OpenVINO"),
+    "first_caption_vs_transformers": ("A new process's first caption", "transformers loads the encoder and runs it"),
+    "caption_share_of_encoder": ("`sdrsic caption` on 500 tiles", "Its own encoder alone"),
+    "extract_speedup": ("ResNet-50 again", "torchvision, one image at a time"),
+    "train_speedup": ("An epoch of `nic`", "An LSTM cell stepped over padded, repeated captions"),
+    "train_speedup_rsicd": ("The same on RSICD", "The same"),
+    "sdrsic_overhead": ("An epoch of `sdrsic` (lower is better)", "Our epoch of `nic`"),
+    "beam_speedup": ("Beam 4 over the test split", "One image at a time"),
+    "cider_speedup": ("Validation CIDEr", "pycocoevalcap"),
+    "summarizer_speedup": ("Pretraining on one pair", "A full softmax at every step"),
 }
 
 PART = "min_steps: 400, encoder: "
@@ -212,12 +217,27 @@ def _machine(about: dict[str, object]) -> str:
 def speed() -> str:
     figures = read_json(METRICS / "speed.json")
     rows = (
-        [job, _time(details["product_s"]), _time(details["baseline_s"]), f"{figures[key]:.2f}×"]
-        for key, job in JOBS.items()
-        if (details := figures["details"].get(key))
+        [
+            *(job, _time(own["product_s"]), baseline, _time(own["baseline_s"]), f"{figures[key]:.2f}×"),
+            f"{own['share_of_matrix_rate']:.0%}" if own["share_of_matrix_rate"] else "",
+        ]
+        for key, (job, baseline) in JOBS.items()
+        if (own := figures["details"].get(key))
     )
-    data = "dataset `{dataset}`, encoder `{encoder}`".format(**figures["data"])
-    return f"{_machine(figures['machine'])}; {data}.\n\n" + markdown(["Work", "sdrsic", "Baseline", "Ratio"], rows)
+    return (
+        f"{_machine(figures['machine'])}; dataset `{figures['data']['dataset']}`. "
+        f"The matrix rate is {figures['matrix_gflops']:.0f} GFLOP/s.\n\n"
+        + markdown(["Work", "sdrsic", "Baseline", "Its time", "Ratio", "Share of the matrix rate"], rows)
+        + f"\nThe ready model's encoder ran in {figures['backbone_precision']}. "
+        + f"Captioning peaks at {figures['caption_peak_mb']:,} MB.\n"
+    )
+
+
+def precision() -> str:
+    found = read_json(METRICS / "precision.json")
+    rows = ([name, "{value:z.1f} ({low:z.1f}, {high:z.1f})".format(**own)] for name, own in found["cider"].items())
+    same = "\nOf the {images} captions, {same_captions:.0%} are the same in both.\n".format(**found)
+    return markdown(["Precision", "CIDEr, with its 95% interval"], rows) + same
 
 
 def scale() -> str:
@@ -242,7 +262,7 @@ TABLES: dict[str, Callable[[], str]] = {
     table.__name__: table
     for table in (
         *(headline, runs, best, ingredients, warm_start, confidence, unfamiliar, peer, recall, search),
-        *(differences, by_topic, topics_found, speed, scale),
+        *(differences, by_topic, topics_found, speed, precision, scale),
     )
 }
 

@@ -14,17 +14,17 @@ from sdrsic.runtime.progress import progress
 Work = Callable[[], float]  # does some work and says how much, in epochs, images or pairs
 
 
-def race(label: str, rounds: int, rivals: Mapping[str, Work]) -> dict[str, float]:
+def race(label: str, rounds: int, rivals: Mapping[str, Work], warm_up: bool = True) -> dict[str, float]:
     """Each rival's median seconds per unit of work, after a round to warm up."""
     seconds: dict[str, list[float]] = {name: [] for name in rivals}
-    with progress(label, rounds + 1) as advance:
-        for _ in range(rounds + 1):
+    with progress(label, rounds + warm_up) as advance:
+        for _ in range(rounds + warm_up):
             for name, work in rivals.items():
                 start = time.perf_counter()
                 amount = work()
                 seconds[name].append((time.perf_counter() - start) / amount)
             advance(1)
-    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+    return {name: statistics.median(times[warm_up:]) for name, times in seconds.items()}
 
 
 def once(function: Callable[[], object], amount: float = 1) -> Work:
@@ -47,13 +47,14 @@ def gflop(work: Work) -> float:
     def in_place(_: Any, left: torch.Size, right: torch.Size, **__: Any) -> int:
         return 2 * left[0] * left[1] * right[1]
 
-    def fused(*arguments: Any, out_shape: torch.Size, **_: Any) -> int:
-        weight = [shape for shape in arguments if isinstance(shape, torch.Size) and len(shape) == 4][-1]
-        return 2 * math.prod((*out_shape, *weight[1:]))
+    def attention(queries: torch.Size, keys: torch.Size, *_: Any, **__: Any) -> int:
+        return 4 * math.prod(queries) * keys[-2]
 
-    formulas: dict[object, Callable[..., int]] = {torch.ops.aten.addmm_: in_place}
-    if torch.backends.mkldnn.is_available():
-        formulas |= {torch.ops.mkldnn._convolution_pointwise: fused, torch.ops.mkldnn._convolution_pointwise_: fused}
+    aten = torch.ops.aten
+    formulas: dict[object, Callable[..., int]] = {
+        aten.addmm_: in_place,
+        aten._scaled_dot_product_flash_attention_for_cpu: attention,
+    }
     with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
         amount = work()
     return counter.get_total_flops() / 1e9 / amount

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 import h5py
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 from sdrsic.data.demo import write_dataset
@@ -70,10 +71,20 @@ def unreaped():
         prctl(adopt_orphans, 0, 0, 0, 0)
 
 
+def kill_the_command_alone(run):
+    """DVC and then the stage notice that by themselves. So brief a stage could finish meanwhile, so it is held."""
+    dvc, *_, stage = psutil.Process(run.pid).children(recursive=True)
+    stage.suspend()
+    run.kill()
+    while dvc.is_running() and dvc.status() != psutil.STATUS_ZOMBIE:
+        time.sleep(0.01)
+    stage.resume()
+
+
 @pytest.mark.parametrize(
     ("stage", "progress", "interrupt"),
     [
-        ("extract", "*.float32", lambda run: run.kill()),
+        ("extract", "*.float32", kill_the_command_alone),
         ("pretrain", "main.pt", lambda run: run.terminate()),
         ("train_guided", "checkpoint-0.pt", lambda run: os.killpg(run.pid, signal.SIGINT)),
     ],

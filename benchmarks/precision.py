@@ -1,0 +1,57 @@
+"""The ready model's validation CIDEr in the encoder's fastest precision here and in float32; to precision.json."""
+
+import argparse
+import os
+from pathlib import Path
+
+import numpy as np
+
+import sdrsic
+from benchmarks.machine import describe_machine, rounded
+from sdrsic.data.annotations import read_annotations
+from sdrsic.data.tokenizer import tokenize
+from sdrsic.formats.workspace import METRICS
+from sdrsic.metrics.cider import CiderMetric
+from sdrsic.metrics.significance import bootstrap
+from sdrsic.runtime.devices import keep_freed_memory
+from sdrsic.runtime.files import write_json
+from sdrsic.runtime.progress import counted
+
+PRECISION = METRICS / "precision.json"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("annotations", type=Path, help="RSICD's")
+    parser.add_argument("images", type=Path, help="their folder")
+    parser.add_argument("--every", type=int, default=3, help="take one in so many of the validation images")
+    args = parser.parse_args()
+    keep_freed_memory()
+    entries = [entry for entry in read_annotations(args.annotations) if entry.split == "val"][:: args.every]
+    references, captions = [list(map(tokenize, entry.captions)) for entry in entries], {}
+    for float32 in ("0", "1"):
+        os.environ["SDRSIC_FLOAT32"] = float32
+        model = sdrsic.load()
+        precision = model.encoder.about["precision"]
+        captions[precision] = model.caption_many(args.images / entry.name for entry in counted(precision, entries))
+    if len(captions) == 1:
+        raise SystemExit("float32 is the only precision on this machine.")
+
+    runs = {name: [{"cider": CiderMetric().statistics(own, references)}] for name, own in captions.items()}
+    found = bootstrap(runs, ["cider"])
+    fast, exact = (own["cider"] for own in found.values())
+    estimates = dict(zip([*captions, "difference"], (fast, exact, fast - exact), strict=True))
+    figures = {
+        "machine": describe_machine(),
+        "images": len(entries),
+        "same_captions": float(np.mean([ours == theirs for ours, theirs in zip(*captions.values(), strict=True)])),
+        "cider": {
+            name: {"value": one.value, "low": one.interval[0], "high": one.interval[1]}
+            for name, one in estimates.items()
+        },
+    }
+    write_json(PRECISION, rounded(figures))
+
+
+if __name__ == "__main__":
+    main()
