@@ -40,7 +40,7 @@ from sdrsic.topics.lda import Assignments, TopicModel
 from sdrsic.training.fit import Turn, fit
 from sdrsic.training.likelihood import CaptionTask
 from sdrsic.training.matching import learn_match
-from sdrsic.training.pooling import FEATURES, Source, write_pool
+from sdrsic.training.pooling import FEATURES, PooledDataset, write_pool
 from sdrsic.training.topics import TopicTask
 
 INGREDIENTS, KEPT = METRICS / "ingredients.csv", WORK / "ingredients"
@@ -96,7 +96,7 @@ class Study:
         self.tokens = KEPT / "-".join([dataset, *pool])
         self.train, self.held = yardstick(*(read_captions(TOKENS / dataset / f"{n}.json") for n in ("train", "val")))
         if pool:
-            sources = {name: Source.of(name, encoder) for name in (dataset, *pool)}
+            sources = {name: PooledDataset.of(name, encoder) for name in (dataset, *pool)}
             sources[dataset] = sources[dataset]._replace(train=self.train)
             write_pool(self.tokens, dataset, sources, self.held, MIN_COUNT)
             self.train, self.held = (read_captions(self.tokens / f"{split}.json") for split in ("train", "val"))

@@ -1,21 +1,15 @@
 """`sdrsic caption`."""
 
-import hashlib
-from collections import Counter
-from contextlib import nullcontext
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 
 from sdrsic import api
+from sdrsic.cli import options
 from sdrsic.runtime.errors import SdrsicError
-
-if TYPE_CHECKING:
-    from sdrsic.imagery.pixels import ImagerySettings
-    from sdrsic.inference.batch import Job
 
 
 class Format(StrEnum):
@@ -52,34 +46,9 @@ OTHERS = (
 )
 
 
-class Request(NamedTuple):
-    """The command's arguments, once they are checked."""
-
-    images: list[str]
-    alone: bool  # a single file was given
-    ids: dict[str, int | str] | None
-    style: Format
-    output: Path | None
-    overwrite: bool
-    model: Path | None
-    weights: list[Path] | None
-    imagery: "ImagerySettings"
-    beam: int | None
-    consensus: int | None
-    confidence: bool
-    min_confidence: float | None
-    attention: Path | None
-    topics: bool
-    topic: str | None
-    tiled: bool
-    tile: int | None
-    overlap: int
-    bbox: str | None
-
-
 def caption(
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Images, scenes, their URLs, or folders.")],
-    model: Annotated[Path | None, typer.Option(metavar="DIR", help="A model folder. Default: the ready model.")] = None,
+    model: options.Model = None,
     style: Annotated[Format | None, typer.Option("--format", help="By default, --output's suffix, or text.")] = None,
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write here. Run again to resume, or add new files.")
@@ -88,9 +57,7 @@ def caption(
     references: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Annotations, whose ids the images get in --format coco.")
     ] = None,
-    weights: Annotated[
-        list[Path] | None, typer.Option(metavar="PATH", help="A local copy of the encoder's weights; one per network.")
-    ] = None,
+    weights: options.Weights = None,
     beam: Annotated[
         int | None, typer.Option(metavar="N", min=1, max=1000, help="Search with a beam this wide.")
     ] = None,
@@ -106,12 +73,12 @@ def caption(
     attention: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw here where each word looked.")] = None,
     topics: Annotated[bool, typer.Option("--topics", help="One caption for each topic found.")] = False,
     topic: Annotated[str | None, typer.Option(metavar="NUMBER|WORD", help="The caption under this topic.")] = None,
-    tile: Annotated[int | None, typer.Option(metavar="PIXELS", help="A tile's side; by default, as trained.")] = None,
-    overlap: Annotated[int | None, typer.Option(metavar="PIXELS", min=0, help="What neighbouring tiles share.")] = None,
+    tile: options.Tile = None,
+    overlap: options.Overlap = None,
     bbox: Annotated[str | None, typer.Option(metavar="W,S,E,N", help="Only tiles in this box, in degrees.")] = None,
-    bands: Annotated[str | None, typer.Option(metavar="R,G,B", help="The bands to use, counted from 1.")] = None,
-    scale: Annotated[str | None, typer.Option(metavar="LOW,HIGH|auto", help="The values of black and white.")] = None,
-    nodata: Annotated[str | None, typer.Option(metavar="VALUE", help="The value that stands for no data.")] = None,
+    bands: options.Bands = None,
+    scale: options.Scale = None,
+    nodata: options.Nodata = None,
 ) -> None:
     """Caption images, with the ready model or one that you trained.
 
@@ -153,6 +120,8 @@ def caption(
     if output:
         require_plain_file(output)
         images = images if overwrite else earlier_first(output, images)
+    from sdrsic.inference.captioning import Request, caption_files
+
     request = Request(
         images=images,
         alone=len(paths) == 1 and (is_url(paths[0]) or Path(paths[0]).is_file()),
@@ -171,65 +140,13 @@ def caption(
         topics=topics,
         topic=topic,
         tiled=tiled,
+        placed=style in PLACED,
         tile=tile,
         overlap=overlap or 0,
         bbox=bbox,
     )
-    if spread(partial(_caption, request)):
+    if spread(partial(caption_files, request, api.load)):
         raise typer.Exit(1)
-
-
-def _caption(asked: Request) -> int:
-    """Every rank runs this, and the first writes. Returns how many images or tiles failed."""
-    from sdrsic.decoding.captioner import say_cut
-    from sdrsic.inference.batch import Files, Pictures, run
-    from sdrsic.inference.describing import with_confidence, with_topics
-    from sdrsic.inference.output import Inputs, columns_of, open_output, writer_for
-    from sdrsic.runtime.devices import keep_freed_memory, rank
-    from sdrsic.runtime.progress import say
-
-    keep_freed_memory()
-    images, style, output, tiled, least = asked.images, asked.style, asked.output, asked.tiled, asked.min_confidence
-    imagery = asked.imagery.model_dump()
-    loaded = api.load(asked.model, weights=asked.weights, beam=asked.beam, consensus=asked.consensus, **imagery)
-    encoder, captioner = loaded.encoder, loaded.captioner
-    if by_topic := asked.topics or asked.topic is not None:
-        describe = with_topics(captioner, loaded.lda, asked.topic)
-    else:
-        describe = with_confidence(captioner, least or 0, bool(asked.attention))
-        if asked.confidence or least or (tiled and style != Format.TEXT):
-            loaded.say_uncalibrated()
-    job: Job = Files(images, encoder)
-    if tiled:
-        from sdrsic.imagery.ground import Box
-        from sdrsic.inference.scenes import Scenes
-
-        box = None if asked.bbox is None else Box.parse(asked.bbox)
-        job = Scenes(images, encoder, asked.tile, asked.overlap, box, style in PLACED, captioner.tile_metres)
-    writer = writer_for(style, tiled, by_topic, asked.alone, asked.ids, asked.confidence)
-    layer = (style, columns_of(tiled, by_topic, asked.confidence)) if style in BINARY else None
-    inputs = Inputs(images, partial(_identity, loaded.folder, job, asked))
-    pictures = Pictures(asked.attention, images, encoder) if asked.attention else None
-    lengths: Counter[int] = Counter()
-    with (
-        nullcontext()
-        if rank()
-        else open_output(output, inputs, writer.head, writer.tail, asked.overwrite, layer) as out
-    ):
-        if out and out.finished:
-            say(f"{output} is already complete. --overwrite would make it again.")
-        elif out and out.added:
-            say(f"{output}: adding {out.added:,} new file{'s' * (out.added > 1)}")
-        elif out and out.tally.steps:
-            say(f"{output}: resuming after {out.tally.steps:,} of {len(job):,}")
-        tally = run(job, encoder, describe, writer, out, lengths, pictures)
-    say_cut(captioner.settings, lengths, loaded.folder)
-    if tiled or output:
-        counts = {"captioned": tally.steps - tally.empty - tally.failed, "empty": tally.empty, "failed": tally.failed}
-        say(("Tiles: " if tiled else "Images: ") + ", ".join(f"{n:,} {kind}" for kind, n in counts.items() if n))
-    if least is not None:
-        say(f"Left {tally.unsure:,} of {tally.rows:,} captions empty, with a confidence below {least:g}.")
-    return tally.failed
 
 
 def format_for(
@@ -271,17 +188,3 @@ def require_plain_file(output: Path) -> None:
 
     if output.suffix.lower() in SUFFIXES or (output.exists() and not output.is_file()):
         raise SdrsicError(f"--output is {output}: it should be a file for the captions, such as captions.csv.")
-
-
-def _identity(model: Path, job: "Job", asked: Request, files: int) -> str:
-    """A hash of all that the rows of the first so many files depend on."""
-    from sdrsic.inference.inputs import model_hashes
-
-    options: list[object] = [asked.style, asked.topics, asked.topic, asked.imagery, asked.alone, asked.attention]
-    if (asked.beam, asked.consensus) != (None, None):
-        options += [asked.beam, asked.consensus]
-    if asked.ids:
-        options.append({image: asked.ids[image] for image in asked.images[:files]})
-    if asked.confidence or asked.min_confidence:
-        options += [asked.confidence, asked.min_confidence]
-    return hashlib.sha256(ascii((model_hashes(model), job.identity(files), tuple(options))).encode()).hexdigest()

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from sdrsic import api
+from sdrsic.cli import options
 
 
 def draw_map(
@@ -17,9 +18,9 @@ def draw_map(
     basemap_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Add another base map, whose tiles are at {z}, {x} and {y}.")
     ] = None,
-    bands: Annotated[str | None, typer.Option(metavar="R,G,B", help="The bands to use, counted from 1.")] = None,
-    scale: Annotated[str | None, typer.Option(metavar="LOW,HIGH|auto", help="The values of black and white.")] = None,
-    nodata: Annotated[str | None, typer.Option(metavar="VALUE", help="The value that stands for no data.")] = None,
+    bands: options.Bands = None,
+    scale: options.Scale = None,
+    nodata: options.Nodata = None,
 ) -> None:
     """Draw results over their imagery, in one HTML file that works offline.
 

@@ -1,6 +1,7 @@
 """Flags that several commands share. Most set the parameter of their name under ``datasets.NAME``."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -48,6 +49,12 @@ Bands = Annotated[str | None, _flag("--bands", "R,G,B", "The bands for red, gree
 Scale = Annotated[str | None, _flag("--scale", "LOW,HIGH", "The values that become black and white, or auto.")]
 Nodata = Annotated[str | None, _flag("--nodata", "VALUE", "The value of pixels that hold no data.")]
 
+Model = Annotated[Path | None, _flag("--model", "DIR", "A model folder. Default: the ready model.")]
+Weights = Annotated[
+    list[Path] | None, _flag("--weights", "PATH", "A local copy of the encoder's weights; one per network.")
+]
+Tile = Annotated[int | None, _flag("--tile", "PIXELS", "A tile's side; by default, as trained.")]
+Overlap = Annotated[int | None, typer.Option(metavar="PIXELS", min=0, help="What neighbouring tiles share.")]
 
 CheckContent = Annotated[
     bool,

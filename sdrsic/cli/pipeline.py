@@ -24,7 +24,7 @@ def train(
         Path | None, typer.Option(metavar="DIR", help="Where to work. Default: NAME-captioner, after PATH.")
     ] = None,
     encoder: Annotated[
-        str | None, typer.Option(metavar="NAME", help="In place of the recipe's; dinov2_small_grid is 3 times as fast.")
+        str | None, typer.Option(metavar="NAME", help="In place of the recipe's; dinov2_small_grid is faster.")
     ] = None,
     check_content: options.CheckContent = False,
     annotations: options.Annotations = None,
@@ -115,7 +115,7 @@ def repro(context: typer.Context, check_content: options.CheckContent = False) -
 def _print_results(workspace: Path) -> None:
     """``workspace`` is the way here from where the user stands."""
     from sdrsic.formats.workspace import Grid
-    from sdrsic.report.terminal import closing
+    from sdrsic.report.terminal import results_text
     from sdrsic.runtime.params import param
 
-    print(*closing(Grid.of(param("grid")), param("metrics"), own_command(), workspace), sep="\n")
+    print(*results_text(Grid.of(param("grid")), param("metrics"), own_command(), workspace), sep="\n")

@@ -6,13 +6,10 @@ from typing import Annotated
 import typer
 
 from sdrsic import api
+from sdrsic.cli import options
 from sdrsic.cli.caption import Format, format_for, require_plain_file
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import say
-
-Weights = Annotated[
-    list[Path] | None, typer.Option(metavar="PATH", help="A local copy of the encoder's weights; one per network.")
-]
 
 
 def index(
@@ -20,13 +17,13 @@ def index(
         list[str], typer.Argument(metavar="PATH...", help="Images, scenes, folders, URLs, STAC items or collections.")
     ],
     output: Annotated[Path, typer.Option(metavar="DIR", help="The index. Run again to resume, or to update it.")],
-    model: Annotated[Path | None, typer.Option(metavar="DIR", help="A model folder. Default: the ready model.")] = None,
-    weights: Weights = None,
-    tile: Annotated[int | None, typer.Option(metavar="PIXELS", help="A tile's side; by default, as trained.")] = None,
-    overlap: Annotated[int | None, typer.Option(metavar="PIXELS", min=0, help="What neighbouring tiles share.")] = None,
-    bands: Annotated[str | None, typer.Option(metavar="R,G,B", help="The bands to use, counted from 1.")] = None,
-    scale: Annotated[str | None, typer.Option(metavar="LOW,HIGH|auto", help="The values of black and white.")] = None,
-    nodata: Annotated[str | None, typer.Option(metavar="VALUE", help="The value that stands for no data.")] = None,
+    model: options.Model = None,
+    weights: options.Weights = None,
+    tile: options.Tile = None,
+    overlap: options.Overlap = None,
+    bands: options.Bands = None,
+    scale: options.Scale = None,
+    nodata: options.Nodata = None,
 ) -> None:
     """Embed and caption images, or the tiles of scenes, so that they can be searched.
 
@@ -58,7 +55,7 @@ def search(
     style: Annotated[Format | None, typer.Option("--format", help="By default, --output's suffix, or json.")] = None,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, in place of what is there.")] = None,
     model: Annotated[Path | None, typer.Option(metavar="DIR", help="The index's model, if it has moved.")] = None,
-    weights: Weights = None,
+    weights: options.Weights = None,
 ) -> None:
     """Find the images or tiles of an index that fit some words, resemble an image, or lie in a box.
 

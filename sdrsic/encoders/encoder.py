@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from sdrsic.encoders.networks import IMAGENET, Network
+from sdrsic.encoders.networks import IMAGENET, FrozenNetwork
 from sdrsic.encoders.weights import LIBRARIES, EncoderSettings
 from sdrsic.formats.features import About, Layout
 from sdrsic.imagery.images import ImageLike, open_rgb
@@ -49,12 +49,12 @@ class Encoder:
         self.device, self.imagery, self.views, self.varied = device, imagery, settings.views, settings.varied
         self.resize = "bicubic" if settings.architecture in LIBRARIES else "bilinear"
         own, *others = stored or [{}] * len(settings.networks())
-        first = Network(settings, settings.image_size, settings.grid, device, own)
+        first = FrozenNetwork(settings, settings.image_size, settings.grid, device, own)
         self.size = first.size
         joined = zip(settings.join, others, strict=True)
-        self._join([first, *(Network(part, self.size, settings.grid, device, its) for part, its in joined)])
+        self._join([first, *(FrozenNetwork(part, self.size, settings.grid, device, its) for part, its in joined)])
 
-    def _join(self, networks: list[Network]) -> None:
+    def _join(self, networks: list[FrozenNetwork]) -> None:
         first, *joined = self.networks = networks
         self.layouts: list[Layout] = [network.layout for network in networks]
         self.width = sum(layout.width for layout in self.layouts)

@@ -152,7 +152,7 @@ def encode_batches(
                     raise
                 if len(labels) == 1:
                     raise SdrsicError(f"One image does not fit on {encoder.device}. Set SDRSIC_DEVICE=cpu.") from None
-                limit = len(labels) // 2
+                limit = min(limit, len(labels) // 2)
                 say(f"Out of memory on {encoder.device}: going on with batches of {limit}")
             else:
                 _require_finite(features, labels, name, encoder.about["precision"])

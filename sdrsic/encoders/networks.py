@@ -48,7 +48,7 @@ Seen = tuple[Tensor, Tensor]  # a vector for each image (B, F), and its feature 
 Backbone = Callable[[Tensor], Seen]
 
 
-class Network:
+class FrozenNetwork:
     """Shapes: B images of S pixels a side, F pooled features, G² cells of C channels."""
 
     def __init__(

@@ -9,13 +9,27 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sdrsic.encoders.speedups import pack_layers
-from sdrsic.encoders.weights import CONFIG, find_model
+from sdrsic.encoders.weights import CONFIG, find_model, is_hub_name
 from sdrsic.formats.features import About
 from sdrsic.runtime.devices import has_bfloat16
 from sdrsic.runtime.files import read_json
 
 TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
 BATCH = 16
+
+
+def _configuration(network: About) -> dict[str, Any] | None:
+    """That of a network which has a text tower."""
+    if network["encoder"] != "transformers":
+        return None
+    config = read_json(find_model(network["weights"], network.get("revision"), (CONFIG,)).with_name(CONFIG))
+    return config if config.get("model_type") == "siglip" else None
+
+
+def fetch_tokenizer(network: About) -> None:
+    """Download what a search by words needs besides the weights."""
+    if is_hub_name(network["weights"]) and _configuration(network):
+        find_model(network["weights"], network.get("revision"), TOKENIZER)
 
 
 class TextTower:
@@ -27,12 +41,8 @@ class TextTower:
     @classmethod
     def of(cls, encoder: About, device: torch.device) -> Self | None:
         """That of the encoder's first network, if it has one."""
-        if encoder["encoder"] != "transformers":
-            return None
-        config = read_json(find_model(encoder["weights"], encoder.get("revision"), (CONFIG,)).with_name(CONFIG))
-        if config.get("model_type") != "siglip":
-            return None
-        return cls(encoder, config.get("vision_config", {}).get("hidden_size", 768), device)
+        config = _configuration(encoder)
+        return cls(encoder, config.get("vision_config", {}).get("hidden_size", 768), device) if config else None
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:

@@ -19,7 +19,7 @@ from sdrsic.imagery.rasters import open_raster
 from sdrsic.imagery.sources import is_url, unreadable
 from sdrsic.indexing import store
 from sdrsic.indexing.sources import absolute, files_at, is_stac, version_of
-from sdrsic.indexing.store import About, ModelRecord, Span
+from sdrsic.indexing.store import Manifest, ModelRecord, Span
 from sdrsic.inference.batch import Step, name_of
 from sdrsic.inference.describing import with_confidence
 from sdrsic.inference.model import Model
@@ -91,19 +91,19 @@ def build(asked: Request, load: Callable[..., Model]) -> dict[str, Any]:
     }
 
 
-def _recorded(folder: Path) -> About | None:
+def _recorded(folder: Path) -> Manifest | None:
     """An index without parts is bound to nothing, so a first run that failed can be mended with other flags."""
     store.require_own_folder(folder)
-    return About.read(folder) if store.parts_of(folder) else None
+    return Manifest.read(folder) if store.parts_of(folder) else None
 
 
-def _about(asked: Request) -> About:
+def _about(asked: Request) -> Manifest:
     """What was given, and for the rest what the index has. That includes the weights, if the model is the same."""
     model = ModelRecord.of(model_folder(asked.model or "ready"), asked.weights)
-    own = _recorded(asked.folder) or About(model=model)
+    own = _recorded(asked.folder) or Manifest(model=model)
     if own.model.sha256 == model.sha256 and not model.weights:
         model = model.model_copy(update={"weights": own.model.weights})
-    return About(
+    return Manifest(
         model=model,
         imagery=own.imagery.model_copy(update=asked.imagery.model_dump(exclude_none=True)),
         tile=own.tile if asked.tile is None else asked.tile,
@@ -111,7 +111,7 @@ def _about(asked: Request) -> About:
     )
 
 
-def _require_same(recorded: About, about: About, folder: Path) -> None:
+def _require_same(recorded: Manifest, about: Manifest, folder: Path) -> None:
     recorded.model.require_same(about.model, folder, "Give that one as --model, or another --output.")
     old, new = ({"tile": one.tile, "overlap": one.overlap, **one.imagery.model_dump()} for one in (recorded, about))
     for name, value in old.items():
@@ -121,7 +121,7 @@ def _require_same(recorded: About, about: About, folder: Path) -> None:
             raise SdrsicError(f"{folder} was made {made}. Leave out --{name}, or give another --output.")
 
 
-def _plan(asked: Request, about: About, indexer: "Indexer") -> Plan:
+def _plan(asked: Request, about: Manifest, indexer: "Indexer") -> Plan:
     """Drop the rows that no longer hold, and share out the tiles that have none."""
     folder, errors = asked.folder, []
     if recorded := _recorded(folder):
@@ -159,7 +159,7 @@ def _plan(asked: Request, about: About, indexer: "Indexer") -> Plan:
     return Plan(list(_in_parts(missing)), files, len(versions) - len(wanted), removed, errors)
 
 
-def _images(path: str, folder: Path, about: About) -> Iterable[str | SdrsicError]:
+def _images(path: str, folder: Path, about: Manifest) -> Iterable[str | SdrsicError]:
     try:
         if not is_stac(path):
             return files_at(path, folder / store.COPIES)
@@ -229,7 +229,7 @@ def _in_parts(spans: Iterable[Span]) -> Iterator[list[Span]]:
 class Indexer:
     """A model at work on files: one pass of its encoder gives a tile's embedding and its caption."""
 
-    def __init__(self, model: Model, about: About) -> None:
+    def __init__(self, model: Model, about: Manifest) -> None:
         self._encoder, self._tile = model.encoder, about.tile
         self._describe, self._matcher = with_confidence(model.captioner), model.matcher
         self.tiler = Tiler(model.encoder, about.tile, about.overlap, None, None, model.captioner.tile_metres)

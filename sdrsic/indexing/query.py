@@ -18,7 +18,7 @@ from sdrsic.imagery.pixels import BYTES, ImagerySettings
 from sdrsic.imagery.rasters import open_raster
 from sdrsic.indexing.nearest import Neighbours
 from sdrsic.indexing.sources import absolute
-from sdrsic.indexing.store import PARTS, About, ModelRecord
+from sdrsic.indexing.store import PARTS, Manifest, ModelRecord
 from sdrsic.inference.model import Model
 from sdrsic.inference.output import Row
 from sdrsic.runtime.errors import SdrsicError
@@ -56,7 +56,7 @@ def search(
         raise SdrsicError("There is nothing to search for. Give some words, --like IMAGE or --bbox W,S,E,N.")
     if query.top is not None and query.top < 1:
         raise SdrsicError(f"--top is {query.top}: it should be at least 1.")
-    about = About.read(folder)
+    about = Manifest.read(folder)
     if query.text is None and query.like is None:
         return neighbours(folder).find(None, query.top, query.box)
 

@@ -53,7 +53,7 @@ class ModelRecord(Settings):
         return f"{f'the model {self.folder}' if self.folder else 'the ready model'} ({self.sha256[:8]})"
 
 
-class About(Settings):
+class Manifest(Settings):
     model: ModelRecord
     imagery: ImagerySettings = ImagerySettings()
     tile: int | None = None

@@ -64,10 +64,10 @@ def score_table(rows: Rows, metrics: Mapping[str, str] = TITLES, spreads: Rows |
 def print_closing(grid: Grid, metrics: Collection[str]) -> None:
     """For plain `dvc repro`, where only a stage can print the results."""
     if DEFERRED not in os.environ:
-        print(*closing(grid, metrics), sep="\n", end="\n\n")
+        print(*results_text(grid, metrics), sep="\n", end="\n\n")
 
 
-def closing(grid: Grid, metrics: Collection[str], command: str = "sdrsic", root: Path = Path()) -> Iterator[str]:
+def results_text(grid: Grid, metrics: Collection[str], command: str = "sdrsic", root: Path = Path()) -> Iterator[str]:
     """The results, and a command to try next. Paths are printed from ``root``."""
     summary = read_json(METRICS / "summary.json")
     seeds = f"mean ± standard deviation of {len(grid.seeds)} seeds" if len(grid.seeds) > 1 else f"seed {grid.seeds[0]}"

@@ -21,7 +21,7 @@ FEATURES = "features.h5"
 CPU = torch.device("cpu")
 
 
-class Source(NamedTuple):
+class PooledDataset(NamedTuple):
     """One dataset of a pool."""
 
     train: Captions
@@ -36,7 +36,7 @@ class Source(NamedTuple):
         return cls(read_captions(train), read_by_image(train, "weights"), held_out, checked_features(dataset, encoder))
 
 
-def near_copies(sources: Mapping[str, Source]) -> dict[str, set[str]]:
+def near_copies(sources: Mapping[str, PooledDataset]) -> dict[str, set[str]]:
     """Each dataset's training images that are nearly a validation or test image of any."""
     held = torch.cat(
         [Features(one.features, one.held_out, CPU)[np.arange(len(one.held_out))] for one in sources.values()]
@@ -50,7 +50,9 @@ def near_copies(sources: Mapping[str, Source]) -> dict[str, set[str]]:
     return found
 
 
-def write_pool(folder: Path, own: str, sources: Mapping[str, Source], val: Captions, min_count: int) -> dict[str, int]:
+def write_pool(
+    folder: Path, own: str, sources: Mapping[str, PooledDataset], val: Captions, min_count: int
+) -> dict[str, int]:
     """Write them as one dataset, whose validation split is ``own``'s. Returns how many near copies each one lost."""
     copies = near_copies(sources)
     images = {dataset: [n for n in source.train if n not in copies[dataset]] for dataset, source in sources.items()}

@@ -102,6 +102,7 @@ def _describe_corpus(folder: Path) -> Added:
 
 def fetch_weights(grid: Grid) -> dict[str, Path]:
     """Each encoder's file, downloaded into a cache if need be, so that later runs need no network."""
+    from sdrsic.encoders.text import fetch_tokenizer
     from sdrsic.encoders.weights import EncoderSettings, find_weights, is_hub_name, read_configuration
 
     files = {}
@@ -111,6 +112,7 @@ def fetch_weights(grid: Grid) -> dict[str, Path]:
             files[block] = find_weights(network.weights, network.revision, network.architecture)
             network.require_hash(files[block])
             read_configuration(network, files[block])
+            fetch_tokenizer(network.origin())
             if is_hub_name(network.weights) and not network.revision:
                 say(f"encoders.{block} follows the main branch. Pin it with `revision: {files[block].parent.name}`.")
     return files
@@ -118,8 +120,10 @@ def fetch_weights(grid: Grid) -> dict[str, Path]:
 
 def fetch_ready_weights() -> Path:
     """The same for the ready model's encoder."""
+    from sdrsic.encoders.text import fetch_tokenizer
     from sdrsic.encoders.weights import find_weights
     from sdrsic.formats.model_folder import READY, read_about
 
     encoder = read_about(READY)["encoder"]
+    fetch_tokenizer(encoder)
     return find_weights(encoder["weights"], encoder["revision"], encoder["encoder"])

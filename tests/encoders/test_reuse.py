@@ -77,7 +77,7 @@ def assert_same(path, fresh):
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
     bench = Bench(tmp_path)
-    monkeypatch.setattr("sdrsic.encoders.encoder.Network", bench.network)
+    monkeypatch.setattr("sdrsic.encoders.encoder.FrozenNetwork", bench.network)
     monkeypatch.setattr("sdrsic.encoders.extract.PART", 4)
     monkeypatch.setenv("SDRSIC_BATCH_SIZE", "2")
     return bench

@@ -9,6 +9,8 @@ from typer.testing import CliRunner
 import sdrsic
 from benchmarks.unfamiliar import KINDS
 from sdrsic.cli import app
+from sdrsic.encoders import weights
+from sdrsic.encoders.text import TOKENIZER
 from sdrsic.formats.model_folder import READY
 
 
@@ -48,3 +50,11 @@ def test_offline_the_message_says_how_to_bring_the_encoder(tmp_path, sdrsic):
     env = {"HF_HUB_CACHE": str(tmp_path / "empty"), "HF_HUB_OFFLINE": "1"}
     message = sdrsic("caption", tmp_path / "a.png", env=env, status=1).stderr
     assert "`sdrsic download weights`" in message and "--weights" in message
+
+
+def test_downloading_the_weights_brings_what_a_search_by_words_needs(monkeypatch, tmp_path):
+    asked, require = set(), weights._require_from_hub
+    monkeypatch.setattr(weights, "_require_from_hub", lambda *given: asked.add(given[2]) or require(*given))
+    monkeypatch.chdir(tmp_path)
+    assert CliRunner().invoke(app, ["download", "weights"]).exit_code == 0
+    assert asked == {"config.json", "preprocessor_config.json", "model.safetensors", *TOKENIZER}

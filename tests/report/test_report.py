@@ -20,7 +20,7 @@ from sdrsic.formats.workspace import Grid, report_inputs
 from sdrsic.report.charts import Curve, draw_curves, gain_bars
 from sdrsic.report.comparison import compare_runs
 from sdrsic.report.results import find_pair, results_of
-from sdrsic.report.terminal import DEFERRED, closing, score_table
+from sdrsic.report.terminal import DEFERRED, results_text, score_table
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import read_json, write_csv, write_json
 from sdrsic.runtime.params import param
@@ -61,7 +61,7 @@ def test_tables_hold_the_summarys_scores_compares_intervals_and_the_published_ro
 
 def test_closing_lines_give_spreads_and_name_the_page_before_the_caption_command(study):
     mean, spread = (read_json(Path(f"metrics/{name}.json"))["ucm"]["resnet50"] for name in ("summary", "spread"))
-    printed = "\n".join(closing(Grid.of(GRID), ["cider"]))
+    printed = "\n".join(results_text(Grid.of(GRID), ["cider"]))
     assert re.search(rf"resnet50 nic .* {mean['nic']['cider']:.1f} ± {spread['nic']['cider']:.1f}\n", printed)
     assert "  report/index.html\n" in printed
     assert printed.splitlines()[-1].startswith("  sdrsic caption ")
@@ -138,7 +138,7 @@ def test_outside_predictions_with_one_seed_and_only_a_test_split_are_a_row_but_n
     ]
     assert report("tables.md").count("| theirs | **+") == 2
     write_json(Path("metrics/validation.json"), {"ucm": {"outside": {"theirs": {"cider": 999}}}})
-    assert "ucm-resnet50" in list(closing(Grid.of(param("grid")), ["cider"]))[-1]
+    assert "ucm-resnet50" in list(results_text(Grid.of(param("grid")), ["cider"]))[-1]
     with pytest.raises(SdrsicError, match="theirs has no val captions"):
         compare_runs(*find_pair(Grid.of(param("grid")), "nic", "theirs"), split="val")
 

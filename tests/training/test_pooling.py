@@ -6,7 +6,7 @@ from sdrsic.formats.features import Features, write_features
 from sdrsic.models import parse_model
 from sdrsic.training.fit import Turn, fit
 from sdrsic.training.likelihood import CaptionTask
-from sdrsic.training.pooling import FEATURES, Source, write_pool
+from sdrsic.training.pooling import FEATURES, PooledDataset, write_pool
 from tests.helpers import ABOUT, CPU
 
 NAMES = ["0", "1", "2", "val", "test"]
@@ -19,7 +19,7 @@ def pool(folder):
     sources = {}
     for name, words in (("ours", "a river"), ("theirs", "there is water")):
         write_features(folder / f"{name}.h5", ABOUT | {"views": 2}, (5, 40), NAMES, [rows[name]])
-        sources[name] = Source({n: [words] for n in NAMES[:3]}, {"2": 4.0}, NAMES[3:], folder / f"{name}.h5")
+        sources[name] = PooledDataset({n: [words] for n in NAMES[:3]}, {"2": 4.0}, NAMES[3:], folder / f"{name}.h5")
     return rows, write_pool(folder / "pool", "ours", sources, {"val": ["a river"]}, 1)
 
 
