@@ -31,7 +31,7 @@ def settings(tmp_path_factory, weights):
 @pytest.fixture
 def extracted(dataset, tmp_path, monkeypatch):
     """In several parts of several batches."""
-    monkeypatch.setenv("SDRSIC_BATCH_SIZE", "4")
+    monkeypatch.setenv("SDRSIC_BATCH_SIZE", "8")
     monkeypatch.setattr("sdrsic.encoders.extract.PART", 16)
     write_image_list(tmp_path / "images.csv", dataset, {p.name: f"imgs/{p.name}" for p in dataset.glob("imgs/*")})
 
@@ -67,7 +67,7 @@ def test_an_interrupted_extraction_resumes_to_the_bytes_of_an_unbroken_one(card,
 
     def interrupted(pixels):
         seen.append(len(pixels))
-        if len(seen) >= 7:
+        if len(seen) >= 4:
             raise KeyboardInterrupt
         return encode(pixels)
 

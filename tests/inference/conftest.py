@@ -16,7 +16,7 @@ class Colours(Encoder):
 
     resize, attends, width, settings, calibration, tile_metres = "bilinear", False, 3, None, True, None
 
-    about = {}
+    about = {"precision": "float32"}
 
     def __init__(self):
         self.device, self.size, self.trained, self.batches, self.stop_at = CPU, 16, PLAIN, [], None

@@ -29,7 +29,7 @@ def trained(tmp_path_factory, sdrsic, dataset, weights, no_java, warm):
             **{"architecture": "transformers", "weights": str(save_backbone(home.root / "vit")), "image_size": 32},
             **{"grid": 2, "views": 2, "join": [{"architecture": "resnet18", "weights": str(weights)}]},
         }
-        tiny = {"width": 16, "epochs": 4, "batch_size": 16, "learning_rate": 0.02, "members": 2, "consensus": 8}
+        tiny = {"width": 128, "epochs": 4, "batch_size": 16, "learning_rate": 0.005, "members": 2, "consensus": 8}
         tiny |= {"min_steps": 0, "match": 2}
         params["models"]["best"].update(architecture="attention", **tiny)
         params["grid"]["models"].update(plain=[], tuned=["best"])
