@@ -38,6 +38,7 @@ from sdrsic.runtime.progress import progress, say
 
 BATCH = 256  # images captioned at once
 SAMPLES_AT_ONCE = 2048
+FITTED_AT_ONCE = 64  # more of them would leave large holes of many sizes in the process's memory
 TRAINING_ONLY = {*Schedule.model_fields, "min_distinct_captions", "selection", "start", "calibrate"}
 
 Pool = Sequence[Sequence[str]]  # each training image's captions
@@ -156,7 +157,8 @@ class Captioner:
     def _fit(self, places: Tensor, texts: Texts) -> np.ndarray:
         assert self.match
         ids, images = (to_device(np.ascontiguousarray(part), self.device) for part in texts)
-        return (self.match.texts(ids) * places[images]).sum(1).cpu().numpy()
+        vectors = torch.cat([self.match.texts(part) for part in ids.split(FITTED_AT_ONCE)])
+        return (vectors * places[images]).sum(1).cpu().numpy()
 
     def steps(self, images: Tensor) -> tuple[Step, State]:
         """What a search starts from: a step that writes real words only, and the first state."""
