@@ -57,7 +57,8 @@ def compared(unit: str, rounds: int, seconds: dict[str, float], work: float) -> 
 
 def least_cosine(ours: Any, theirs: Any) -> float:
     """Of two tables of features, row by row."""
-    return torch.cosine_similarity(*(torch.tensor(np.asarray(rows)).double() for rows in (ours, theirs))).min().item()
+    first, second = (torch.tensor(np.asarray(rows)).double() for rows in (ours, theirs))
+    return torch.cosine_similarity(first, second).min().item()
 
 
 def steps(task: Task, schedule: Schedule, count: int, optimizer: torch.optim.Optimizer | None = None) -> Work:

@@ -142,7 +142,7 @@ def _backbones(encoder: Encoder, folder: Path, paths: Sequence[Path], scratch: P
     rivals |= {"product": once(lambda: encoder.encode(pixels), len(paths)), "matrix": matrix_products(CPU)}
     seconds, work = race("The ready model's encoder", 3, rivals), gflop(once(lambda: tower(images[:1])))
 
-    exact, details = tower(images), {}
+    exact, details = tower(images), dict[str, Figures]()
     for key, names in (("backbone_vs_transformers", libraries), ("backbone_vs_runtime", peers.keys() - libraries)):
         fastest = min(names, key=seconds.__getitem__)
         details[key] = compared("image", 3, seconds | {"baseline": seconds[fastest]}, work) | {"baseline": fastest}
