@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from sdrsic.encoders import siglip
-from sdrsic.encoders.speedups import Int8Linear, PackedLinear, one_by_one, pack_layers, speed_up
+from sdrsic.encoders.speedups import by_threads, speed_up
 from sdrsic.encoders.weights import (
     CONFIG,
     LIBRARIES,
@@ -28,7 +28,7 @@ from sdrsic.encoders.weights import (
     shards,
 )
 from sdrsic.formats.features import About, Layout
-from sdrsic.runtime.devices import has_bfloat16, prefers_int8, wants_float32
+from sdrsic.runtime.devices import has_bfloat16, wants_float32
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import read_json
 
@@ -64,13 +64,13 @@ class FrozenNetwork:
         self._mean, self._std = (255 * torch.tensor(inputs[name], device=device) for name in ("mean", "std"))
         is_transformers = settings.architecture == "transformers"
         tower = siglip.tower_config(read_json(path.with_name(CONFIG)), size) if is_transformers else None
-        self.precision = choose_precision(device, settings.architecture in LIBRARIES, bool(tower))
+        self.precision = choose_precision(device, settings.architecture in LIBRARIES)
+        dtype = torch.bfloat16 if self.precision == "bfloat16" else torch.float32
         if tower:
-            self._see, width = _from_siglip(path, tower, device, self.precision)
+            self._see, width = _from_siglip(path, tower, device, dtype)
             self.layout = Layout(2 * width, grid, width * bool(grid))
             return
         if settings.architecture in LIBRARIES:
-            dtype = torch.bfloat16 if self.precision == "bfloat16" else torch.float32
             self._see, probed = _from_library(settings.architecture, path, size, device, dtype)
             mean_alone = "pooling" in stored if stored else _lacks_summary(*probed)
             if mean_alone:
@@ -97,12 +97,10 @@ class FrozenNetwork:
         return pooled.float(), stored.where(cells.isfinite(), torch.nan)
 
 
-def choose_precision(device: torch.device, of_library: bool, is_siglip: bool) -> str:
+def choose_precision(device: torch.device, of_library: bool) -> str:
     """The fastest that keeps the features. On a CPU, the papers' convnets stay in float32."""
     if device.type == "cuda" and not wants_float32():
         return "mixed bfloat16" if has_bfloat16(device) else "mixed float16"
-    if is_siglip and prefers_int8(device):
-        return "int8"
     return "bfloat16" if of_library and has_bfloat16(device) else "float32"
 
 
@@ -202,15 +200,16 @@ def _renamed(key: str, value: Tensor) -> tuple[str, Tensor]:
     return OLD_DENSENET.sub(r"\1\2", key), value
 
 
-def _from_siglip(weights: Path, config: dict[str, Any], device: torch.device, precision: str) -> tuple[Backbone, int]:
+def _from_siglip(
+    weights: Path, config: dict[str, Any], device: torch.device, dtype: torch.dtype
+) -> tuple[Backbone, int]:
     """With its width."""
-    linears: dict[str, siglip.Linear] = {"int8": Int8Linear, "bfloat16": PackedLinear}
-    state, dtype = _read_shards(weights), torch.bfloat16 if precision == "bfloat16" else torch.float32
+    state = _read_shards(weights)
     try:
-        tower, width = siglip.image_tower(state, config, (device, dtype), linears.get(precision, siglip.plain_linear))
+        tower, width = siglip.image_tower(state, config, (device, dtype))
     except KeyError as error:
         raise SdrsicError(f"{weights.parent} has no weights for {error.args[0]}. Download or save it again.") from None
-    see = one_by_one(tower) if precision == "int8" else tower
+    see = by_threads(tower) if device.type == "cpu" else tower
     return lambda images: _with_patches(*see(images)), width
 
 
@@ -263,8 +262,6 @@ def _from_transformers(weights: Path, size: int, device: torch.device, dtype: to
     has_pooler = not report["missing_keys"]
     # Its weights keep `requires_grad`: without it, nn.MultiheadAttention copies them for every token.
     model = getattr(model, "vision_model", model).eval().to(device, dtype)  # of CLIP and its like
-    if halved:
-        pack_layers(model, getattr(model.config, "hidden_act", ""))
     resizes = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
     options = {"interpolate_pos_encoding": True} if resizes else {}
     patch = getattr(model.config, "patch_size", None)

@@ -5,7 +5,7 @@ all else before a first caption. Shapes: B images, N patches, W channels, H head
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -22,16 +22,6 @@ USUAL = {
 }
 
 Layer = Callable[[Tensor], Tensor]
-
-
-class Linear(Protocol):
-    """Makes a linear layer, which the ``gelu`` of that approximation follows. ``spiky`` inputs come from one."""
-
-    def __call__(self, weight: Tensor, bias: Tensor, gelu: str | None = None, spiky: bool = False) -> Layer: ...
-
-
-def plain_linear(weight: Tensor, bias: Tensor, gelu: str | None = None, spiky: bool = False) -> Layer:
-    return lambda x: F.gelu(F.linear(x, weight, bias), approximate=gelu) if gelu else F.linear(x, weight, bias)
 
 
 def tower_config(config: Mapping[str, Any], size: int) -> dict[str, Any] | None:
@@ -62,6 +52,10 @@ class Weights:
         weight, bias = (torch.cat([self[f"{layer}.{kind}"] for layer in layers]) for kind in ("weight", "bias"))
         return weight, bias
 
+    def linear(self, *layers: str) -> Layer:
+        weight, bias = self.of(*layers)
+        return lambda x: F.linear(x, weight, bias)
+
     def norm(self, layer: str) -> Layer:
         (weight, bias), epsilon = self.of(layer), self._config["layer_norm_eps"]
         return lambda x: F.layer_norm(x, weight.shape, weight, bias, epsilon)
@@ -72,16 +66,20 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor
     return F.scaled_dot_product_attention(*split).transpose(1, 2).flatten(2)
 
 
-def _feed_forward(weights: Weights, norm: str, linear: Linear) -> Layer:
-    normalise = weights.norm(norm)
-    widen, narrow = linear(*weights.of("mlp.fc1"), gelu="tanh"), linear(*weights.of("mlp.fc2"), spiky=True)
-    return lambda x: x + narrow(widen(normalise(x)))
+def _gelu(x: Tensor) -> Tensor:
+    """It was trained with the tanh form. The exact one differs by under 0.0005, and takes a CPU a fifth of the time."""
+    return F.gelu(x, approximate="none" if x.dtype == torch.bfloat16 and x.is_cpu else "tanh")
 
 
-def _block(weights: Weights, linear: Linear) -> Layer:
+def _feed_forward(weights: Weights, norm: str) -> Layer:
+    normalise, widen, narrow = weights.norm(norm), weights.linear("mlp.fc1"), weights.linear("mlp.fc2")
+    return lambda x: x + narrow(_gelu(widen(normalise(x))))
+
+
+def _block(weights: Weights) -> Layer:
     normalise, heads = weights.norm("layer_norm1"), weights.heads
-    project = linear(*weights.of("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"))
-    mix, feed_forward = linear(*weights.of("self_attn.out_proj")), _feed_forward(weights, "layer_norm2", linear)
+    project = weights.linear("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
+    mix, feed_forward = weights.linear("self_attn.out_proj"), _feed_forward(weights, "layer_norm2")
 
     def block(x: Tensor) -> Tensor:
         queries, keys, values = project(normalise(x)).chunk(3, 2)
@@ -90,30 +88,29 @@ def _block(weights: Weights, linear: Linear) -> Layer:
     return block
 
 
-def _head(weights: Weights, linear: Linear) -> Layer:
+def _head(weights: Weights) -> Layer:
     """One learnt query attends to the patches: (B, N, W) to (B, W)."""
-    weight, bias, heads = weights["attention.in_proj_weight"], weights["attention.in_proj_bias"], weights.heads
-    width = weight.shape[1]
+    weight, bias = (weights[f"attention.in_proj_{kind}"].clone() for kind in ("weight", "bias"))
+    width, heads = weight.shape[1], weights.heads
     query = F.linear(weights["probe"], weight[:width], bias[:width])
-    project, mix = linear(weight[width:].clone(), bias[width:].clone()), plain_linear(*weights.of("attention.out_proj"))
-    feed_forward = _feed_forward(weights, "layernorm", plain_linear)
+    mix, feed_forward = weights.linear("attention.out_proj"), _feed_forward(weights, "layernorm")
 
     def head(x: Tensor) -> Tensor:
-        keys, values = project(x).chunk(2, 2)
+        keys, values = F.linear(x, weight[width:], bias[width:]).chunk(2, 2)
         return feed_forward(mix(_attend(query.expand(len(x), -1, -1), keys, values, heads)))[:, 0]
 
     return head
 
 
 def image_tower(
-    state: Mapping[str, Tensor], config: Mapping[str, Any], place: tuple[torch.device, torch.dtype], linear: Linear
+    state: Mapping[str, Tensor], config: Mapping[str, Any], place: tuple[torch.device, torch.dtype]
 ) -> tuple[Callable[[Tensor], tuple[Tensor, Tensor]], int]:
     """A function from normalised images (B, 3, S, S) to their summaries (B, W) and patches (B, N, W), and that W."""
     weights = Weights({key.removeprefix("vision_model."): value for key, value in state.items()}, config, place)
     kernel, bias = weights.of("embeddings.patch_embedding")
     positions = weights["embeddings.position_embedding.weight"].clone()  # so that nothing keeps the file mapped
-    blocks = [_block(weights.within(f"encoder.layers.{n}."), linear) for n in range(config["num_hidden_layers"])]
-    normalise, head = weights.norm("post_layernorm"), _head(weights.within("head."), linear)
+    blocks = [_block(weights.within(f"encoder.layers.{n}.")) for n in range(config["num_hidden_layers"])]
+    normalise, head = weights.norm("post_layernorm"), _head(weights.within("head."))
 
     def see(images: Tensor) -> tuple[Tensor, Tensor]:
         x = F.conv2d(images.to(kernel.dtype), kernel, bias, stride=kernel.shape[2:]).flatten(2).mT + positions

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sdrsic.encoders.speedups import pack_layers
 from sdrsic.encoders.weights import CONFIG, find_model, is_hub_name
 from sdrsic.formats.features import About
 from sdrsic.runtime.devices import has_bfloat16
@@ -54,7 +53,6 @@ class TextTower:
         model = transformers.SiglipTextModel.from_pretrained(folder, attn_implementation="eager").eval()
         if self._device.type == "cpu" and has_bfloat16():
             layers = getattr(model, "text_model", model).encoder.bfloat16()  # the vocabulary's table stays on disk
-            pack_layers(layers, model.config.hidden_act)
             layers.layers[0].register_forward_pre_hook(lambda _, given: (given[0].bfloat16(), *given[1:]))
             layers.layers[-1].register_forward_hook(lambda _, __, output: output.float())
         return transformers.AutoTokenizer.from_pretrained(folder), model.to(self._device)

@@ -102,16 +102,6 @@ def has_bfloat16(device: "torch.device | None" = None) -> bool:
     return able and not wants_float32()
 
 
-def prefers_int8(device: "torch.device") -> bool:
-    """Whether bytes multiply fastest there. With AMX, bfloat16 is so fast that rounding to them would not pay."""
-    import torch
-
-    if device.type != "cpu" or wants_float32() or not torch.backends.mkldnn.is_available():
-        return False
-    able = torch.cpu.get_capabilities()
-    return bool(able.get("avx2") and not able.get("amx_bf16"))
-
-
 def to_device(array: "np.ndarray", device: "torch.device") -> "torch.Tensor":
     """Send an array to the device. CUDA copies from pinned memory, so the host does not wait."""
     import torch

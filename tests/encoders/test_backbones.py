@@ -148,20 +148,22 @@ def test_siglip_at_another_size_than_its_own(tmp_path):
     assert_rows(encoder_of(tmp_path, grid=4), pooled, seen.last_hidden_state)
 
 
-@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="needs AVX2")
-def test_siglip_in_bytes_stays_close_and_ignores_the_batch_and_the_threads(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("precision", "least"), [("float32", 0.999999), ("bfloat16", 0.999)])
+def test_siglip_shared_among_threads_keeps_each_images_features(tmp_path, monkeypatch, precision, least):
     busy_siglip(tmp_path)
-    exact = torch.tensor(encoder_of(tmp_path, grid=2).encode(PIXELS))
-    monkeypatch.setattr("sdrsic.encoders.networks.prefers_int8", lambda _: True)
-    encoder = encoder_of(tmp_path, grid=2)
-    rows = encoder.encode(PIXELS)
-    assert encoder.about["precision"] == "int8"
-    assert 0.999 < torch.cosine_similarity(torch.tensor(rows), exact).min() < 0.999999
+    pixels, plain = np.random.default_rng(0).integers(0, 256, (11, *PIXELS.shape[1:]), np.uint8), encoder_of(tmp_path)
+    exact = torch.tensor(np.concatenate([plain.encode(one[None]) for one in pixels]))
+    monkeypatch.setattr("sdrsic.encoders.networks.has_bfloat16", lambda _: precision == "bfloat16")
+    encoder = encoder_of(tmp_path)
     torch.set_num_threads(2)
     try:
-        assert np.array_equal(encoder.encode(PIXELS[1:]), rows[1:]) and torch.get_num_threads() == 2
+        rows, alone = (torch.tensor(encoder.encode(batch)) for batch in (pixels, pixels[:1]))
+        assert torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(1)
+    assert encoder.about["precision"] == precision
+    assert torch.cosine_similarity(torch.cat([rows, alone]), torch.cat([exact, exact[:1]])).min() > least
+    assert torch.cdist(rows, exact).argmin(1).tolist() == list(range(11))
 
 
 def test_a_cell_that_overflows_is_not_passed_off_as_a_large_one(tmp_path, weights):

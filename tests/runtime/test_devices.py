@@ -20,22 +20,21 @@ ABSENT = "dvc rasterio shapely pyogrio geopandas spacy gensim faiss chardet pyar
     ("device", "able", "network", "expected"),
     [
         ("cuda", (9, 0), "convnet", "mixed bfloat16"),
-        ("cuda", (8, 0), "siglip", "mixed bfloat16"),
+        ("cuda", (8, 0), "library", "mixed bfloat16"),
         ("cuda", (7, 5), "library", "mixed float16"),
-        ("mps", "avx2 avx512_bf16", "siglip", "float32"),
-        ("cpu", "neon", "siglip", "float32"),
-        ("cpu", "avx2", "siglip", "int8"),
+        ("mps", "avx2 avx512_bf16", "library", "float32"),
+        ("cpu", "neon", "library", "float32"),
         ("cpu", "avx2", "library", "float32"),
         ("cpu", "avx2 avx512_bf16", "library", "bfloat16"),
         ("cpu", "avx2 avx512_bf16", "convnet", "float32"),
-        ("cpu", "avx2 avx512_bf16 amx_bf16", "siglip", "bfloat16"),
+        ("cpu", "avx2 avx512_bf16 amx_bf16", "library", "bfloat16"),
     ],
 )
 def test_the_precision_suits_the_device_unless_float32_is_asked_for(monkeypatch, device, able, network, expected):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: able)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(able.split(), True))
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
-    given = torch.device(device), network != "convnet", network == "siglip"
+    given = torch.device(device), network != "convnet"
     assert choose_precision(*given) == expected
     monkeypatch.setenv("SDRSIC_FLOAT32", "1")
     assert choose_precision(*given) == "float32"
