@@ -26,7 +26,7 @@ from sdrsic.runtime.progress import counted, wording
 
 OWN = 4.0  # the weight of the encoder's own cosine, which varies far less than the learnt one
 DOUBT = 3  # the learnt part's weight is the share of known words to this power
-KEYWORDS, SENTENCE = 2, 4  # content words, up to which it has no weight beside the encoder's, and from which all of it
+KEYWORDS, SENTENCE = 3, 6  # words, up to which it has no weight beside the encoder's, and from which all of it
 
 
 class Matcher:
@@ -46,7 +46,8 @@ class Matcher:
     @torch.no_grad()
     def texts(self, texts: Sequence[str]) -> np.ndarray:
         """Unit rows in the same space."""
-        parts = [OWN * self._tower(texts)] if self._tower else []
+        lengths = np.interp([len(text.split()) for text in texts], (KEYWORDS, SENTENCE), (0, 1))
+        parts = [OWN * self._telling(self._tower(texts), lengths)] if self._tower else []
         if self._match:
             vocabulary, tokenized = self._captioner.vocabulary, list(map(tokenize, texts))
             known = [[word for word in text.split() if word in vocabulary.ids] for text in tokenized]
@@ -58,7 +59,6 @@ class Matcher:
             ]
             if not (self._tower or any(shares)):
                 raise SdrsicError(f"This model knows no word of {texts[0]!r}. Use its training captions' words.")
-            lengths = np.interp([len(content_words(text)) for text in tokenized], (KEYWORDS, SENTENCE), (0, 1))
             weights = lengths * np.power(shares, DOUBT) if self._tower else np.ones(len(texts))
             parts.append(learnt * learnt.new_tensor(weights)[:, None])
         if not parts:
@@ -67,6 +67,13 @@ class Matcher:
                 "Search with --like IMAGE, or make an index with the ready model."
             )
         return _joined(parts)
+
+    def _telling(self, texts: Tensor, shares: np.ndarray) -> Tensor:
+        """Less these shares of their part along the mean training image, by which a vague sentence fits them all."""
+        if not self._match:
+            return texts
+        usual = F.normalize(self._match.mean[: texts.shape[1]], dim=0)
+        return texts - torch.outer(texts @ usual * texts.new_tensor(shares), usual)
 
 
 def _joined(parts: list[Tensor]) -> np.ndarray:

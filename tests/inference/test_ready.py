@@ -48,6 +48,14 @@ def test_words_that_no_training_caption_has_find_their_image(model):
     assert (model.matcher.texts(queries) @ vectors.T).argmax(1).tolist() == [0, 1]
 
 
+def test_keywords_are_left_to_the_encoder_and_a_sentence_loses_what_fits_every_image(model):
+    own, learnt = np.split(model.matcher.texts(["red tile roofs", "many cars are in a parking lot"]), [768], 1)
+    assert not learnt[0].any() and np.linalg.norm(learnt[1]) > 0.2
+    usual = model.captioner.match.mean[:768].numpy()
+    keywords, sentence = own @ usual / np.linalg.norm(usual)
+    assert abs(keywords) > 0.01 and abs(sentence) < 1e-4
+
+
 def test_offline_the_message_says_how_to_bring_the_encoder(tmp_path, sdrsic):
     KINDS["blank"](np.random.default_rng(0)).save(tmp_path / "a.png")
     env = {"HF_HUB_CACHE": str(tmp_path / "empty"), "HF_HUB_OFFLINE": "1"}
