@@ -5,9 +5,9 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -42,6 +42,12 @@ FITTED_AT_ONCE = 64  # more of them would leave large holes of many sizes in the
 TRAINING_ONLY = {*Schedule.model_fields, "min_distinct_captions", "selection", "start", "calibrate"}
 
 Pool = Sequence[Sequence[str]]  # each training image's captions
+
+
+class Written(NamedTuple):
+    caption: str
+    ease: float  # the geometric mean of its words' probabilities, or the cosine that found it
+    agreement: float = 0  # of a consensus: the mean share of the samples that have each of its content words
 
 
 def pool_vocabulary(pool: Pool) -> Vocabulary:
@@ -95,7 +101,7 @@ class Captioner:
         return other
 
     def caption(self, features: Tensor) -> list[str]:
-        return [caption for caption, _ in self.write(features)]
+        return [one.caption for one in self.write(features)]
 
     def caption_all(self, features: Features) -> Iterator[str]:
         return (caption for caption, _ in self.score_all(features))
@@ -110,30 +116,29 @@ class Captioner:
     def caption_scored(self, features: Tensor) -> list[tuple[str, float]]:
         """A caption for each row of features, and the chance that it is right; or, uncalibrated, its ease."""
         written = self.write(features)
-        if not self.calibration:
-            return written
-        chances = self.calibration.chance(self.signs(self.calibration, features, written)).tolist()
-        return [(caption, chance) for (caption, _), chance in zip(written, chances, strict=True)]
+        scores = [one.ease for one in written]
+        if self.calibration:
+            scores = self.calibration.chance(self.signs(self.calibration, features, written)).tolist()
+        return [(one.caption, score) for one, score in zip(written, scores, strict=True)]
 
-    def signs(self, calibration: Calibration, features: Tensor, written: Sequence[tuple[str, float]]) -> Tensor:
-        captions, ease = zip(*written, strict=True)
+    def signs(self, calibration: Calibration, features: Tensor, written: Sequence[Written]) -> Tensor:
+        captions, ease, agreement = zip(*written, strict=True)
         fit = features.new_zeros(len(features))
         if self.match:
             ids = Ragged.of([[*self.vocabulary.encode(text.split()), END] for text in captions])
             texts = self.match.texts(to_device(ids.padded(np.arange(len(ids))), self.device))
             fit = (texts * self.match.images(features)).sum(1)
         claims = [len(content_words(caption)) for caption in captions]
-        return calibration.signs(features, features.new_tensor(ease), fit, features.new_tensor(claims))
+        return calibration.signs(features, fit, *map(features.new_tensor, (ease, agreement, claims)))
 
     @torch.no_grad()
-    def write(self, features: Tensor) -> list[tuple[str, float]]:
-        """Each caption with its ease: the geometric mean of its words' probabilities, or the cosine that found it."""
+    def write(self, features: Tensor) -> list[Written]:
         if not isinstance(self.network, Retriever):
             return self.search(self.decoder.embed(features), self.match.images(features) if self.match else None)
         candidates, cosines = self.network.retrieve(features)
         chosen = (numbers[0] if len(numbers) == 1 else self._pool_consensus.choose(numbers) for numbers in candidates)
         captions = [self.vocabulary.decode(self.network.captions[number]) for number in chosen]
-        return list(zip(captions, cosines.clamp(0, 1).tolist(), strict=True))
+        return list(map(Written, captions, cosines.clamp(0, 1).tolist()))
 
     @cached_property
     def _pool_consensus(self) -> PoolConsensus:
@@ -141,18 +146,23 @@ class Captioner:
         return PoolConsensus(self.network.captions, self.network.of_image)
 
     @torch.no_grad()
-    def search(self, images: Tensor, places: Tensor | None = None) -> list[tuple[str, float]]:
+    def search(self, images: Tensor, places: Tensor | None = None) -> list[Written]:
         """The same from a decoder's embeddings. A consensus heeds the images' ``places`` in the match's space."""
         how = self.search_settings
-        if how.consensus:
-            assert self.rarity is not None
-            size, found = max(SAMPLES_AT_ONCE // how.consensus, 1), []
-            for part in (slice(start, start + size) for start in range(0, len(images), size)):
-                fit = None if places is None else partial(self._fit, places[part])
-                found += sample_consensus(*self.steps(images[part]), how.consensus, how.max_length, self.rarity, fit)
-        else:
-            found = beam_search(*self.steps(images), how.beam, how.max_length, how.length_power)
-        return [(self.vocabulary.decode(ids), math.exp(mean)) for ids, mean in found]
+        if not how.consensus:
+            beams = beam_search(*self.steps(images), how.beam, how.max_length, how.length_power)
+            return [Written(self.vocabulary.decode(ids), math.exp(mean)) for ids, mean in beams]
+        assert self.rarity is not None
+        size, found = max(SAMPLES_AT_ONCE // how.consensus, 1), []
+        for part in (slice(start, start + size) for start in range(0, len(images), size)):
+            fit = None if places is None else partial(self._fit, places[part])
+            found += sample_consensus(*self.steps(images[part]), how.consensus, how.max_length, self.rarity, fit)
+        return [self._agreed(*one) for one in found]
+
+    def _agreed(self, ids: list[int], mean: float, shares: list[float]) -> Written:
+        caption = self.vocabulary.decode(ids)
+        claimed = list(compress(shares, map(content_words, caption.split())))
+        return Written(caption, math.exp(mean), sum(claimed) / max(len(claimed), 1))
 
     def _fit(self, places: Tensor, texts: Texts) -> np.ndarray:
         assert self.match

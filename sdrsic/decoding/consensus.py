@@ -21,8 +21,9 @@ Fit = Callable[[Texts], np.ndarray]
 
 def sample_consensus(
     step: Step, state: State, samples: int, max_length: int, rarity: Rarity, fit: Fit | None = None
-) -> list[tuple[list[int], float]]:
-    """For each row of ``state``, its sample with the best mean CIDEr against the others, as a search gives it.
+) -> list[tuple[list[int], float, list[float]]]:
+    """For each row of ``state``, its sample with the best mean CIDEr against the others, as a search gives it,
+    and the share of the samples that have each of its words.
 
     Every image takes the same draws, so its caption is repeatable. At each step they are evenly spread.
     With the samples' ``fit`` to their images, those that fit count for more, so that a wrong colour or number loses.
@@ -36,8 +37,10 @@ def sample_consensus(
     weights = counts**SHARPNESS * (np.exp(HEED * fit(texts)) if fit else 1)
     ranked = np.lexsort((-counts, -mean_cider(texts, texts, weights, rarity), texts.images))
     best = ranked[np.searchsorted(texts.images, np.arange(inputs))]
-    found = ([word for word in ids if word not in (END, PAD)] for ids in texts.ids[best].tolist())
-    return list(zip(found, means.cpu().numpy()[firsts[best]].tolist(), strict=True))
+    found = [[word for word in ids if word not in (END, PAD)] for ids in texts.ids[best].tolist()]
+    each = zip(labelled[:, 1:].reshape(inputs, samples, -1, 1), found, strict=True)
+    shares = [(own == ids).any(1).mean(0).tolist() for own, ids in each]
+    return list(zip(found, means.cpu().numpy()[firsts[best]].tolist(), shares, strict=True))
 
 
 class PoolConsensus:

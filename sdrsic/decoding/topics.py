@@ -80,7 +80,7 @@ class TopicCaptioner:
         astray = np.arange(len(topics))
         for stress in self.settings.stress:
             rows, wanted = (to_device(array, seen.device) for array in (astray, topics[astray]))
-            texts = [text for text, _ in self.captioner.search(self.decoder.about(seen[rows], wanted, stress))]
+            texts = [one.caption for one in self.captioner.search(self.decoder.about(seen[rows], wanted, stress))]
             fits = topics[astray] == self.lda.label(texts)
             tried = zip(astray.tolist(), texts, fits, strict=True)
             captions |= {row: text for row, text, fit in tried if fit or row not in captions}

@@ -17,7 +17,7 @@ class Calibration(NamedTuple):
     scale: Tensor  # (F,)
     directions: Tensor  # (F, R), orthonormal
     usual: Tensor  # (2,) the median and the deviation of the held-out images' log distance from that space
-    weights: Tensor  # (5,) of the signs
+    weights: Tensor  # (6,) of the signs
 
     def outside(self, features: Tensor) -> Tensor:
         """(B, F): the part of the standardised features that the directions do not reach."""
@@ -27,14 +27,16 @@ class Calibration(NamedTuple):
     def distance(self, features: Tensor) -> Tensor:
         return self.outside(features).norm(dim=1).clamp(min=1e-6).log()  # (B,)
 
-    def signs(self, features: Tensor, ease: Tensor, fit: Tensor, claims: Tensor) -> Tensor:
-        """(B, 5), of like scales: strangeness first, and a constant last.
+    def signs(self, features: Tensor, fit: Tensor, ease: Tensor, agreement: Tensor, claims: Tensor) -> Tensor:
+        """(B, 6), of like scales: strangeness first, and a constant last.
 
-        The others (B,) are the mean probability of a caption's words, its match with the image, and its content words.
+        The others (B,) are a caption's match with the image, the mean probability of its words, the samples' agreement
+        with it, and its content words. A match or an agreement of 0 means that there is none.
         """
         strangeness = (self.distance(features) - self.usual[0]) / self.usual[1]
-        scaled = 3 * ease.clamp(min=0.01).log(), 10 * (fit - 0.6) * (fit != 0), (claims - 5) / 2
-        return torch.stack([strangeness, *scaled, torch.ones_like(ease)], 1)
+        optional = 10 * (fit - 0.6) * (fit != 0), 6 * (agreement - 0.7) * (agreement != 0)
+        always = 3 * ease.clamp(min=0.01).log(), (claims - 5) / 2
+        return torch.stack([strangeness, *optional, *always, torch.ones_like(ease)], 1)
 
     def chance(self, signs: Tensor) -> Tensor:
         return (signs @ self.weights).sigmoid() * ((STRANGE - signs[:, 0]) / EDGE).sigmoid()  # (B,)

@@ -1,5 +1,7 @@
 """Fitting a trained captioner's confidence on the validation images."""
 
+from itertools import chain
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,7 +14,7 @@ from sdrsic.models.base import DecoderSettings
 from sdrsic.models.calibration import Calibration
 from sdrsic.models.layers import Standardizer
 
-IMAGES = 250  # of validation: those with the most distinct captions, by which a caption is judged best
+IMAGES = 250  # of validation: those with the most captions that no training image has, as unseen images' are
 ROWS = 20_000  # the most training features that the directions are found from
 DIRECTIONS, FURTHER = 128, 32  # of a model, and what a warm start adds to them
 LEAST_DEVIATION = 0.12  # a handful of images would understate it
@@ -21,9 +23,12 @@ PULL = 2.0  # of the weights towards those of the start, or 0. It keeps a handfu
 
 
 @torch.no_grad()
-def calibrate(captioner: Captioner, views: list[Features], val: Captions, start: Calibration | None) -> Calibration:
+def calibrate(
+    captioner: Captioner, views: list[Features], train: Captions, val: Captions, start: Calibration | None
+) -> Calibration:
     """The signs tell of a caption and not of its search, so it is fitted to a beam's and a consensus's captions."""
-    names = sorted(val, key=lambda name: -len(set(val[name])))[:IMAGES]
+    known = set(chain(*train.values()))
+    names = sorted(val, key=lambda name: -len(set(val[name]) - known))[:IMAGES]
     features = Features(views[0].path, names, captioner.device, captioner.attends)[np.arange(len(names))]
     found = _spanning(views, start)
     distances = found.distance(features)
@@ -39,7 +44,7 @@ def calibrate(captioner: Captioner, views: list[Features], val: Captions, start:
     for search in searches:
         written = captioner.searching(search).write(features)
         signs.append(captioner.signs(found, features, written))
-        right += [is_right(caption, val[name]) for (caption, _), name in zip(written, names, strict=True)]
+        right += [is_right(one.caption, val[name]) for one, name in zip(written, names, strict=True)]
     weights = _logistic(torch.cat(signs), features.new_tensor(right), found.weights, PULL * len(searches))
     return found._replace(weights=weights)
 
@@ -52,7 +57,7 @@ def _spanning(views: list[Features], start: Calibration | None) -> Calibration:
     if not found:
         statistics = Standardizer(rows.shape[1]).to(rows.device)
         statistics.fit_statistics([rows])
-        found = Calibration(statistics.mean, statistics.scale, rows.T[:, :0], rows.new_ones(2), rows.new_zeros(5))
+        found = Calibration(statistics.mean, statistics.scale, rows.T[:, :0], rows.new_ones(2), rows.new_zeros(6))
     count = min(FURTHER if start else DIRECTIONS, len(rows) // 2, rows.shape[1] // 4 - found.directions.shape[1])
     if count < 1:
         return found

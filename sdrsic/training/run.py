@@ -125,10 +125,10 @@ def train_run(method: Method, out: Path = TRAINED) -> None:
         whole.training = method.describe(epochs if count > 1 else epochs[0])
         whole.network.eval()
         whole.tile_metres, whole.match = _tile_metres(whole.encoder), match
-        judged = copy.copy(whole)
-        judged.rarity = rarity_of(read_captions(tokens / "train.json"), whole.vocabulary)
+        judged, train = copy.copy(whole), read_captions(tokens / "train.json")
+        judged.rarity = rarity_of(train, whole.vocabulary)
         before = start.captioner.calibration if start else None
-        whole.calibration = calibrate(judged, task.views, read_captions(tokens / "val.json"), before)
+        whole.calibration = calibrate(judged, task.views, train, read_captions(tokens / "val.json"), before)
         whole.save(out / run.name)
         numbered = [{"member": number} | row for number, history in enumerate(histories, 1) for row in history.rows]
         write_csv(METRICS / method.curves / f"{run.name}.csv", numbered if count > 1 else histories[0].rows)

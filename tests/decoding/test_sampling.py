@@ -49,5 +49,6 @@ def test_consensus_passes_over_the_likeliest_caption_for_one_that_others_resembl
     split = {(11,): 0.3, (4, 5, 6, 7, 8): 0.24, (4, 5, 6, 7, 9): 0.2, (4, 5, 6, 7): 0.26}
     rarity = Rarity.of(Texts(np.arange(4, 12)[:, None], np.arange(8)))
     found = sample_consensus(*model_of(split, {(10,): 1}), 200, 9, rarity)
-    assert [ids for ids, _ in found] == [[4, 5, 6, 7], [10]]
+    assert [ids for ids, _, _ in found] == [[4, 5, 6, 7], [10]]
+    assert [shares for _, _, shares in found] == [pytest.approx([0.7] * 4, abs=0.01), [1]]
     assert found[:1] == sample_consensus(*model_of(split), 200, 9, rarity)

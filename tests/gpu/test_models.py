@@ -91,7 +91,7 @@ def test_a_model_that_the_card_trained_writes_the_same_captions_on_the_cpu(card,
     features = task.features[ROWS[:3]]  # for csmlf the last image's two captions tie, and rounding decides
     trained.rarity = Rarity.of(Texts(pairs.captions.padded(np.arange(len(pairs))), pairs.images))
     trained.match = learn_match(task, None, Turn(0, "test"))
-    trained.calibration = calibrate(trained, task.views, TRAIN, None)
+    trained.calibration = calibrate(trained, task.views, TRAIN, TRAIN, None)
     trained.save(tmp_path / "model")
 
     for search in [{"beam": 3}, {"consensus": 16}] if name in DECODERS else [{}]:

@@ -23,9 +23,14 @@ WIDTH = 32
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory):
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("scenes")
+
+
+@pytest.fixture(scope="module")
+def trained(folder):
     """The first of four hidden values tells a river from a forest, but only roughly where it is near 0."""
-    folder, rng = tmp_path_factory.mktemp("scenes"), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     hidden = rng.normal(size=(1800, 4))
     features = hidden @ rng.normal(size=(4, WIDTH)) + 0.1 * rng.normal(size=(1800, WIDTH))
     rivers = hidden[:, 0] + 0.6 * rng.normal(size=1800) > 0
@@ -40,7 +45,7 @@ def trained(tmp_path_factory):
     fit(task, settings, Turn(0, "test"))
     captioner = task.captioner
     captioner.match, captioner.rarity = learn_match(task, None, Turn(0, "test")), UNIFORM
-    captioner.calibration = calibrate(captioner, task.views, val, None)
+    captioner.calibration = calibrate(captioner, task.views, train, val, None)
     captioner.save(folder / "model")
     return (
         Captioner.load(folder / "model", CPU),
@@ -57,10 +62,30 @@ def test_the_confidence_is_the_share_that_is_right_on_unseen_images(trained):
     assert right[chances > np.median(chances)].mean() > right[chances <= np.median(chances)].mean() + 0.08
 
 
+def test_a_consensus_says_how_many_samples_share_its_content_words(trained):
+    captioner, features, test = trained
+    written = captioner.searching(captioner.settings.model_copy(update={"consensus": 32})).write(features)
+    right = np.array([is_right(one.caption, texts) for one, texts in zip(written, test.values(), strict=True)])
+    agreement = np.array([one.agreement for one in written])
+    assert 0.3 < agreement.min() < 0.6  # near the boundary half agree: "a", which all have, does not count
+    assert right[agreement > np.median(agreement)].mean() > right[agreement < np.median(agreement)].mean() + 0.08
+    assert not any(one.agreement for one in captioner.write(features))
+
+
+def test_it_is_fitted_on_the_images_whose_captions_are_new(trained, folder, monkeypatch):
+    captioner, _, test = trained
+    monkeypatch.setattr("sdrsic.training.calibration.IMAGES", 100)
+    views, train = [Features(folder / "features.h5", list(test), CPU)], {"0": ["a river", "a forest"]}
+    val = {name: ["a lake"] if n >= 500 else ["a river", "a forest"] for n, name in enumerate(test)}
+    captioner = captioner.searching(captioner.settings)
+    captioner.calibration = calibrate(captioner, views, train, val, None)
+    assert max(chance for _, chance in captioner.caption_scored(views[0][np.arange(50)])) < 0.2
+
+
 def test_an_unfamiliar_image_gets_a_low_confidence_however_readily_it_is_captioned(trained):
     captioner, features, _ = trained
     strange = 3 * features[:50] + torch.randn(50, WIDTH)
-    assert np.median([ease for _, ease in captioner.write(strange)]) > 0.7
+    assert np.median([one.ease for one in captioner.write(strange)]) > 0.7
     assert max(chance for _, chance in captioner.caption_scored(strange)) < 0.05
 
 
