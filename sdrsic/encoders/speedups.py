@@ -1,8 +1,8 @@
 """A network rearranged for inference: the same function of its images, within rounding, in less time.
 
 In a convnet, batch norms are folded into their convolutions, and tensors have their channels last. On a CPU, some of a
-ResNet's 3×3 convolutions take Winograd's form (Lavin and Gray 2016), which gets an m×m tile of
-outputs from (m + 2)² multiplications per pair of channels instead of 9m².
+ResNet's 3×3 convolutions take Winograd's form (Lavin and Gray 2016), which gets an m×m tile of outputs from (m + 2)²
+multiplications per pair of channels instead of 9m².
 """
 
 import platform
