@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from sdrsic.decoding.captioner import Captioner
+from sdrsic.decoding.captioner import Captioner, Written
 from sdrsic.decoding.topics import TopicCaptioner, without_repeats
 from sdrsic.formats.vocabulary import END, START, Vocabulary
 from sdrsic.runtime.errors import SdrsicError
@@ -111,7 +111,7 @@ def test_search_penalises_a_repeated_content_word_and_no_other(tmp_path):
 def test_stress_rises_only_for_captions_that_stray_and_the_first_try_stands_if_none_fits(tmp_path):
     captioner = topic_task(tmp_path, stress=[1.0, 2.0, 3.0]).captioner
     tries, seen = iter([["a roof", "a road", "a house"], ["planes", "red"], ["the river"]]), []
-    captioner.captioner.search = lambda images: seen.append(images[-1]) or [(text, 1) for text in next(tries)]
+    captioner.captioner.search = lambda images: seen.append(images[-1]) or [Written(text, 1) for text in next(tries)]
     (found,) = captioner.under(torch.ones(1, 6), [[1, 2, 3]])
     assert [one.caption for one in found] == ["a roof", "planes", "a house"]
     assert not torch.equal(seen[0], seen[1])
