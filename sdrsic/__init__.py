@@ -11,8 +11,11 @@ The names in ``__all__`` are the whole public API; every submodule is internal.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sdrsic.api import draw_map as map
-from sdrsic.api import index, load, score, search, train
+from sdrsic.api.indexes import index, search
+from sdrsic.api.maps import draw_map as map
+from sdrsic.api.models import load
+from sdrsic.api.scores import score
+from sdrsic.api.training import train
 from sdrsic.runtime.errors import SdrsicError
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sdrsic import api
+from sdrsic.api import models as api
 from sdrsic.cli import options
 from sdrsic.runtime.errors import SdrsicError
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sdrsic import api
+from sdrsic.api import maps as api
 from sdrsic.cli import options
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sdrsic import api
+from sdrsic.api import training as api
 from sdrsic.cli import options
 from sdrsic.runtime.errors import own_command
 

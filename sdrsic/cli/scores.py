@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sdrsic import api
+from sdrsic.api import scores as api
 from sdrsic.cli import options
 from sdrsic.runtime.errors import SdrsicError
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sdrsic import api
+from sdrsic.api import indexes as api
 from sdrsic.cli import options
 from sdrsic.cli.caption import Format, format_for, require_plain_file
 from sdrsic.runtime.errors import SdrsicError
