@@ -10,7 +10,7 @@ from sdrsic.api.models import load
 from sdrsic.runtime.errors import SdrsicError
 
 if TYPE_CHECKING:
-    from sdrsic.imagery.images import Source
+    from sdrsic.imagery.images import ImageInput
 
 
 def index(
@@ -55,7 +55,7 @@ def search(
     folder: Place,
     text: str | None = None,
     *,
-    like: "Source | None" = None,
+    like: "ImageInput | None" = None,
     bbox: Sequence[float] | None = None,
     top: int | None = None,
     model: Place | None = None,

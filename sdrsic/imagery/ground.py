@@ -1,19 +1,19 @@
-"""Where a raster and its tiles lie on the Earth: their GeoJSON polygons (RFC 7946), and which a box touches.
-
-It imports rasterio, so import it only when it is needed.
-"""
+"""Where a raster and its tiles lie on the Earth: their GeoJSON polygons (RFC 7946), and which of them a box meets."""
 
 import math
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
-from rasterio import Affine, Env, warp
-from rasterio.crs import CRS
 
-from sdrsic.imagery.rasters import Raster
 from sdrsic.imagery.tiles import Tile, Tiling
 from sdrsic.runtime.errors import SdrsicError
+
+if TYPE_CHECKING:
+    from rasterio import Affine
+    from rasterio.crs import CRS
+
+    from sdrsic.imagery.rasters import Raster
 
 WGS84 = "OGC:CRS84"  # longitude, then latitude
 EARTH_RADIUS = 6_371_009  # metres
@@ -26,11 +26,13 @@ Ring = list[list[float]]
 class Ground(NamedTuple):
     """A raster's place on the map."""
 
-    crs: CRS
-    transform: Affine  # from column and row to the CRS
+    crs: "CRS"
+    transform: "Affine"  # from column and row to the CRS
 
     def to_degrees(self, points: np.ndarray) -> np.ndarray:
-        """(N, 2) longitudes and latitudes of columns and rows; not finite where a point is off the Earth."""
+        """Convert (N, 2) columns and rows to longitudes and latitudes. A point that is off the Earth becomes NaN."""
+        from rasterio import Env, warp
+
         x, y, _ = np.reshape(self.transform, (3, 3)) @ np.c_[points, np.ones(len(points))].T
         try:
             with Env():
@@ -41,26 +43,41 @@ class Ground(NamedTuple):
             return np.vstack([self.to_degrees(point) for point in points[:, None]])
         return np.where(np.abs(degrees[:, 1:]) <= 90 + 1e-9, degrees, np.nan)
 
-    def resolution(self, width: int, height: int) -> float | None:
-        """Metres per pixel at the centre, measured on the globe: Web Mercator's metres are not the ground's."""
+    def pixel_sides(self, width: int, height: int) -> tuple[float, float] | None:
+        """Measure the central pixel's width and height in metres on the globe, as Web Mercator's are not true ones."""
         column, row = width / 2, height / 2
         points = self.to_degrees(np.array([(column, row), (column + 1, row), (column, row + 1)]))
-        if not np.isfinite(points).all():
-            return None
         longitude, latitude = np.radians(points).T
         x, y, z = np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)
         centre, right, below = EARTH_RADIUS * np.c_[x, y, z]
-        return float(f"{math.sqrt(np.linalg.norm(np.cross(right - centre, below - centre))):.3g}") or None
+        across, area = math.dist(right, centre), float(np.linalg.norm(np.cross(right - centre, below - centre)))
+        return (across, area / across) if area > 0 else None
+
+    def resolution(self, width: int, height: int) -> float | None:
+        """Return the metres per pixel at the centre, to three digits."""
+        sides = self.pixel_sides(width, height)
+        return sides and float(f"{math.sqrt(math.prod(sides)):.3g}")
 
 
-def ground_of(raster: Raster) -> Ground | None:
-    crs, transform = raster.crs, raster.dataset.transform
+def ground_of(raster: "Raster") -> Ground | None:
+    crs, transform = raster.crs, raster.transform
     placed = crs and (crs.is_geographic or crs.is_projected) and not (transform.is_identity or transform.is_degenerate)
     return Ground(crs, transform) if placed else None
 
 
+def pixel_sides(raster: "Raster") -> tuple[float, float] | None:
+    """Return a pixel's width and height in metres. A local CRS has no place on the Earth, but does have a unit."""
+    if ground := ground_of(raster):
+        return ground.pixel_sides(raster.width, raster.height)
+    grid = raster.transform
+    if not raster.crs or grid.is_identity or grid.is_degenerate:
+        return None
+    _, metres = raster.crs.units_factor
+    return metres * math.hypot(grid.a, grid.d), metres * math.hypot(grid.b, grid.e)
+
+
 class Box(NamedTuple):
-    """In degrees. One whose west is above its east crosses the antimeridian."""
+    """An area in degrees. If its west is above its east, it crosses the antimeridian."""
 
     west: float
     south: float
@@ -72,6 +89,11 @@ class Box(NamedTuple):
         try:
             box = cls(*map(float, text.replace(",", " ").split()))
             if abs(box.west) <= 180 and abs(box.east) <= 180 and -90 <= box.south < box.north <= 90:
+                if box.west > box.east and box.span > 180:
+                    raise SdrsicError(
+                        f"--bbox is {text!r}: its west lies east of its east, so it would span most of the world. "
+                        f"Swap them, as in --bbox {box.east},{box.south},{box.west},{box.north}."
+                    )
                 return box
         except (TypeError, ValueError):
             pass
@@ -92,7 +114,7 @@ class Box(NamedTuple):
 
 
 def _rings(ground: Ground, tiles: list[Tile]) -> np.ndarray:
-    """(N, 5, 2): each tile's corners and its first again, in degrees whose longitudes do not jump at 180."""
+    """Return each tile's closed ring of corners as (N, 5, 2) degrees, whose longitudes do not jump at 180."""
     corners = np.array([[*tile.corners(), tile.corners()[0]] for tile in tiles], np.float64)
     thirds = np.linspace(corners[:, :-1], corners[:, 1:], 3, endpoint=False, axis=2)  # a side may span over 180°
     outlines = np.concatenate([thirds.reshape(len(tiles), -1, 2), corners[:, :1]], 1)
@@ -102,13 +124,13 @@ def _rings(ground: Ground, tiles: list[Tile]) -> np.ndarray:
 
 
 def bounds(ground: Ground, tiles: list[Tile]) -> np.ndarray:
-    """(N, 4): each tile's west, south, east and north. East is never below west, so it may pass 180."""
+    """Return each tile's west, south, east and north as (N, 4). East is never below west, so it may pass 180."""
     rings = _rings(ground, tiles)
     return np.c_[rings.min(1), rings.max(1)]
 
 
 def touching(box: Box, ground: Ground, tiling: Tiling) -> list[int]:
-    """The numbers of the tiles whose bounds meet the box."""
+    """Return the numbers of the tiles whose bounds meet the box."""
     found = []
     for start in range(0, len(tiling), BLOCK):
         west, south, east, north = bounds(ground, [tiling[n] for n in range(len(tiling))[start : start + BLOCK]]).T
@@ -118,7 +140,7 @@ def touching(box: Box, ground: Ground, tiling: Tiling) -> list[int]:
 
 
 def footprint(ground: Ground, tile: Tile) -> dict[str, Any] | None:
-    """A counterclockwise polygon, cut in two where it crosses the antimeridian; None if a corner is off the Earth."""
+    """Return a counterclockwise polygon, cut in two at the antimeridian, or None if a corner is off the Earth."""
     (degrees,) = _rings(ground, [tile])
     if not np.isfinite(degrees).all():
         return None
@@ -135,7 +157,7 @@ def footprint(ground: Ground, tile: Tile) -> dict[str, Any] | None:
 
 
 def _side(ring: Ring, sign: int) -> Ring:
-    """The corners of the part west of 180° if ``sign`` is 1, or east of it if -1."""
+    """Return the corners of the part west of 180° if ``sign`` is 1, or of the part east of it if it is -1."""
     kept = []
     for (x, y), (next_x, next_y) in pairwise(ring):
         if sign * (180 - x) >= 0:
@@ -146,7 +168,7 @@ def _side(ring: Ring, sign: int) -> Ring:
 
 
 def _finished(corners: Ring, shift: float) -> Ring:
-    """Rounded, closed and counterclockwise; empty if it has no area."""
+    """Round and close the ring and make it counterclockwise. A ring without area becomes empty."""
     ring = [[round(x + shift, DECIMALS), round(y, DECIMALS)] for x, y in corners + corners[:1]]
     area = sum((x - next_x) * (y + next_y - 2 * ring[0][1]) for (x, y), (next_x, next_y) in pairwise(ring))
     return ring if area > 0 else ring[::-1] if area < 0 else []

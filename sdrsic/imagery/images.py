@@ -11,6 +11,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,33 +20,35 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from sdrsic.imagery.pixels import (
     BYTES,
-    MUCH_CLIPPED,
+    EMPTY,
     PLAIN,
+    WINDOW,
     Bands,
     Imagery,
     Notes,
     Pixels,
-    clipped,
-    describe_scale,
+    choose_scale,
     is_transparency,
-    stretch,
+    sample_windows,
 )
 from sdrsic.imagery.sources import (
     MASKS,
     TAGS,
+    Source,
     beside,
     damaged,
     driver_of,
-    is_url,
+    is_local,
     projection_file,
+    public_name,
     require_file,
     unreadable,
 )
+from sdrsic.imagery.tiles import Tiling
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import say, wording
 
 SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png", ".bmp", ".webp", ".jp2", ".j2k", ".vrt")
-SAMPLE = 1 << 16  # pixels that set the stretch of a single image
 GLANCE = 96  # the side of a copy that shows whether an image is blank
 
 MAX_SIDE = 8192  # of the largest square; other shapes may have as many pixels
@@ -66,8 +69,8 @@ class Shown(NamedTuple):
     rgb: Image.Image
 
 
-Source = str | os.PathLike[str] | Image.Image | np.ndarray  # an image's path or URL, or the image
-ImageLike = Source | Shown
+ImageInput = str | os.PathLike[str] | Image.Image | np.ndarray  # an image's path or URL, or the image
+ImageLike = ImageInput | Shown
 
 logging.getLogger("PIL.TiffImagePlugin").addHandler(logging.NullHandler())  # it logs each file that has many bands
 
@@ -80,7 +83,7 @@ def walk(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> Iterator[str]:
         yield from (prefix + name for name in sorted(files) if name.lower().endswith(suffixes) and name[0] != ".")
 
 
-def open_rgb(image: ImageLike, imagery: Imagery = PLAIN, notes: Notes | None = None) -> Image.Image:
+def open_rgb(image: ImageLike | Source, imagery: Imagery = PLAIN, notes: Notes | None = None) -> Image.Image:
     """The image, upright, in the bands and on the scale of ``imagery``. Alpha is dropped and nodata is black.
 
     ``notes`` is for an image that no survey has seen, which the settings may not suit.
@@ -93,7 +96,7 @@ def open_rgb(image: ImageLike, imagery: Imagery = PLAIN, notes: Notes | None = N
     return rgb
 
 
-def _as_it_is(image: Source, imagery: Imagery, notes: Notes | None) -> Image.Image | None:
+def _as_it_is(image: ImageInput | Source, imagery: Imagery, notes: Notes | None) -> Image.Image | None:
     """The quick way, for a plain picture that no setting changes and of whose bands there is nothing to tell."""
     if imagery.bands is None and imagery.nodata is None and imagery.scale_for(BYTES) is None:
         with _picture(image) as picture:
@@ -102,27 +105,21 @@ def _as_it_is(image: Source, imagery: Imagery, notes: Notes | None) -> Image.Ima
     return None
 
 
-def _scaled(image: Source, imagery: Imagery, notes: Notes | None) -> Image.Image:
+def _scaled(image: ImageInput | Source, imagery: Imagery, notes: Notes | None) -> Image.Image:
     name, pixels = _name(image), read_pixels(image, imagery)
-    scale = imagery.scale_for(pixels.dtype)
     if notes:
         notes.tell(name, pixels.notes)
-    if scale is None and pixels.dtype != BYTES:
-        raise SdrsicError(
-            f"{name} has {pixels.dtype} values, and the model was trained on {imagery.dtype or BYTES}. Give the values "
-            "that become black and white, as with --scale 0,3000, or stretch each image by itself with --scale auto."
-        )
-    if notes and isinstance(scale, list) and clipped(scale, sample := pixels.sample(SAMPLE)) >= MUCH_CLIPPED:
-        say(f"{name}: {describe_scale(scale, pixels.dtype, sample)}")
-    return pixels.rgb(stretch(pixels.sample(SAMPLE)) if isinstance(scale, str) else scale)
+    height, width = pixels.hidden.shape
+    sample = partial(sample_windows, pixels.crop, Tiling(width, height, WINDOW))
+    return pixels.rgb(choose_scale(name, imagery, pixels.dtype, sample, notes))
 
 
 def _is_blank(rgb: Image.Image) -> bool:
     glance = rgb.resize((min(rgb.width, GLANCE), min(rgb.height, GLANCE)), Image.Resampling.NEAREST)
-    return read_pixels(glance, PLAIN).is_blank()
+    return read_pixels(glance, PLAIN).share_of_data() < EMPTY
 
 
-def read_pixels(image: Source, imagery: Imagery) -> Pixels:
+def read_pixels(image: ImageInput | Source, imagery: Imagery) -> Pixels:
     """The chosen bands' own values."""
     if isinstance(image, np.ndarray):
         return _of_array(image, imagery)
@@ -137,7 +134,8 @@ def read_pixels(image: Source, imagery: Imagery) -> Pixels:
 
     from sdrsic.imagery.rasters import open_raster
 
-    with open_raster(_name(image)) as raster:
+    assert not isinstance(image, Image.Image)
+    with open_raster(image) as raster:
         require_few_pixels(raster.name, raster.width, raster.height, raster.pixel_bytes)
         return raster.read(imagery)
 
@@ -166,9 +164,11 @@ def decode(picture: Image.Image) -> np.ndarray:
     return np.atleast_3d(np.asarray(upright if picture.mode[0] in "IF" else upright.convert(plain_mode(picture))))
 
 
-def _picture(image: Source) -> AbstractContextManager[Image.Image | None]:
+def _picture(image: ImageInput | Source) -> AbstractContextManager[Image.Image | None]:
     if isinstance(image, np.ndarray):
         return nullcontext()
+    if isinstance(image, Source):
+        return nullcontext() if image.bands else _plain_picture(image.address)
     if not isinstance(image, Image.Image):
         return _plain_picture(image)
     if image.mode[0] not in "IF" and _loses_data(image):
@@ -200,14 +200,16 @@ def _upright(picture: Image.Image) -> Image.Image:
     return copy
 
 
-def _name(image: Source) -> str:
-    return wording("The image") if isinstance(image, Image.Image | np.ndarray) else os.fspath(image)
+def _name(image: ImageInput | Source) -> str:
+    if isinstance(image, Image.Image | np.ndarray):
+        return wording("The image")
+    return image.name if isinstance(image, Source) else public_name(image)
 
 
 @contextmanager
 def open_picture(path: str | os.PathLike[str]) -> Iterator[Image.Image | None]:
     """The file in Pillow, not yet decoded; or None if it takes rasterio to decode it in full."""
-    if is_url(path):
+    if not is_local(path):
         yield None
         return
     try:
@@ -215,7 +217,7 @@ def open_picture(path: str | os.PathLike[str]) -> Iterator[Image.Image | None]:
         try:
             image = _open_quietly(path)
         except UnidentifiedImageError:
-            if driver_of(path) not in ("GTiff", "JP2OpenJPEG", "VRT", "HFA"):
+            if driver_of(path) in (None, "PNG", "JPEG", "WEBP", "BMP", "GIF"):
                 raise damaged(str(path)) from None
             yield None
             return
@@ -234,19 +236,47 @@ def _open_quietly(path: str | os.PathLike[str]) -> Image.Image:
 
 
 def camera_position(path: str) -> tuple[float, float] | None:
-    """The longitude and latitude in a photo's EXIF tags. A camera without a fix writes none, or zeros."""
-    gps = ExifTags.GPS
-    with suppress(OSError, KeyError, TypeError, ValueError, ZeroDivisionError, Image.DecompressionBombError):
-        with _open_quietly(path) as photo:
-            tags = photo.getexif().get_ifd(ExifTags.IFD.GPSInfo)
+    """Return the longitude and latitude in a photo's EXIF tags, if they are complete."""
+    camera = camera_of(read_exif(path))
+    return camera if isinstance(camera, tuple) else None
+
+
+def read_exif(path: str) -> Image.Exif:
+    """Return a local picture's EXIF tags, which are empty if Pillow cannot open it."""
+    with (
+        suppress(OSError, ValueError, SyntaxError, struct.error, Image.DecompressionBombError),
+        _open_quietly(path) as photo,
+    ):
+        exif = Image.Image.getexif(photo)  # a PNG's own method would decode all of it
+        for group in (ExifTags.IFD.GPSInfo, ExifTags.IFD.Exif):
+            exif.get_ifd(group)  # which a TIFF reads from the open file
+        return exif
+    return Image.Exif()
+
+
+def camera_of(exif: Image.Exif) -> tuple[float, float] | str | None:
+    """Return the camera's longitude and latitude, or what is wrong with its GPS tags, or None if it has none."""
+    gps, tags = ExifTags.GPS, exif.get_ifd(ExifTags.IFD.GPSInfo)
+    if gps.GPSLongitude not in tags and gps.GPSLatitude not in tags:
+        return None
+    try:
         east, north = (
-            {"E": 1, "W": -1, "N": 1, "S": -1}[tags[side][:1].upper()]
-            * sum(float(part) / 60**place for place, part in enumerate(np.ravel(tags[angle])))
-            for side, angle in ((gps.GPSLongitudeRef, gps.GPSLongitude), (gps.GPSLatitudeRef, gps.GPSLatitude))
+            sum(float(part) / 60**place for place, part in enumerate(np.ravel(tags[angle])))
+            for angle in (gps.GPSLongitude, gps.GPSLatitude)
         )
-        if (east or north) and abs(east) <= 180 and abs(north) <= 90:
-            return east, north
-    return None
+    except (KeyError, TypeError, ValueError, ZeroDivisionError):
+        return wording("has incomplete GPS tags, which lack a latitude or a longitude")
+    if not ((east or north) and abs(east) <= 180 and abs(north) <= 90):  # a camera without a fix writes zeros
+        return wording("has GPS tags that hold no valid position")
+    across, up = (str(tags.get(side))[:1].upper() for side in (gps.GPSLongitudeRef, gps.GPSLatitudeRef))
+    if across not in ("E", "W") or up not in ("N", "S"):
+        return wording("has incomplete GPS tags, which do not give the hemisphere (north or south, east or west)")
+    return east if across == "E" else -east, north if up == "N" else -north
+
+
+def exif_dates(exif: Image.Exif) -> dict[str, object]:
+    taken = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
+    return {"DateTimeOriginal": taken, "DateTime": exif.get(ExifTags.Base.DateTime)}
 
 
 def tags_of(image: Image.Image) -> Mapping[int, Any]:

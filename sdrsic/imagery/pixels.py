@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -11,6 +12,7 @@ import numpy as np
 from PIL import Image
 from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, ValidationError, model_serializer
 
+from sdrsic.imagery.tiles import Tile, Tiling
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import read_versioned
 from sdrsic.runtime.params import Settings
@@ -30,6 +32,9 @@ NOISE = 2  # how far compression moves a black or white border
 FLAT = 64**2  # so many pixels of a photograph are never all alike
 OPAQUE = (255, 65535)
 OTHER_UNIT = 100  # two steps this many times apart measure different things, such as counts and reflectance
+WINDOW, PIXELS = 256, 4096  # the side of a window that is sampled, and the pixels taken from a full one
+WINDOWS, FEW_WINDOWS, MOST_WINDOWS = 256, 16, 1 << 14  # that set a stretch, that check a scale, and that are searched
+LISTED = 5  # the files whose scale is printed
 
 COLOUR_NAMES = (r"r|(?!.*(edge|infra)).*\bred\b.*", r"g|.*\bgreen\b.*", r"b|(?!.*coastal).*\bblue\b.*")
 SENSOR_NAMES = (r".*\bb0?4\b.*", r".*\bb0?3\b.*", r".*\bb0?2\b.*")  # Sentinel-2's, and Landsat 8's and 9's
@@ -88,7 +93,7 @@ def _number(text: str) -> int | float | str:
 class Imagery(ImagerySettings):
     """A dataset's settings with its scale measured, and what its images are like. Features and models store it.
 
-    The default takes 8-bit images as they are, and refuses others. A scale of ``auto`` stretches each image by itself.
+    The default takes 8-bit images as they are, and stretches each deeper one by itself, as a scale of ``auto`` does.
     """
 
     band_count: int | None = None  # of the images that ``bands`` were chosen from; None for any
@@ -227,8 +232,8 @@ class Pixels(NamedTuple):
         dtype, notes, own = values.dtype.name, bands.describe(chosen), bands.units_of(chosen)
         absent = ~np.isfinite(values) | matches(values, imagery.nodata) | invalid
         # In 8 bits, one band of a real colour is often 0 or 255.
-        missing = absent.all(2) if dtype == BYTES else absent.any(2)
-        hidden = missing | transparent | ~values.any(2)
+        missing = _in_all_bands(absent) if dtype == BYTES else ~_in_all_bands(~absent)
+        hidden = missing | transparent | _in_all_bands(values == 0)
         if dtype != BYTES:
             first = values[..., 0].astype(np.float64)
             filled = (np.isin(first, FILLS) | (abs(first) > HUGE)) & (values == values[..., :1]).all(2) & ~hidden
@@ -247,12 +252,18 @@ class Pixels(NamedTuple):
             )
         return cls(values, dtype, missing, hidden, notes)
 
-    def is_blank(self) -> bool:
-        """Whether they are mostly without data, or black or white as a collar is; or are all of one colour."""
-        blank, shown = self.hidden, self.values[~self.hidden]
+    def share_of_data(self) -> float:
+        """Return the share of pixels that are not hidden, nor black or white like a collar. A flat colour has 0."""
+        blank, values = self.hidden, self.values
         if self.dtype == BYTES:
-            blank = blank | (self.values <= NOISE).all(2) | (self.values >= 255 - NOISE).all(2)
-        return bool(blank.mean() > EMPTY or (len(shown) >= FLAT and (shown == shown[0]).all()))
+            blank = blank | _in_all_bands(values <= NOISE) | _in_all_bands(values >= 255 - NOISE)
+        first = values[np.unravel_index(self.hidden.argmin(), self.hidden.shape)]
+        is_flat = np.count_nonzero(~self.hidden) >= FLAT and (_in_all_bands(values == first) | self.hidden).all()
+        return 0.0 if is_flat else 1 - np.count_nonzero(blank) / blank.size
+
+    def crop(self, tile: Tile) -> "Pixels":
+        window = np.s_[tile.y : tile.y + tile.height, tile.x : tile.x + tile.width]
+        return self._replace(values=self.values[window], missing=self.missing[window], hidden=self.hidden[window])
 
     def sample(self, count: int) -> np.ndarray:
         """The values of about ``count`` evenly spread pixels, of those that hold data."""
@@ -269,6 +280,11 @@ class Pixels(NamedTuple):
             values = values.round(out=values).astype(np.uint8)
             values[self.missing] = 0
         return Image.fromarray(np.ascontiguousarray(np.broadcast_to(values, (*self.missing.shape, 3))))
+
+
+def _in_all_bands(truths: np.ndarray) -> np.ndarray:
+    """Return ``truths.all(2)``, which NumPy is many times slower at for so short an axis."""
+    return reduce(np.logical_and, np.moveaxis(truths, 2, 0))
 
 
 def _convert(values: np.ndarray, own: Sequence[Units], units: Units) -> np.ndarray:
@@ -291,15 +307,65 @@ def _describe_fill(value: float) -> str:
 
 
 class Notes:
-    """Tells each note once, of the first file that has it."""
+    """What the user has been told about the files, so that nothing is said twice. Threads may share it."""
 
     def __init__(self) -> None:
         self._told: dict[str, object] = {}
+        self._scaled: set[str] = set()
 
     def tell(self, name: str, notes: Iterable[str]) -> None:
+        """Say each note for the first file that has it."""
         for note in notes:
-            if self._told.setdefault(note, first := object()) is first:  # in one step, as threads share it
+            if self._is_new(note):
                 say(f"{name}: {note}")
+
+    def warn(self, message: str) -> None:
+        if self._is_new(message):
+            say(message)
+
+    def tell_scale(self, name: str, description: str) -> None:
+        """Say how the first few files are scaled, and every later one that earns a warning."""
+        self._scaled.add(name)
+        if len(self._scaled) <= LISTED or "Warning" in description:
+            self.warn(f"{name}: {description}")
+        else:
+            self.warn("Further files are scaled by the same rule. --scale LOW,HIGH gives them all one scale.")
+
+    def _is_new(self, text: str) -> bool:
+        return self._told.setdefault(text, first := object()) is first  # in one step, as threads share it
+
+
+def choose_scale(
+    name: str, imagery: Imagery, dtype: str, sample: Callable[[int], np.ndarray], notes: Notes | None
+) -> list[float] | None:
+    """Return the values that become black and white, or None for bytes that stay as they are.
+
+    This is the one rule for every file, tile and array. A given scale comes first, then the model's if it is for this
+    type of values, and then a stretch of the whole image. All tiles share it, so that water stays darker than sand.
+    ``sample`` returns the values in so many windows of the image.
+    """
+    scale = imagery.scale_for(dtype)
+    if scale is None and dtype == BYTES:
+        return None
+    if isinstance(scale, list) and not notes:
+        return scale
+    values = sample(FEW_WINDOWS if isinstance(scale, list) else WINDOWS)
+    scale = scale if isinstance(scale, list) else stretch(values)
+    if notes:
+        notes.tell_scale(name, describe_scale(scale, dtype, values))
+    return scale
+
+
+def sample_windows(read: Callable[[Tile], Pixels | None], tiling: Tiling, windows: int) -> np.ndarray:
+    """Return values from about so many windows all over an image. Where few hold data, it searches further."""
+    found: list[np.ndarray] = []
+    for batch in tiling.spread(windows):
+        for pixels in filter(None, map(read, batch)):
+            if share := 1 - pixels.hidden.mean():
+                found.append(pixels.sample(math.ceil(PIXELS * share)))
+        if len(found) >= windows // 2 or 2 * len(batch) >= MOST_WINDOWS:
+            break
+    return np.concatenate([np.empty(0), *found])
 
 
 def stretch(sample: np.ndarray) -> list[float]:

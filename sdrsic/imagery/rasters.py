@@ -6,13 +6,14 @@ decimated, so that a window's pixels are those of the whole.
 
 import math
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import rasterio
@@ -20,55 +21,36 @@ from PIL import ExifTags, Image
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning
-from rasterio.io import DatasetReader
 from rasterio.windows import Window
+from rasterio.windows import transform as window_transform
 
-from sdrsic.imagery.images import COMPRESSION, MAX_BYTES, QUIETLY, decode, open_picture, plain_mode, tags_of
+from sdrsic.imagery.finding import source_of
+from sdrsic.imagery.images import COMPRESSION, MAX_BYTES, decode, open_picture, plain_mode, read_exif, tags_of
+from sdrsic.imagery.opening import Opened, open_dataset, projection_of
 from sdrsic.imagery.pixels import (
     BYTES,
+    FEW_WINDOWS,
+    WINDOW,
     Bands,
     Imagery,
+    Notes,
     Pixels,
-    describe_scale,
+    choose_scale,
     is_transparency,
     matches,
     named_colours,
-    stretch,
+    sample_windows,
 )
-from sdrsic.imagery.sources import (
-    DRIVERS,
-    damaged,
-    distrust,
-    driver_of,
-    is_trusting,
-    is_url,
-    projection_file,
-    rasters_of,
-    require_file,
-    unreadable,
-)
+from sdrsic.imagery.sources import Source, is_local, web_tile
 from sdrsic.imagery.tiles import Tile, Tiling
+from sdrsic.imagery.urls import Unreachable
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.progress import say, wording
 
-OPTIONS = {
-    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # it looks for the files beside one by their names
-    "GDAL_PAM_ENABLED": "YES",
-    "GDAL_VRT_ENABLE_PYTHON": "NO",
-    "VRT_NUM_THREADS": "1",  # these options would not hold in others
-    "GDAL_CACHEMAX": 256 << 20,  # by default, a twentieth of the machine's memory
-    "GDAL_ERROR_ON_LIBJPEG_WARNING": "YES",  # or the rest of a truncated file would be grey
-    "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",  # the same for a PNG
-    "GDAL_HTTP_CONNECTTIMEOUT": "30",
-    "GDAL_HTTP_LOW_SPEED_TIME": "60",  # seconds, after which a silent server is given up
-    "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
-}
-ALONE = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_PAM_ENABLED": "NO"}  # nothing beside a URL is asked for
+MAX_SCENE = 1_000_000  # pixels along either side
+HALF_WORLD = math.pi * 6_378_137  # in Web Mercator's metres
+WEB_SIDES = (256, 512)  # of a web map's tiles
 RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 EXTRA_SAMPLES, PREMULTIPLIED, JPEG_IN_TIFF = 338, (1,), (6, 7)
-
-WINDOW, PIXELS = 256, 4096  # of a sample: a window's side, and the pixels taken from a full one
-WINDOWS, FEW_WINDOWS = 256, 16  # that set a stretch, and that are enough for a glance
 
 
 class Turn(NamedTuple):
@@ -102,10 +84,18 @@ class Turn(NamedTuple):
 class Raster:
     """An open file. Sizes and windows count its stored columns and rows, and the pixels read are upright."""
 
-    def __init__(self, name: str, dataset: Any) -> None:
-        self.name, self.dataset = name, dataset
+    def __init__(self, source: Source, opened: Opened) -> None:
+        name, dataset = source.name, opened.dataset
+        self.source, self.name, self.dataset, self._guard = source, name, dataset, opened.guard
         self.width: int = dataset.width
         self.height: int = dataset.height
+        if not dataset.count:
+            raise SdrsicError(f"{name} holds several rasters, or none. Name one of its layers, as in {name}#LAYER.")
+        if max(self.width, self.height) > MAX_SCENE:
+            raise SdrsicError(
+                f"{name} is too large: it has {self.width:,} × {self.height:,} pixels, and a scene may have "
+                f"{MAX_SCENE:,} along each side. Cut out a part with `gdal_translate -projwin`."
+            )
         if dataset.dtypes[0].startswith("complex"):
             raise SdrsicError(f"{name} holds complex numbers. Convert them to amplitudes first.")
         self.pixel_bytes: int = dataset.count * np.dtype(dataset.dtypes[0]).itemsize
@@ -122,16 +112,19 @@ class Raster:
             if picture is not None:
                 self._follow(picture)
         self.bands = self._bands()
-        grid = Turn.of_grid(dataset.transform)
+        self.transform: rasterio.Affine = self._web_grid or dataset.transform
+        grid = Turn.of_grid(self.transform)
         self.turn = grid if any(grid) and self.crs else self._exif
 
     def cut(self, tile: Tile, path: Path) -> None:
         """Write one tile as a GeoTIFF with all the bands, their tags and their mask, as they are stored."""
         source, window = self.dataset, Window(*tile)
-        if tile.x + tile.width > self.width or tile.y + tile.height > self.height or not tile.width * tile.height:
-            raise SdrsicError(f"{self.name} has no tile of {tile.width} × {tile.height} pixels at {tile.x},{tile.y}.")
-        place = {"crs": self.crs, "transform": source.window_transform(window)} if self.crs else {}
+        tile.require_within(self.name, self.width, self.height)
+        place = {"crs": self.crs, "transform": window_transform(window, self.transform)} if self.crs else {}
         size = {"width": tile.width, "height": tile.height, "count": source.count, "dtype": source.dtypes[0]}
+        with self._guard():
+            values = source.read(window=window)
+            mask = source.read_masks(1, window=window) if self._masks[0] == [MaskFlags.per_dataset] else None
         with (
             warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
             rasterio.open(path, "w", "GTiff", nodata=source.nodata, compress="deflate", **size, **place) as out,
@@ -140,9 +133,9 @@ class Raster:
             out.scales, out.offsets = source.scales, source.offsets
             if self._indexed:
                 out.write_colormap(1, source.colormap(1))
-            out.write(source.read(window=window))
-            if self._masks[0] == [MaskFlags.per_dataset]:
-                out.write_mask(source.read_masks(1, window=window))
+            out.write(values)
+            if mask is not None:
+                out.write_mask(mask)
 
     def _follow(self, picture: Image.Image) -> None:
         """A plain picture is read by Pillow alone. Where GDAL would read it otherwise, do as Pillow does."""
@@ -169,24 +162,49 @@ class Raster:
 
     @cached_property
     def crs(self) -> CRS | None:
-        """GDAL's, or else that of a .prj file, which GDAL does not read beside a picture."""
-        if self.dataset.crs or is_url(self.name) or not (file := projection_file(Path(self.name))):
-            return self.dataset.crs
-        try:
-            with rasterio.Env():
-                return CRS.from_wkt(file.read_text(encoding="utf-8-sig"))
-        except ValueError as error:
-            raise unreadable(str(file), error) from None
+        """The file's own CRS, or else that of a web map's tile or of a .prj file."""
+        if self._web_grid:
+            return CRS.from_epsg(3857)
+        return self.dataset.crs or (None if self.source.bands else projection_of(self.source.address))
 
-    def tiling(self, size: int, overlap: int = 0) -> Tiling:
+    @cached_property
+    def _web_grid(self) -> rasterio.Affine | None:
+        is_tile = self.width == self.height and self.width in WEB_SIDES and self.dataset.transform.is_identity
+        if not (is_tile and (found := web_tile(self.name))):
+            return None
+        zoom, column, row = found
+        side = 2 * HALF_WORLD / 2**zoom
+        pixel = side / self.width
+        return rasterio.Affine(pixel, 0, column * side - HALF_WORLD, 0, -pixel, HALF_WORLD - row * side)
+
+    @cached_property
+    def exif(self) -> Image.Exif:
+        """A photo's EXIF tags. For a URL or a file in an archive, they are rebuilt from GDAL's text."""
+        if is_local(self.name):
+            return read_exif(self.name)
+        with self._guard():
+            tags = self.dataset.tags() | self.dataset.tags(ns="EXIF")
+        exif = Image.Exif()
+        for tag in ExifTags.GPS:
+            if text := tags.get(f"EXIF_{tag.name}"):
+                exif.get_ifd(ExifTags.IFD.GPSInfo)[tag] = re.findall(r"\((.*?)\)", text) or text
+        return exif
+
+    def tags(self) -> dict[str, object]:
+        """Return the tags that may say when the image was taken."""
+        with self._guard():
+            tags = self.dataset.tags() | self.dataset.tags(ns="EXIF") | self.dataset.tags(ns="IMAGERY")
+        return dict(tags)
+
+    def tiling(self, size: int, overlap: int = 0, rows: int | None = None) -> Tiling:
         backwards = (False, False) if self.turn is self._exif else (self.turn.rows, self.turn.columns)
-        return Tiling(self.width, self.height, size, overlap, backwards)
+        return Tiling(self.width, self.height, size, overlap, backwards, rows)
 
     def read(self, imagery: Imagery, tile: Tile | None = None) -> Pixels:
         """The chosen bands, of a tile or of it all."""
         chosen, upright = self.bands.choose(self.name, imagery), self.turn.apply
         window, stored = Window(*tile or (0, 0, self.width, self.height)), [1] if self._indexed else chosen
-        with _guarded(self.name):
+        with self._guard():
             if self._decoded is None:
                 raw = np.moveaxis(self.dataset.read(stored, window=window), 0, 2)
                 values = self._shown(raw, chosen)
@@ -251,80 +269,33 @@ class Raster:
     def verify(self) -> None:
         """Decode all of it, a little at a time."""
         rows = max(1, (16 << 20) // (self.width * self.pixel_bytes))
-        with _guarded(self.name):
+        with self._guard():
             for row in range(0, self.height, rows):
                 self.dataset.read(window=Window(0, row, self.width, min(rows, self.height - row)))
 
-    def scale(self, imagery: Imagery) -> list[float] | None:
-        """The given scale, else the model's if it is for such values, else the scene's stretch; None for plain bytes.
-
-        All tiles share it, so that water stays darker than sand.
-        """
-        scale = imagery.scale_for(self.dtype)
-        if scale is None and self.dtype == BYTES:
+    def read_if_sound(self, imagery: Imagery, tile: Tile) -> Pixels | None:
+        """Read a window for a sample. Damage is passed over, because it is reported with the tiles that it hits."""
+        try:
+            return self.read(imagery, tile)
+        except Unreachable:
+            raise
+        except SdrsicError:
             return None
-        values = self.sample(imagery, FEW_WINDOWS if isinstance(scale, list) else WINDOWS)
-        scale = scale if isinstance(scale, list) else stretch(values)
-        say(f"{self.name}: {describe_scale(scale, self.dtype, values)}")
-        return scale
+
+    def scale(self, imagery: Imagery, notes: Notes | None = None) -> list[float] | None:
+        """Return the values that become black and white in every tile, or None for bytes that stay as they are."""
+        self.bands.choose(self.name, imagery)
+        return choose_scale(self.name, imagery, self.dtype, partial(self.sample, imagery), notes)
 
     def sample(self, imagery: Imagery, windows: int) -> np.ndarray:
-        """Values from all over the scene, whatever its tiles and box. Where little holds data, it searches further."""
-        found: list[np.ndarray] = []
-        for turn in self.tiling(WINDOW).spread(windows):
-            for tile in turn:
-                with suppress(SdrsicError):  # damage is reported when the tiles are read
-                    pixels = self.read(imagery, tile)
-                    if share := 1 - pixels.hidden.mean():
-                        found.append(pixels.sample(math.ceil(PIXELS * share)))
-            if len(found) >= windows // 2:
-                break
-        return np.concatenate([np.empty(0), *found])
+        return sample_windows(partial(self.read_if_sound, imagery), self.tiling(WINDOW), windows)
 
 
 @contextmanager
-def open_raster(path: str | os.PathLike[str]) -> Iterator[Raster]:
-    """A local file, or a URL whose server sends ranges."""
-    name = os.fspath(path)
-    if not is_url(name):
-        require_file(name)
-        *others, _ = rasters_of(Path(name))
-        for other in [] if is_trusting() else others:
-            _open(str(other)).close()
-    with _open(name) as dataset:
-        with _guarded(name):
-            raster = Raster(name, dataset)
+def open_raster(image: str | os.PathLike[str] | Source) -> Iterator[Raster]:
+    """Open a source, or whatever its name stands for: a file, a part of one, or a URL whose server sends ranges."""
+    source = image if isinstance(image, Source) else source_of(image)
+    with open_dataset(source) as opened:
+        with opened.guard():
+            raster = Raster(source, opened)
         yield raster
-
-
-def _open(name: str) -> Any:
-    """With no driver but its own. Its tags can name a file of overviews, which GDAL opens on the way to a mask."""
-    if is_url(name):
-        place, drivers = f"/vsicurl/{name}", [driver for driver in DRIVERS if driver != "VRT" or is_trusting()]
-    elif driver := driver_of(name):
-        place, drivers = str(Path(name).absolute()), [driver]
-    else:
-        raise damaged(name)
-    with _guarded(name):
-        with QUIETLY, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-            dataset = DatasetReader(place, driver=drivers)
-        if "OVERVIEW_FILE" in map(str.upper, dataset.tags(ns="OVERVIEWS")):
-            distrust(name, wording("names a file of overviews, which could lie anywhere"))
-    return dataset
-
-
-@contextmanager
-def _guarded(name: str) -> Iterator[None]:
-    """GDAL's options hold only for the thread that sets them."""
-    allowed = (
-        {} if is_trusting() else {"CPL_VSIL_CURL_ALLOWED_FILENAME": f"/vsicurl/{name}" if is_url(name) else "none"}
-    )
-    try:
-        with rasterio.Env(**OPTIONS | (ALONE if is_url(name) else {}) | allowed):
-            yield
-    except UnicodeEncodeError:
-        raise SdrsicError(f"{name!a} has a name that is not UTF-8, which GDAL cannot open. Rename it.") from None
-    except (SdrsicError, MemoryError):
-        raise
-    except Exception as error:  # some of GDAL's errors have no public class
-        raise unreadable(name, error.__cause__ or error) from None

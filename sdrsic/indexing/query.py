@@ -13,7 +13,7 @@ from sdrsic.decoding.matching import Matcher
 from sdrsic.encoders.extract import encode_one
 from sdrsic.formats.model_folder import READY, model_folder
 from sdrsic.imagery.ground import Box
-from sdrsic.imagery.images import Source, open_picture, open_rgb, require_few_pixels
+from sdrsic.imagery.images import ImageInput, open_picture, open_rgb, require_few_pixels
 from sdrsic.imagery.pixels import BYTES, ImagerySettings
 from sdrsic.imagery.rasters import open_raster
 from sdrsic.indexing.nearest import Neighbours
@@ -28,7 +28,7 @@ TOP = 10
 
 class Query(NamedTuple):
     text: str | None
-    like: Source | None
+    like: ImageInput | None
     box: Box | None
     top: int | None
 
@@ -101,7 +101,7 @@ def _loaded(
     return Loaded(model, model.matcher, ModelRecord.of(model.folder))
 
 
-def _example(like: Source, model: Model, given: ImagerySettings, folder: Path) -> Image.Image:
+def _example(like: ImageInput, model: Model, given: ImagerySettings, folder: Path) -> Image.Image:
     """A raster is read as the index's own were. An ordinary picture from elsewhere has its colours already."""
     encoder = model.encoder
     imagery = encoder.imagery.overridden(given)

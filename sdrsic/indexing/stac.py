@@ -16,7 +16,8 @@ import rasterio
 from rasterio.errors import RasterioError
 
 from sdrsic.imagery.images import SUFFIXES
-from sdrsic.imagery.rasters import OPTIONS, RGB, open_raster
+from sdrsic.imagery.opening import OPTIONS
+from sdrsic.imagery.rasters import RGB, open_raster
 from sdrsic.imagery.sources import is_url, unreadable
 from sdrsic.indexing.sources import absolute, fetching, version_of
 from sdrsic.runtime.errors import SdrsicError, some

@@ -112,7 +112,7 @@ class Tiler:
     def steps(self, scene: Scene, numbers: Iterable[int]) -> Iterator[Step]:
         """One for each of these tiles of the scene."""
         with open_raster(scene.path) as raster:
-            scale = raster.scale(self._encoder.imagery)
+            scale = raster.scale(self._encoder.imagery, self._notes)
             for tile in map(scene.tiling.__getitem__, numbers):
                 place = {"image": scene.path, **tile._asdict()}
                 try:
@@ -120,7 +120,7 @@ class Tiler:
                 except SdrsicError as error:
                     yield Step(place, error)
                     continue
-                empty = pixels.is_blank()
+                empty = pixels.share_of_data() < EMPTY
                 self._notes.tell(scene.path, pixels.notes)
                 if empty and pixels.hidden.mean() <= EMPTY:
                     self._notes.tell(scene.path, [BLANK])

@@ -19,8 +19,8 @@ from scipy.ndimage import distance_transform_edt
 
 from sdrsic.imagery.ground import DECIMALS, Ground, footprint, ground_of
 from sdrsic.imagery.images import camera_position, is_plain, open_picture, open_rgb, require_few_pixels
-from sdrsic.imagery.pixels import BYTES, Imagery, Notes, stretch
-from sdrsic.imagery.rasters import WINDOWS, Raster, Turn, open_raster
+from sdrsic.imagery.pixels import BYTES, WINDOWS, Imagery, Notes, stretch
+from sdrsic.imagery.rasters import Raster, Turn, open_raster
 from sdrsic.imagery.sources import is_url
 from sdrsic.imagery.tiles import Tile
 from sdrsic.runtime.errors import SdrsicError

@@ -28,10 +28,9 @@ def test_a_photo_is_turned_upright(tmp_path):
 
 
 @pytest.mark.parametrize("kind", [np.uint16, np.float32])
-def test_deep_pixels_are_refused_and_not_clipped(tmp_path, kind):
-    Image.fromarray(np.full((4, 4), 3000, kind)).save(tmp_path / "deep.tif")
-    with pytest.raises(SdrsicError, match=rf"deep\.tif has {kind.__name__} values.*--scale"):
-        open_rgb(tmp_path / "deep.tif")
+def test_deep_pixels_are_stretched_and_not_clipped(tmp_path, kind):
+    Image.fromarray(np.array([[3000, 3200, 4000]], kind)).save(tmp_path / "deep.tif")
+    assert np.asarray(open_rgb(tmp_path / "deep.tif"))[0, :, 0].tolist() == [0, 51, 255]
 
 
 @pytest.mark.parametrize("length", [0, 5, 3000])
@@ -44,8 +43,6 @@ def test_a_truncated_file_is_named(dataset, tmp_path, length):
 @pytest.mark.parametrize("driver", ["PNG", "GTiff"])
 def test_16_bit_colour_keeps_its_low_bits(tmp_path, driver):
     path = write_raster(tmp_path / "deep", flat(100, 200, 900), driver=driver)
-    with pytest.raises(SdrsicError, match="has uint16 values"):
-        open_rgb(path)
     assert colours(path, scale=[100, 610]) == [[0, 50, 255]]
     if driver == "PNG":
         with Image.open(path) as image, pytest.raises(SdrsicError, match="Give its path"):
@@ -116,6 +113,5 @@ def test_a_models_bands_and_scale_hold_only_for_images_like_its_own(tmp_path):
         open_rgb(photo, trained)
     assert np.array_equal(open_rgb(photo, trained.overridden(ImagerySettings(bands=[1, 2, 3]))), noise(4, 4, 3))
     reflectance = write_raster(tmp_path / "float.tif", flat(0.2, 0.4, 0.6, 0.8, dtype="float32"))
-    with pytest.raises(SdrsicError, match="has float32 values, and the model was trained on uint16"):
-        open_rgb(reflectance, trained)
+    assert open_rgb(reflectance, trained).getpixel((0, 0))[::2] == (255, 0)
     assert open_rgb(reflectance, trained.overridden(ImagerySettings(scale=[0, 1]))).getpixel((0, 0)) == (153, 102, 51)
