@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from sdrsic.api.indexes import index, search
 from sdrsic.api.maps import draw_map as map
 from sdrsic.api.models import load
+from sdrsic.api.rows import read, to_geodataframe, write
 from sdrsic.api.scores import score
 from sdrsic.api.training import train
 from sdrsic.runtime.errors import SdrsicError
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from sdrsic.models.own import OwnDecoder
 
 __all__ = ["Model", "OwnDecoder", "SdrsicError", "TopicCaption", "index", "load", "map", "score", "search", "train"]
+__all__ += ["read", "to_geodataframe", "write"]
 
 _NEED_TORCH = {"Model": "inference.model", "OwnDecoder": "models.own", "TopicCaption": "decoding.topics"}
 

@@ -19,14 +19,13 @@ from sdrsic.data.reading import (
     clean,
     is_image,
     not_utf8,
-    printable,
     require_limits,
-    require_path,
     stem,
 )
 from sdrsic.data.splits import SPLIT_LIST, split_of_file, split_of_folder, with_listed_splits
 from sdrsic.data.tables import PLAINLY_CAPTIONS, key
 from sdrsic.imagery.images import walk
+from sdrsic.results.files import printable, require_path
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.progress import say
 

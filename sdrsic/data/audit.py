@@ -11,8 +11,9 @@ from importlib.resources import files
 from typing import Any
 
 from sdrsic.data.dataset import Dataset, split_problems
-from sdrsic.data.reading import EXAMPLES, Entry, Problem, noted, printable
+from sdrsic.data.reading import EXAMPLES, Entry, Problem, noted
 from sdrsic.formats.dataset import HELD_OUT, SPLITS
+from sdrsic.results.files import printable
 from sdrsic.runtime.errors import some
 
 WORD = re.compile(r"[^\s!-/:-@\[-`{-~\u2010-\u2027\u3001\u3002]+")  # \w would cut Hindi's words at each vowel

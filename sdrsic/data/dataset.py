@@ -14,23 +14,13 @@ from urllib.parse import unquote
 from pydantic import Field
 
 from sdrsic.data.annotations import Annotations, load_annotations
-from sdrsic.data.reading import (
-    CONTROL,
-    NO_PAIRS,
-    Entry,
-    Problem,
-    ReadOptions,
-    are_pair,
-    is_image,
-    noted,
-    printable,
-    stem,
-)
+from sdrsic.data.reading import CONTROL, NO_PAIRS, Entry, Problem, ReadOptions, are_pair, is_image, noted, stem
 from sdrsic.data.splits import draw_split, split_of_folder
 from sdrsic.formats.dataset import SPLITS
 from sdrsic.imagery.images import open_picture, read_pixels, walk
 from sdrsic.imagery.pixels import Imagery, ImagerySettings
 from sdrsic.imagery.survey import ImageInfo, inspect_image
+from sdrsic.results.files import printable
 from sdrsic.runtime.devices import workers
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import progress

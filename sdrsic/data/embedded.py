@@ -12,9 +12,10 @@ from typing import Any
 
 from PIL import Image
 
-from sdrsic.data.reading import NO_PAIRS, AnnotationFile, Entry, are_pair, as_text, is_image
+from sdrsic.data.reading import NO_PAIRS, AnnotationFile, Entry, are_pair, is_image
 from sdrsic.data.records import read_records
 from sdrsic.data.tables import IMAGE, key
+from sdrsic.results.files import as_text
 from sdrsic.runtime.errors import SdrsicError
 
 PARQUET, TAR = SUFFIXES = ".parquet", ".tar"

@@ -1,16 +1,10 @@
 """A reader for each layout of annotations. It returns a file's entries, or None if the file has another layout."""
 
 import csv
-import io
 import re
-import warnings
-import zipfile
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +12,6 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from sdrsic.data import embedded
 from sdrsic.data.reading import (
-    MAX_BYTES,
     SPLIT_WORDS,
     AnnotationFile,
     Entry,
@@ -26,19 +19,14 @@ from sdrsic.data.reading import (
     ReadOptions,
     as_id,
     as_name,
-    as_text,
     is_image,
     not_utf8,
-    require_path,
     stem,
 )
 from sdrsic.data.records import read_by_id, read_json_records, read_one_record, read_records
 from sdrsic.data.tables import (
-    TITLE_ROWS,
-    Numbered,
     captions_in,
     choose_captions,
-    filled,
     find_header,
     is_header,
     joined,
@@ -47,6 +35,7 @@ from sdrsic.data.tables import (
     read_table,
     split_in,
 )
+from sdrsic.results.files import TITLE_ROWS, Numbered, as_text, filled, require_path
 from sdrsic.runtime.errors import SdrsicError, some
 
 COCO_REFERENCES = 5  # a few COCO images have six or seven; the topic paper keeps five
@@ -59,8 +48,6 @@ PIPES = re.compile(r"([^|]+)\|\s*\d+\s*\|?(.*)")  # one row of Flickr30k's resul
 
 CAPTION_LIST = re.compile(r"(?<![a-z])(cap|caption|sentence|text|description|ref|reference)s?(?![a-z])", re.IGNORECASE)
 NAME_LIST = re.compile(r"(?<![a-z])((image|img|file)_?)?(name|image|img|file|path|id)s?(?![a-z])", re.IGNORECASE)
-
-DELIMITERS = ",;\t|"
 
 MAX_SIDECAR_BYTES = 1_000_000
 ABOUT = re.compile(r"read_?me|licen[cs]e|copying|notes?|classes|labels|requirements|sources?")
@@ -264,21 +251,20 @@ def _kaggle(file: AnnotationFile) -> list[tuple[str, str]] | None:
 
 def read_delimited(file: AnnotationFile) -> list[Entry] | None:
     """CSV and TSV, which include Hugging Face's metadata.csv."""
-    csv.field_size_limit(MAX_BYTES)  # a column may hold whole images; captions have a limit of their own
-    tops = {mark: list(islice(filled(_rows(file, file.head, mark)), TITLE_ROWS + 1)) for mark in DELIMITERS}
-    headers = {mark: place for mark, top in tops.items() if (place := find_header(top, file.options)) is not None}
     plain = file.path.suffix.lower() == ".txt"
-    if plain:  # a line of a read-me may pass for a header
-        headers = {m: at for m, at in headers.items() if any(names_image(row) for _, row in tops[m][at + 1 :])}
-    if headers:
-        delimiter = max(headers, key=lambda mark: (len(tops[mark][headers[mark]][1]), headers[mark]))
-        (_, header), *rows = _all_rows(file, delimiter)[headers[delimiter] :]
-        return read_table(file, header, rows, "line")
-    for delimiter, top in tops.items():
+
+    def header_in(top: list[Numbered]) -> int | None:
+        at = find_header(top, file.options)
+        is_prose = plain and at is not None and not any(names_image(row) for _, row in top[at + 1 :])
+        return None if is_prose else at  # a line of a read-me may pass for a header
+
+    if table := file.table(header_in):
+        return read_table(file, table[0][1], table[1:], "line")
+    for delimiter, top in file.tops.items():
         if _is_bare(top):
-            return read_table(file, ["image", "caption"], _all_rows(file, delimiter), "line")
+            return read_table(file, ["image", "caption"], file.rows(delimiter), "line")
     if not plain:
-        not_a_header(file, max((row for top in tops.values() for _, row in top[:3]), key=len, default=()))
+        not_a_header(file, max((row for top in file.tops.values() for _, row in top[:3]), key=len, default=()))
     return None
 
 
@@ -290,36 +276,12 @@ def _is_bare(top: list[Numbered]) -> bool:
     return 2 * sum(len(as_text(row[-1]).split()) > 2 for row in rows) > len(rows)
 
 
-def _all_rows(file: AnnotationFile, delimiter: str) -> list[Numbered]:
-    try:
-        return list(filled(_rows(file, file.text, delimiter, strict=True)))
-    except SdrsicError:
-        # Many programs write tabs with no quoting, so a caption may start with a quotation.
-        lines = [(number, line.split("\t")) for number, line in enumerate(file.text.split("\n"), 1)]
-        if delimiter != "\t" or any(line[0].startswith('"') for _, line in lines):
-            raise
-        return list(filled(lines))
-
-
-def _rows(file: AnnotationFile, text: str, delimiter: str, strict: bool = False) -> Iterator[Numbered]:
-    reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict), 1
-    try:
-        for row in reader:
-            yield line, row
-            line = reader.line_num + 1
-    except csv.Error:
-        raise SdrsicError(
-            f"{file}: line {line} opens a quotation mark that does not close at the end of its cell. "
-            'Put the whole cell in quotes, and write each " within it as "".'
-        ) from None
-
-
 def read_xlsx(file: AnnotationFile) -> list[Entry] | None:
     """Excel workbooks: one sheet of captions, or a sheet per split."""
     if file.path.suffix.lower() in (".xls", ".ods"):
         file.hint = f"Save {file} as .xlsx or CSV."
         return None
-    sheets, wanted = _sheets(file), file.options.sheet
+    sheets, wanted = file.sheets(file.options.sheet), file.options.sheet
     if wanted is not None:
         if wanted not in sheets:
             raise SdrsicError(f"{file} has no sheet {wanted!r}. It has {some(list(map(repr, sheets)), 12)}.")
@@ -339,27 +301,6 @@ def read_xlsx(file: AnnotationFile) -> list[Entry] | None:
         table = read_table(file, header, rows, f"sheet {name!r}, row")
         entries += [replace(entry, split=entry.split or file.split(splits[name], name)) for entry in table]
     return entries
-
-
-def _sheets(file: AnnotationFile) -> dict[str, list[Numbered]]:
-    """The rows of each sheet that is not hidden. A formula gives the value that was saved with it."""
-    import openpyxl
-
-    sheets = {}
-    try:
-        with zipfile.ZipFile(file.path) as archive:
-            file.require_size(sum(part.file_size for part in archive.infolist() if "/media/" not in part.filename))
-        with (
-            warnings.catch_warnings(action="ignore"),  # of styles and extensions that openpyxl leaves out
-            closing(openpyxl.load_workbook(file.path, read_only=True, data_only=True)) as book,
-        ):
-            for sheet in book.worksheets:
-                if sheet.sheet_state == "visible" or sheet.title == file.options.sheet:
-                    sheet.reset_dimensions()  # some programs record them wrongly
-                    sheets[sheet.title] = list(filled(enumerate(sheet.iter_rows(values_only=True), 1)))
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, SyntaxError, TypeError, ValueError):
-        raise SdrsicError(f"{file} is damaged, encrypted or not a workbook. Save it again as .xlsx or CSV.") from None
-    return sheets
 
 
 def pair_sidecars(texts: Sequence[str], images: Sequence[str]) -> dict[str, str]:

@@ -23,13 +23,13 @@ from sdrsic.data.reading import (
     clean,
     not_utf8,
     noted,
-    printable,
     require_limits,
     stem,
 )
 from sdrsic.data.tables import captions_in, choose_captions, joined
 from sdrsic.data.tokenizer import tokenize
 from sdrsic.formats.dataset import HELD_OUT, Splits
+from sdrsic.results.files import printable
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.progress import say
 

@@ -1,23 +1,19 @@
 """What every reader of annotations shares: its options, the file it reads, and the entries and problems it finds."""
 
 import codecs
-import errno
-import json
-import os
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
-import chardet
 from pydantic import Field, field_validator
 
 from sdrsic.imagery.images import SUFFIXES
 from sdrsic.imagery.tiles import Tile
+from sdrsic.results.files import SavedFile, as_text, printable
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.params import Settings
 
@@ -45,19 +41,6 @@ MARK = re.compile(
 MARKER = re.compile(rf"(?i:{MARK.pattern}|</?unk>)|{COLOUR.pattern}")
 
 MAX_BYTES = 500_000_000  # Karpathy's dataset_coco.json has under a third of this
-HEAD = 1 << 16  # bytes
-# What chardet chooses among. Each further code page, such as the Cyrillic one, is mistaken for some Western text.
-ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("cp1252", "gb18030"),
-)
-# Text with a single special character, such as £, is too little to tell these from cp1252.
-LOOKALIKES = ("cp1250", "cp1254")
-ASCII = bytes(range(128))
-# chardet weighs only the first 16 KB, so long stretches of plain text, which tell it nothing, are cut to their ends.
-PLAIN_STRETCH = re.compile(rb"(?<![\s -~])([\s -~]{100})[\s -~]+([\s -~]{100})")
-MIN_CONFIDENCE = 0.01  # text in any other encoding scores below this
-FEW_SPECIAL = 3  # characters. A few Western words score as low, but another script has more than these
 
 
 @dataclass(frozen=True)
@@ -86,11 +69,6 @@ def noted(kind: str, cases: Sequence[str], message: str, limit: int | None = EXA
         forms, rest = choice.split("]")
         head += forms.split("|")[len(cases) > 1] + rest
     return [Problem(kind, len(cases), head, list(dict.fromkeys(cases))[:limit])]
-
-
-def printable(text: str) -> str:
-    """Text that cannot steer a terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 class ReadOptions(Settings):
@@ -147,13 +125,6 @@ def as_id(value: object) -> int | str | None:
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return value if isinstance(value, int | str) else None
-
-
-def as_text(value: object) -> str:
-    """A cell, without the spaces around it. Data frames export a blank as NaN."""
-    if isinstance(value, float):
-        value = None if value != value else int(value) if value.is_integer() else value
-    return "" if value is None else str(value).strip()
 
 
 def as_name(text: str, where: str) -> str:
@@ -235,79 +206,17 @@ def _one_line(text: str) -> str:
     return text if lines == [text] else " ".join(map(str.strip, lines))
 
 
-class AnnotationFile:
-    """A file that may hold annotations. Each layout is offered it in turn, and it is decoded and parsed once."""
+class AnnotationFile(SavedFile):
+    """A file that may hold annotations. Each layout is offered it in turn."""
+
+    encoding_advice = "Save the file as UTF-8, or name its encoding with --encoding, such as cp1251 or gbk."
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        self.path, self.options = path, options
-        self.encoding: str | None = None  # that its text was read in, if that is not UTF-8
+        super().__init__(path, options.encoding)
+        self.options = options
         self.columns: list[str] = []  # those that were read, if it is a table
         self.hint: str | None = None  # why it is not annotations, if it comes close
         self.problems: list[Problem] = []
-
-    def __str__(self) -> str:
-        return printable(str(self.path))
-
-    @cached_property
-    def head(self) -> str:
-        """The start, decoded leniently: enough to tell annotations from a read-me or a log of any size."""
-        with self.path.open("rb") as file:
-            start = file.read(HEAD)
-        return _plain(start.decode(self._encoding_of(start), errors="replace"))
-
-    @cached_property
-    def text(self) -> str:
-        self.require_size(require_path(self.path).st_size)
-        content = self.path.read_bytes()
-        encoding = self._encoding_of(content)
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError as error:
-            line = content.count(b"\n", 0, error.start) + 1
-            raise SdrsicError(
-                f"{self}: line {line} is not {encoding.upper()} text. Save the file as UTF-8, or name its encoding "
-                "with --encoding, such as cp1251 or gbk."
-            ) from None
-        if text.removeprefix("\ufeff").encode(errors="replace") != content.removeprefix(codecs.BOM_UTF8):
-            self.encoding = encoding
-        return _plain(text)
-
-    def _encoding_of(self, content: bytes) -> str:
-        """The one given, or else chardet's. What it cannot tell has to be UTF-8."""
-        if self.options.encoding:
-            return self.options.encoding
-        special = len(set(content.translate(None, ASCII)))
-        found = chardet.detect(
-            PLAIN_STRETCH.sub(rb"\1\2", content),
-            max_bytes=MAX_BYTES,
-            include_encodings=ENCODINGS + LOOKALIKES * (special > 1),
-            no_match_encoding=None,
-            compat_names=False,
-        )
-        likely = found["confidence"] >= MIN_CONFIDENCE or special <= FEW_SPECIAL
-        return found["encoding"] if found["encoding"] and likely else "utf-8"
-
-    @cached_property
-    def json(self) -> Any:
-        """The content. That of JSON Lines, whatever the file's suffix, is a list."""
-        if self.path.suffix.lower() in (".jsonl", ".ndjson") and self.text.lstrip()[:1] != "[":
-            return self._json_lines()
-        try:
-            return json.loads(self.text, strict=False)
-        except (ValueError, RecursionError) as error:
-            if isinstance(error, json.JSONDecodeError) and error.msg == "Extra data" and error.colno == 1:
-                return self._json_lines()
-            raise SdrsicError(f"{self} is not valid JSON: {error}. Mend it, or move it out of the folder.") from None
-
-    def _json_lines(self) -> list[Any]:
-        records = []
-        for number, line in enumerate(self.text.split("\n"), 1):
-            try:
-                records += [json.loads(line, strict=False)] if line.strip() else []
-            except (ValueError, RecursionError) as error:
-                why = getattr(error, "msg", error)
-                raise SdrsicError(f"{self}: line {number} is not valid JSON ({why}). Mend that line.") from None
-        return records
 
     def require_size(self, size: int) -> None:
         if size > MAX_BYTES:
@@ -324,20 +233,6 @@ class AnnotationFile:
         return as_text(record[key]) if key is not None and key in record else None
 
 
-def require_path(path: Path) -> os.stat_result:
-    """Refuse a path that leads nowhere, with the reason."""
-    try:
-        return path.stat()
-    except OSError as error:
-        if error.errno == errno.ELOOP:
-            why = "is a loop of symbolic links, or lies behind one. Point the link at a file or folder, or delete it"
-        elif error.errno in (errno.ENOENT, errno.ENOTDIR):
-            why = "is a link to something that does not exist" if path.is_symlink() else "does not exist"
-        else:
-            why = f"cannot be read ({error.strerror})"
-        raise SdrsicError(f"{printable(str(path))} {why}.") from None
-
-
 def not_utf8(encodings: Mapping[str, str | None]) -> list[Problem]:
     """Name the files that were read in another encoding. ``encodings`` has each file's, by its name."""
     names, problems = defaultdict(list), []
@@ -347,11 +242,7 @@ def not_utf8(encodings: Mapping[str, str | None]) -> list[Problem]:
     for encoding, files in names.items():
         kind = "windows_1252" if encoding == "cp1252" else "other_encodings"
         title = encoding.upper().replace("CP125", "Windows-125")
-        if encoding in ("cp1252", *LOOKALIKES):
+        if not encoding.startswith("utf"):
             title += " (if letters come out wrong, save as UTF-8 or give --encoding)"
         problems += noted(kind, files, f"{{}} [file is|files are] not UTF-8, and [was|were] read as {title}.")
     return problems
-
-
-def _plain(text: str) -> str:
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from sdrsic.data.reading import SPLIT_WORDS, AnnotationFile, Entry, as_text, is_image, noted
-from sdrsic.data.tables import caption_families, filled, is_header, is_prose, names_image, not_a_header, read_table
+from sdrsic.data.reading import SPLIT_WORDS, AnnotationFile, Entry, is_image, noted
+from sdrsic.data.tables import caption_families, is_header, is_prose, names_image, not_a_header, read_table
+from sdrsic.results.files import as_text, filled
 from sdrsic.runtime.errors import SdrsicError, some
 
 DEPTH = 4  # of the objects within objects that are looked into

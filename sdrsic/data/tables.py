@@ -21,11 +21,11 @@ from sdrsic.data.reading import (
     ReadOptions,
     are_pair,
     as_name,
-    as_text,
     is_image,
     words,
 )
 from sdrsic.imagery.tiles import Tile
+from sdrsic.results.files import TITLE_ROWS, Numbered, as_text
 from sdrsic.runtime.errors import SdrsicError, some
 
 QUOTED = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
@@ -63,14 +63,7 @@ ASKED = re.compile(r"(prompt|question|instruction|query|input|prefix)s?")
 NUMBER = ("imageid", "imgid", "cocoid")
 SPLIT = ("split", "subset", "set", "partition")
 
-TITLE_ROWS = 30  # that may stand above the header
-
 Row = Sequence[object]
-Numbered = tuple[int, Row]
-
-
-def filled(rows: Iterable[Numbered]) -> Iterable[Numbered]:
-    return ((number, row) for number, row in rows if any(map(as_text, row)))
 
 
 def find_header(rows: Iterable[Numbered], options: ReadOptions) -> int | None:
@@ -83,17 +76,7 @@ def find_header(rows: Iterable[Numbered], options: ReadOptions) -> int | None:
 
 def read_table(file: AnnotationFile, header: Row, numbered: Iterable[Numbered], unit: str) -> list[Entry]:
     """``unit`` is what the rows' numbers count."""
-    names, rows = [as_text(name) for name in header], {}
-    while not names[-1]:
-        names.pop()
-    for number, row in numbered:
-        if list(row) != list(header):  # files that were joined repeat it
-            rows[number] = [*row[: len(names)], *[None] * (len(names) - len(row))]
-        if beyond := [text for cell in row[len(names) :] if (text := as_text(cell))]:
-            raise SdrsicError(
-                f"{file}: {unit} {number} has {beyond[0][:40]!r} beyond the header's {len(names)} columns. "
-                "Put quotes around a caption that holds the separator, or give every column a name."
-            )
+    names, rows = file.below(header, numbered, unit)
     columns, separator = choose_columns(file, names, list(rows.values())), file.options.caption_separator
     file.columns = [names[column] for column in (columns.image, *columns.captions)]
     if separator is None:

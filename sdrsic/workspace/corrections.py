@@ -14,13 +14,14 @@ from typing import Any, Self
 
 from sdrsic.data.annotations import load_annotations
 from sdrsic.data.dataset import DatasetSettings
-from sdrsic.data.reading import Entry, Guess, printable
+from sdrsic.data.reading import Entry, Guess
 from sdrsic.data.tokenizer import tokenize
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.imagery.images import ImageLike, Shown
 from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.imagery.sources import files_of, is_url
 from sdrsic.inference.model import Model
+from sdrsic.results.files import printable
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import write_json
 from sdrsic.runtime.progress import counted, say

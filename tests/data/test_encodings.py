@@ -31,12 +31,9 @@ def read(folder, files, **options):
     [
         *(([*ENGLISH, text], "cp1252", "Windows-1252") for text in WESTERN),
         ([*ENGLISH * 3000, "A château"], "cp1252", "Windows-1252"),
-        (["Des maisons à toit rouge."], "cp1252", "Windows-1252"),
-        *(([text], "cp1252", "Windows-1252") for text in ("A £5 car park", "A naïve road")),
-        (ENGLISH * 500 + POLISH * 5, "cp1250", "Windows-1250"),
-        (ENGLISH * 500 + TURKISH * 5, "cp1254", "Windows-1254"),
-        (ENGLISH * 500 + ["一条河流穿过茂密的森林。"], "gbk", "GB18030"),
-        (POLISH, "cp1250", "Windows-1250"),
+        (POLISH, "iso8859-2", "ISO8859-2"),
+        (RUSSIAN, "cp1251", "Windows-1251"),
+        (["川が深い森の中を流れています。"], "cp932", "CP932"),
         (TURKISH, "cp1254", "Windows-1254"),
         (["一条河流穿过茂密的森林。"], "gbk", "GB18030"),
         (RUSSIAN, "utf-16", "UTF-16"),
@@ -44,7 +41,7 @@ def read(folder, files, **options):
     ],
 )
 def test_a_file_that_is_not_utf8_is_read_and_named(tmp_path, captions, encoding, title):
-    note = f"1 file is not UTF-8, and was read as {title}{ADVICE * title.startswith('Windows')}: a.csv"
+    note = f"1 file is not UTF-8, and was read as {title}{ADVICE * (not title.startswith('UTF'))}: a.csv"
     assert read(tmp_path, {"a.csv": table(captions, encoding)}) == (captions, [note])
 
 
@@ -56,12 +53,11 @@ def test_utf8_is_read_as_it_is_and_not_named(tmp_path, captions, encoding):
     assert read(tmp_path, {"a.csv": table(captions, encoding)}) == (captions, [])
 
 
-def test_an_encoding_that_cannot_be_told_is_refused_until_it_is_given(tmp_path):
-    files = {"a.csv": table(RUSSIAN, "cp1251")}
+def test_an_encoding_that_is_given_is_used(tmp_path):
+    files = {"a.csv": table(["A £5 lot"], "cp1252")}
+    assert read(tmp_path, files, encoding="cp1252")[0] == ["A £5 lot"]
     with pytest.raises(SdrsicError, match=r"line 2 is not UTF-8.*--encoding"):
-        read(tmp_path, files)
-    note = "1 file is not UTF-8, and was read as Windows-1251: a.csv"
-    assert read(tmp_path, files, encoding="cp1251") == (RUSSIAN, [note])
+        read(tmp_path, files, encoding="utf-8")
 
 
 def test_sidecars_and_lists_are_named_by_encoding(tmp_path):
@@ -75,11 +71,6 @@ def test_sidecars_and_lists_are_named_by_encoding(tmp_path):
             "1 file is not UTF-8, and was read as UTF-16: train.txt",
         ],
     )
-
-
-@pytest.mark.parametrize("caption", ["A £5 lot", "A naïve road", "café €5"])
-def test_a_few_western_words_are_windows_1252(tmp_path, caption):
-    assert read(tmp_path, {"a.png": "", "a.txt": caption.encode("cp1252")})[0] == [caption]
 
 
 def test_stray_binary_and_huge_files_are_passed_over(tmp_path):

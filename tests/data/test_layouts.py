@@ -123,7 +123,6 @@ def test_what_is_ambiguous_is_refused_until_an_option_settles_it(tmp_path, files
         ({"a.csv": ONE + "b.png,\"['a', 'b\""}, "line 3 starts like a list"),
         ({"a.csv": "a.png,forest\nb.png,river"}, "has no header"),
         ({"a.csv": "image,caption\na.png,\n"}, "every caption in a.csv is empty"),
-        ({"a.csv": ONE.encode() + "b.png,川が森の中を流れている。".encode("cp932")}, "line 3 is not UTF-8"),
         ({"a.csv": "image,text,split\na.png,1,dev\na.png,2,test"}, "line 3 puts a.png in the split 'test'"),
         ({"train.csv": ONE, "test.csv": ONE}, "both test.csv and train.csv list a.png"),
         ({"a.jsonl": '{"image": "a.png", "text": "a"}\n\n{'}, "line 3 is not valid JSON"),
