@@ -2,11 +2,11 @@
 #                       +-> tokenize -+-> topics ---+-> train -> export -> decode -> score -> summary -> report
 # headline corpus -> pretrain --------+-> summarize +
 #
-# A stage lists its data, then its script and the folders of code that it imports. data/code/FOLDER stands for
-# sdrsic/FOLDER, less its comments and messages. ${key} joins the values of a stage's matrix with hyphens.
+# A stage lists its data, and then data/code/NAME. That file is a fingerprint of stages/NAME.py and all the code that it
+# imports, apart from comments and messages. ${key} joins the values of a stage's matrix with hyphens.
 
 vars:
-  - sdrsic_format: 2
+  - sdrsic_format: 3
 
 stages:
 
@@ -28,17 +28,15 @@ stages:
     foreach: ${grid.corpora}
     do: *find
 
-  code:  # a fingerprint of what each folder does
+  code:  # writes each stage's fingerprint
     cmd: python -m stages.code
-    deps: [.work/found-code, stages/code.py, sdrsic/runtime/fingerprints.py,
-           sdrsic/formats, sdrsic/imagery, sdrsic/data, sdrsic/encoders, sdrsic/metrics,
-           sdrsic/models, sdrsic/topics, sdrsic/decoding, sdrsic/training]
+    deps: [.work/found-code, sdrsic, stages]
     outs: [data/code]
 
-  settings:  # parts each model's settings for training from those for its search
+  settings:  # splits each model's settings into those for training and those for its search
     cmd: python -m stages.settings
     params: [models]
-    deps: [decoders, stages/settings.py, data/code/formats, data/code/models]
+    deps: [decoders, data/code/settings]
     outs: [data/settings]
 
   # Data
@@ -47,7 +45,7 @@ stages:
     foreach: ${demo}
     do:
       cmd: python -m stages.demo ${item}
-      deps: [stages/demo.py, data/code/formats, data/code/data]
+      deps: [data/code/demo]
       outs: ["data/raw/${item}"]
 
   unpack:  # writes out any images that are embedded in Parquet
@@ -55,8 +53,7 @@ stages:
     do:
       cmd: python -m stages.unpack ${item}
       params: ["datasets.${item}"]
-      deps: [".work/found/${item}", "data/raw/${item}",
-             stages/unpack.py, data/code/formats, data/code/imagery, data/code/data]
+      deps: [".work/found/${item}", "data/raw/${item}", data/code/unpack]
       outs:
         - .work/unpacked/${item}: {cache: false, persist: true}  # so that the run cache never stands in for it
 
@@ -65,8 +62,7 @@ stages:
     do:
       cmd: python -m stages.ingest ${item}
       params: ["datasets.${item}"]
-      deps: [".work/unpacked/${item}", "data/raw/${item}",
-             stages/ingest.py, data/code/formats, data/code/imagery, data/code/data]
+      deps: [".work/unpacked/${item}", "data/raw/${item}", data/code/ingest]
       outs:
         - data/datasets/${item}/images.csv
         - data/datasets/${item}/splits.json
@@ -79,8 +75,7 @@ stages:
     do:
       cmd: python -m stages.tokenize ${item}
       params: [vocabulary]
-      deps: ["data/datasets/${item}/splits.json", "data/datasets/${item}/captions.json",
-             stages/tokenize.py, data/code/formats, data/code/data]
+      deps: ["data/datasets/${item}/splits.json", "data/datasets/${item}/captions.json", data/code/tokenize]
       outs:
         - data/tokens/${item}/train.json
         - data/tokens/${item}/val.json
@@ -94,7 +89,7 @@ stages:
     cmd: python -m stages.extract ${item.dataset} ${item.encoder}
     params: ["encoders.${item.encoder}"]
     deps: [&images "data/datasets/${item.dataset}/images.csv", "data/datasets/${item.dataset}/imagery.json",
-           stages/extract.py, data/code/formats, data/code/imagery, data/code/encoders]
+           data/code/extract]
     outs: ["data/features/${key}.h5"]
 
   # What the two papers work out from the training captions
@@ -104,7 +99,7 @@ stages:
     do:
       cmd: python -m stages.topics ${item}
       params: [topics]
-      deps: ["data/tokens/${item}/train.json", stages/topics.py, data/code/formats, data/code/topics]
+      deps: ["data/tokens/${item}/train.json", data/code/topics]
       outs: ["data/topics/${item}"]
       metrics:
         - metrics/topics/${item}.json: {cache: false}
@@ -116,8 +111,7 @@ stages:
     do:
       cmd: python -m stages.pretrain ${item}
       params: [summarizer]
-      deps: [".work/found/${item}", "data/raw/${item}", stages/pretrain.py,
-             data/code/formats, data/code/metrics, data/code/models, data/code/decoding, data/code/training]
+      deps: [".work/found/${item}", "data/raw/${item}", data/code/pretrain]
       outs: ["data/summarizers/${item}"]
       metrics:
         - metrics/summarizers/${item}.json: {cache: false}
@@ -129,8 +123,7 @@ stages:
       dataset: ${grid.datasets}
       corpus: ${grid.corpora}
     cmd: python -m stages.summarize ${item.dataset} ${item.corpus}
-    deps: [&train "data/tokens/${item.dataset}/train.json", "data/summarizers/${item.corpus}", stages/summarize.py,
-           data/code/formats, data/code/metrics, data/code/models, data/code/decoding, data/code/training]
+    deps: [&train "data/tokens/${item.dataset}/train.json", "data/summarizers/${item.corpus}", data/code/summarize]
     outs: ["data/summaries/${key}"]
     metrics:
       - metrics/summaries/${key}.json: {cache: false}
@@ -148,32 +141,10 @@ stages:
     deps: [&settings "data/settings/${item.model}.training.json",
            &features "data/features/${item.dataset}-${item.encoder}.h5", *images, *train,
            &val "data/tokens/${item.dataset}/val.json", &words "data/tokens/${item.dataset}/vocabulary.json",
-           stages/train_plain.py, data/code/formats, data/code/encoders, data/code/metrics,
-           data/code/models, data/code/decoding, data/code/training]
+           data/code/train_plain]
     outs: ["data/trained/${key}"]
     plots:
       - &curves {"metrics/curves/${key}.csv": {cache: false, x: epoch, y: val_cider}}
-
-  train_tuned:
-    <<: *training
-    matrix: &tuned
-      dataset: ${grid.datasets}
-      encoder: ${grid.encoders}
-      model: ${grid.models.tuned}
-      seed: ${grid.seeds}
-    cmd: python -m stages.train_plain ${item.dataset} ${item.encoder} ${item.model} ${item.seed} untuned
-    outs: ["data/untuned/${key}"]
-
-  tune:
-    <<: *training
-    matrix: *tuned
-    cmd: python -m stages.tune ${item.dataset} ${item.encoder} ${item.model} ${item.seed}
-    params: ["encoders.${item.encoder}", "tuning.${item.model}"]
-    deps: [*settings, *features, *images, *train, *val, *words, "data/untuned/${key}",
-           stages/tune.py, data/code/formats, data/code/encoders, data/code/metrics,
-           data/code/models, data/code/decoding, data/code/training]
-    plots:
-      - metrics/tuning/${key}.csv: {cache: false, x: epoch, y: val_cider}
 
   train_guided:
     <<: *training
@@ -185,9 +156,7 @@ stages:
       seed: ${grid.seeds}
     cmd: python -m stages.train_guided ${item.dataset} ${item.encoder} ${item.model} ${item.corpus} ${item.seed}
     deps: [*settings, *features, *images, *train, *val, *words,
-           "data/summaries/${item.dataset}-${item.corpus}", "data/summarizers/${item.corpus}",
-           stages/train_guided.py, data/code/formats, data/code/encoders, data/code/metrics,
-           data/code/models, data/code/decoding, data/code/training]
+           "data/summaries/${item.dataset}-${item.corpus}", "data/summarizers/${item.corpus}", data/code/train_guided]
     metrics:
       - metrics/guidance/${key}.json: {cache: false}
     plots:
@@ -201,8 +170,7 @@ stages:
       model: ${grid.models.pooled}
     cmd: python -m stages.pool ${item.dataset} ${item.encoder} ${item.model}
     params: [grid.datasets, vocabulary, "encoders.${item.encoder}"]
-    deps: [data/datasets, data/tokens, data/features, stages/pool.py, data/code/formats, data/code/encoders,
-           data/code/metrics, data/code/models, data/code/decoding, data/code/training]
+    deps: [data/datasets, data/tokens, data/features, data/code/pool]
     outs: ["data/pools/${key}"]
     metrics:
       - metrics/pools/${key}.json: {cache: false}
@@ -215,9 +183,7 @@ stages:
       model: ${grid.models.pooled}
       seed: ${grid.seeds}
     cmd: python -m stages.train_pooled ${item.dataset} ${item.encoder} ${item.model} ${item.seed}
-    deps: [*settings, "data/pools/${item.dataset}-${item.encoder}-${item.model}",
-           stages/train_pooled.py, data/code/formats, data/code/encoders, data/code/metrics,
-           data/code/models, data/code/decoding, data/code/training]
+    deps: [*settings, "data/pools/${item.dataset}-${item.encoder}-${item.model}", data/code/train_pooled]
 
   train_topic:
     <<: *training
@@ -228,8 +194,7 @@ stages:
       seed: ${grid.seeds}
     cmd: python -m stages.train_topic ${item.dataset} ${item.encoder} ${item.model} ${item.seed}
     deps: [*settings, *features, *images, *train, *val, *words, &topics "data/topics/${item.dataset}",
-           stages/train_topic.py, data/code/formats, data/code/encoders, data/code/metrics,
-           data/code/models, data/code/topics, data/code/decoding, data/code/training]
+           data/code/train_topic]
 
   train_retrieval:
     <<: *training
@@ -239,9 +204,7 @@ stages:
       model: ${grid.models.retrieval}
       seed: ${grid.seeds}
     cmd: python -m stages.train_retrieval ${item.dataset} ${item.encoder} ${item.model} ${item.seed}
-    deps: [*settings, *features, *images, *train, *val, *words,
-           stages/train_retrieval.py, data/code/formats, data/code/encoders, data/code/metrics,
-           data/code/models, data/code/decoding, data/code/training]
+    deps: [*settings, *features, *images, *train, *val, *words, data/code/train_retrieval]
     outs:
       - data/trained/${key}
       - metrics/curves/${key}.csv: {cache: false}
@@ -252,11 +215,9 @@ stages:
   export_plain: &export  # the model folder: weights and search. The last one stays until the next is whole
     matrix: *plain
     cmd: python -m stages.export ${item.dataset} ${item.model} ${key}
-    deps: ["data/trained/${key}", "data/settings/${item.model}.search.json", *train,
-           stages/export.py, data/code/formats, data/code/metrics, data/code/models, data/code/decoding]
+    deps: ["data/trained/${key}", "data/settings/${item.model}.search.json", *train, data/code/export]
     outs:
       - data/models/${key}: {persist: true}
-  export_tuned: {<<: *export, matrix: *tuned}
   export_guided: {<<: *export, matrix: *guided}
   export_pooled: {<<: *export, matrix: *pooled}
   export_topic: {<<: *export, matrix: *topic}
@@ -266,10 +227,8 @@ stages:
     matrix: *plain
     cmd: python -m stages.decode ${item.dataset} ${item.encoder} ${key}
     deps: ["data/models/${key}", *features, *images, &splits "data/datasets/${item.dataset}/splits.json",
-           stages/decode.py, data/code/formats, data/code/encoders, data/code/metrics,
-           data/code/models, data/code/decoding]
+           data/code/decode]
     outs: ["data/predictions/${key}"]
-  decode_tuned: {<<: *decode, matrix: *tuned}
   decode_guided: {<<: *decode, matrix: *guided}
   decode_pooled: {<<: *decode, matrix: *pooled}
   decode_topic: {<<: *decode, matrix: *topic}  # under each image's likeliest topic
@@ -279,15 +238,14 @@ stages:
     matrix: *topic
     cmd: python -m stages.decode_by_topic ${item.dataset} ${item.encoder} ${key}
     deps: ["data/models/${key}", *features, *images, *val, &test "data/tokens/${item.dataset}/test.json",
-           stages/decode_by_topic.py, data/code/formats, data/code/encoders, data/code/metrics,
-           data/code/models, data/code/topics, data/code/decoding]
+           data/code/decode_by_topic]
     outs: ["data/topic_predictions/${key}"]
 
   outside:  # another system's captions
     foreach: ${grid.models.outside}
     do:
       cmd: python -m stages.outside ${item.dataset} ${item.file} ${item.dataset}-outside-${key}-0
-      deps: ["${item.file}", *splits, stages/outside.py, data/code/formats, data/code/imagery, data/code/data]
+      deps: ["${item.file}", *splits, data/code/outside]
       outs: [&outside "data/predictions/${item.dataset}-outside-${key}-0"]
 
   # Scores
@@ -296,13 +254,11 @@ stages:
     matrix: *plain
     cmd: python -m stages.score ${item.dataset} ${key}
     params: [metrics]
-    deps: ["data/predictions/${key}", *train, *val, *test,
-           stages/score.py, data/code/formats, data/code/encoders, data/code/metrics]
+    deps: ["data/predictions/${key}", *train, *val, *test, data/code/score]
     outs:
       - data/statistics/${key}.json
       - metrics/scores/${key}.json: {cache: false}
       - metrics/stamps/${key}.json: {cache: false}
-  score_tuned: {<<: *score, matrix: *tuned}
   score_guided: {<<: *score, matrix: *guided}
   score_pooled: {<<: *score, matrix: *pooled}
   score_retrieval: {<<: *score, matrix: *retrieval}
@@ -311,16 +267,14 @@ stages:
     <<: *score
     matrix: *topic
     cmd: python -m stages.score ${item.dataset} ${key} topic
-    deps: ["data/predictions/${key}", "data/topic_predictions/${key}", *train, *val, *test,
-           stages/score.py, data/code/formats, data/code/encoders, data/code/metrics]
+    deps: ["data/predictions/${key}", "data/topic_predictions/${key}", *train, *val, *test, data/code/score]
 
   score_outside:
     foreach: ${grid.models.outside}
     do:
       cmd: python -m stages.score ${item.dataset} ${item.dataset}-outside-${key}-0
       params: [metrics]
-      deps: [*outside, *train, *val, *test,
-             stages/score.py, data/code/formats, data/code/encoders, data/code/metrics]
+      deps: [*outside, *train, *val, *test, data/code/score]
       outs:
         - data/statistics/${item.dataset}-outside-${key}-0.json
         - metrics/scores/${item.dataset}-outside-${key}-0.json: {cache: false}
@@ -330,11 +284,9 @@ stages:
     matrix: *plain
     cmd: python -m stages.by_topic ${item.dataset} ${key} single
     params: [metrics]
-    deps: ["data/predictions/${key}", *val, *test, *topics,
-           stages/by_topic.py, data/code/formats, data/code/encoders, data/code/metrics, data/code/topics]
+    deps: ["data/predictions/${key}", *val, *test, *topics, data/code/by_topic]
     outs:
       - metrics/by_topic/${key}.json: {cache: false}
-  by_topic_tuned: {<<: *by_topic, matrix: *tuned}
   by_topic_guided: {<<: *by_topic, matrix: *guided}
   by_topic_pooled: {<<: *by_topic, matrix: *pooled}
   by_topic_retrieval: {<<: *by_topic, matrix: *retrieval}
@@ -343,16 +295,14 @@ stages:
     <<: *by_topic
     matrix: *topic
     cmd: python -m stages.by_topic ${item.dataset} ${key} several
-    deps: ["data/topic_predictions/${key}", *val, *test, *topics,
-           stages/by_topic.py, data/code/formats, data/code/encoders, data/code/metrics, data/code/topics]
+    deps: ["data/topic_predictions/${key}", *val, *test, *topics, data/code/by_topic]
 
   by_topic_outside:
     foreach: ${grid.models.outside}
     do:
       cmd: python -m stages.by_topic ${item.dataset} ${item.dataset}-outside-${key}-0 single
       params: [metrics]
-      deps: [*outside, *val, *test, *topics,
-             stages/by_topic.py, data/code/formats, data/code/encoders, data/code/metrics, data/code/topics]
+      deps: [*outside, *val, *test, *topics, data/code/by_topic]
       outs:
         - metrics/by_topic/${item.dataset}-outside-${key}-0.json: {cache: false}
 
@@ -363,25 +313,25 @@ stages:
       model: ${recall}
       seed: ${grid.seeds}
     cmd: python -m stages.recall ${item.dataset} ${item.encoder} ${key}
-    deps: ["data/models/${key}", *features, *val, *test, stages/recall.py, data/code/formats, data/code/data,
-           data/code/encoders, data/code/metrics, data/code/models, data/code/decoding]
+    deps: ["data/models/${key}", *features, *val, *test, data/code/recall]
     metrics:
       - metrics/recall/${key}.json: {cache: false}
 
   summary:  # means over seeds
     cmd: python -m stages.summary scores
     params: [grid]
-    deps: [metrics/scores, stages/summary.py, data/code/formats, data/code/encoders, data/code/metrics]
+    deps: [metrics/scores, data/code/summary, sdrsic/workspace/grid.py, sdrsic/runtime/release.py]
     outs:
       - metrics/spread.json: {cache: false}
     metrics:
       - metrics/summary.json: {cache: false}
       - metrics/validation.json: {cache: false}
+      - metrics/release.json: {cache: false}
 
   summary_by_topic:
     cmd: python -m stages.summary by_topic
     params: [grid]
-    deps: [metrics/by_topic, stages/summary.py, data/code/formats, data/code/encoders, data/code/metrics]
+    deps: [metrics/by_topic, data/code/summary, sdrsic/workspace/grid.py]
     outs:
       - metrics/by_topic.json: {cache: false}
       - metrics/by_topic_validation.json: {cache: false}
@@ -393,8 +343,7 @@ stages:
     do:
       cmd: python -m stages.thumbnails ${item}
       deps: ["data/datasets/${item}/images.csv", "data/datasets/${item}/imagery.json",
-             "data/datasets/${item}/splits.json",
-             stages/thumbnails.py, data/code/formats, data/code/imagery, data/code/data]
+             "data/datasets/${item}/splits.json", data/code/thumbnails]
       outs: ["data/thumbnails/${item}.json"]
 
   stamp:
@@ -402,13 +351,12 @@ stages:
     do:
       cmd: python -m stages.stamp ${item}
       deps: ["data/datasets/${item}/audit.json", "data/datasets/${item}/captions.json",
-             "data/thumbnails/${item}.json", stages/stamp.py, data/code/formats]
+             "data/thumbnails/${item}.json", data/code/stamp]
       outs:
         - metrics/stamps/${item}.json: {cache: false}
 
   report:  # a matrix's outputs cannot be listed here, so metrics/stamps/ stands for those that are not in git
     cmd: python -m stages.report
     params: [grid, metrics, recall]
-    deps: [metrics, stages/report.py, sdrsic/report,
-           data/code/formats, data/code/imagery, data/code/data, data/code/encoders, data/code/metrics]
+    deps: [metrics, data/code/report, sdrsic/report, sdrsic/workspace/grid.py]
     outs: [report]

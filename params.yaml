@@ -7,7 +7,6 @@ grid:  # every combination of these is trained and scored
   models:
     plain: [nic]
     guided: [sdrsic]  # trained once per corpus
-    tuned: []  # trained, then fine-tuned as `tuning` says
     pooled: []  # trained on all the datasets at once, and scored on each
     topic: [topic]
     retrieval: []
@@ -160,9 +159,6 @@ models:  # a variant is one more name here, listed in the grid
   sdrsic_reference: {architecture: nic, guidance: {source: reference}}
   sdrsic_vocabulary: {architecture: nic, guidance: {common_vocabulary: 50000}}
   sdrsic_logits: {architecture: nic, guidance: {mix: logits}}
-
-tuning:  # self-critical fine-tuning, for each of grid.models.tuned
-  attention: {}
 
 metrics: [bleu1, bleu2, bleu3, bleu4, meteor, rouge_l, cider]  # and `semantic`, if you add it
 

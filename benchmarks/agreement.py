@@ -11,12 +11,12 @@ import pandas as pd
 from scipy.stats import kendalltau
 
 from sdrsic.data.tokenizer import tokenize
-from sdrsic.formats.workspace import METRICS
-from sdrsic.metrics.base import NO_JAVA, TITLES
 from sdrsic.metrics.meteor import has_java
+from sdrsic.metrics.names import NO_JAVA, TITLES
 from sdrsic.metrics.scorer import Scorer, scores_of
 from sdrsic.runtime.errors import SdrsicError, exit_on_error
 from sdrsic.runtime.files import write_text
+from sdrsic.workspace.paths import METRICS
 
 AGREEMENT = METRICS / "agreement.csv"
 

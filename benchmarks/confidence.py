@@ -15,13 +15,14 @@ from scipy.stats import mannwhitneyu
 import sdrsic
 from benchmarks.unfamiliar import KINDS
 from sdrsic.formats.dataset import read_captions
-from sdrsic.formats.workspace import METRICS, PREDICTIONS, TOKENS, Grid, Run
 from sdrsic.imagery.images import ImageLike, walk
 from sdrsic.metrics.cider import Cider
 from sdrsic.metrics.confidence import calibration_error, coverage_curve, is_right
 from sdrsic.runtime.errors import exit_on_error
 from sdrsic.runtime.files import read_json, write_json
 from sdrsic.runtime.params import param
+from sdrsic.workspace.grid import Grid, Run
+from sdrsic.workspace.paths import METRICS, PREDICTIONS, TOKENS
 
 CONFIDENCE = METRICS / "confidence.json"
 LOW = 0.3

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from sdrsic.formats.workspace import METRICS
 from sdrsic.metrics.base import Statistics
 from sdrsic.metrics.significance import bootstrap
 from sdrsic.runtime.files import write_csv
+from sdrsic.workspace.paths import METRICS
 
 COVERAGE = METRICS / "interval_coverage.csv"
 EXPERIMENTS, IMAGES = 1000, 210

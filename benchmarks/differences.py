@@ -7,11 +7,12 @@ from pathlib import Path
 
 from benchmarks.record import Row, merge, up_to_date, verified_commit
 from sdrsic.formats.dataset import HELD_OUT
-from sdrsic.formats.workspace import METRICS, Grid
 from sdrsic.report.comparison import compare_runs
 from sdrsic.report.results import find_pair
 from sdrsic.runtime.errors import exit_on_error
 from sdrsic.runtime.params import param
+from sdrsic.workspace.grid import Grid
+from sdrsic.workspace.paths import METRICS
 
 DIFFERENCES = METRICS / "recorded_differences.csv"
 KEYS = ["dataset", "encoder", "baseline", "model", "split"]

@@ -26,8 +26,8 @@ from sdrsic.decoding.export import rarity_of
 from sdrsic.formats.dataset import Captions, read_captions, write_captions
 from sdrsic.formats.features import Features
 from sdrsic.formats.vocabulary import Vocabulary
-from sdrsic.formats.workspace import METRICS, TOKENS, TOPICS, feature_file
-from sdrsic.metrics.scorer import Scorer, diagnose
+from sdrsic.metrics.diagnostics import diagnose
+from sdrsic.metrics.scorer import Scorer
 from sdrsic.metrics.significance import bootstrap
 from sdrsic.models import parse_model
 from sdrsic.models.base import ModelSettings
@@ -35,13 +35,14 @@ from sdrsic.models.match import Match
 from sdrsic.runtime.devices import keep_freed_memory
 from sdrsic.runtime.errors import exit_on_error
 from sdrsic.runtime.files import WORK, sha256
-from sdrsic.runtime.fingerprints import imported_fingerprints
+from sdrsic.runtime.fingerprints import Code
 from sdrsic.topics.lda import Assignments, TopicModel
 from sdrsic.training.fit import Turn, fit
 from sdrsic.training.likelihood import CaptionTask
 from sdrsic.training.matching import learn_match
 from sdrsic.training.pooling import FEATURES, PooledDataset, write_pool
 from sdrsic.training.topics import TopicTask
+from sdrsic.workspace.paths import METRICS, TOKENS, TOPICS, feature_file
 
 INGREDIENTS, KEPT = METRICS / "ingredients.csv", WORK / "ingredients"
 BASE: dict[str, Any] = {
@@ -96,7 +97,7 @@ class Study:
         self.tokens = KEPT / "-".join([dataset, *pool])
         self.train, self.held = yardstick(*(read_captions(TOKENS / dataset / f"{n}.json") for n in ("train", "val")))
         if pool:
-            sources = {name: PooledDataset.of(name, encoder) for name in (dataset, *pool)}
+            sources = {name: PooledDataset.of(TOKENS / name, feature_file(name, encoder)) for name in (dataset, *pool)}
             sources[dataset] = sources[dataset]._replace(train=self.train)
             write_pool(self.tokens, dataset, sources, self.held, MIN_COUNT)
             self.train, self.held = (read_captions(self.tokens / f"{split}.json") for split in ("train", "val"))
@@ -146,7 +147,7 @@ class Study:
 
     def key(self, settings: ModelSettings, features: Path, seed: int) -> object:
         inputs = [sha256(file) for file in (features, *sorted(self.tokens.glob("*.json")))]
-        return inputs, imported_fingerprints(), settings, seed
+        return inputs, Code().fingerprint("sdrsic.training.run"), settings, seed
 
     def measure(self, values: dict[str, Any]) -> tuple[list[str], Row]:
         """The yardstick's captions, and their cost."""

@@ -16,10 +16,10 @@ from PIL import Image
 
 import sdrsic
 from benchmarks.machine import describe_machine
-from sdrsic.formats.workspace import METRICS
 from sdrsic.imagery.images import open_rgb, walk
 from sdrsic.runtime.devices import has_bfloat16, keep_freed_memory
 from sdrsic.runtime.files import write_csv, write_json
+from sdrsic.workspace.paths import METRICS
 
 PEER, REVISION = "HuggingFaceTB/SmolVLM-256M-Instruct", "d039ab0d4b9311b617e8ffec1d06c8464364aeb3"
 PROMPT = "Describe this aerial image in one short sentence."

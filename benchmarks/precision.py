@@ -10,12 +10,12 @@ import sdrsic
 from benchmarks.machine import describe_machine, rounded
 from sdrsic.data.annotations import read_annotations
 from sdrsic.data.tokenizer import tokenize
-from sdrsic.formats.workspace import METRICS
 from sdrsic.metrics.cider import CiderMetric
 from sdrsic.metrics.significance import bootstrap
 from sdrsic.runtime.devices import keep_freed_memory
 from sdrsic.runtime.files import write_json
 from sdrsic.runtime.progress import counted
+from sdrsic.workspace.paths import METRICS
 
 PRECISION = METRICS / "precision.json"
 

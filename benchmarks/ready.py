@@ -1,21 +1,17 @@
 """Rebuild the ready model: train the `ready` preset in a workspace, and write its folder into the package."""
 
 import argparse
-import contextlib
 import shutil
 from pathlib import Path
 
 import torch
 
+from sdrsic import Workspace
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.formats.model_folder import READY
-from sdrsic.formats.workspace import MODELS, RAW
-from sdrsic.runtime.errors import SdrsicError, exit_on_error
+from sdrsic.runtime.errors import exit_on_error
 from sdrsic.runtime.files import WORK
-from sdrsic.workspace.create import create_workspace
-from sdrsic.workspace.params import apply_preset
-from sdrsic.workspace.repro import reproduce
-from sdrsic.workspace.sources import add_source
+from sdrsic.workspace.paths import MODELS
 
 VOICE = "rsicd"  # the dataset whose way of writing it takes, and whose validation images calibrate it
 # Neither dataset is georeferenced. UCM's images have a side of 78 m, and most of RSICD's show more.
@@ -28,16 +24,12 @@ def main() -> None:
     parser.add_argument("--rsicd", type=Path, required=True)
     parser.add_argument("--workspace", type=Path, default=WORK / "ready", help="one that exists is gone on with")
     args = parser.parse_args()
-    folders = {name: getattr(args, name).resolve() for name in ("rsicd", "ucm")}
-    if not args.workspace.exists():
-        create_workspace(args.workspace)
-    with contextlib.chdir(args.workspace):
-        (run,) = (run for run in apply_preset("ready").runs() if run.dataset == VOICE)
-        for name in (name for name in folders if not (RAW / name).exists()):
-            add_source(name, folders[name], corpus=False)
-        if reproduce([f"export_pooled@{run.name}"]):
-            raise SdrsicError("The ready model's training failed.")
-        captioner = Captioner.load(MODELS / run.name, torch.device("cpu"))
+    workspace = Workspace(args.workspace) if args.workspace.exists() else Workspace.init(args.workspace)
+    (run,) = (name for name in workspace.preset("ready")["runs"] if name.startswith(f"{VOICE}-"))
+    for name in workspace.missing:
+        workspace.add(name, getattr(args, name))
+    workspace.repro(f"export_pooled@{run}")
+    captioner = Captioner.load(workspace.folder / MODELS / run, torch.device("cpu"))
     captioner.tile_metres = TILE_METRES
     shutil.rmtree(READY, ignore_errors=True)
     captioner.save(READY, halved=True)

@@ -12,11 +12,12 @@ from typing import Any
 
 import pandas as pd
 
-from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET, METRICS, OUTSIDE, PREDICTIONS, Grid, Run
 from sdrsic.runtime.dvc import run_dvc
 from sdrsic.runtime.errors import SdrsicError, exit_on_error, some
 from sdrsic.runtime.files import read_json, write_json, write_text
 from sdrsic.runtime.params import param
+from sdrsic.workspace.grid import DEMO_CORPUS, DEMO_DATASET, OUTSIDE, Grid, Run
+from sdrsic.workspace.paths import METRICS, PREDICTIONS
 
 COLUMNS = ["dataset", "corpus", "encoder", "model", "split", "protocol", "seed", "metric", "value", "commit"]
 RESULT = COLUMNS[:7]  # the rows that share these are replaced together

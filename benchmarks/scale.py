@@ -26,8 +26,7 @@ from sdrsic.decoding.summarizer import CoveragePhase, SummarizerSettings
 from sdrsic.encoders.extract import extract
 from sdrsic.formats.dataset import read_captions, read_vocabulary
 from sdrsic.formats.features import Features
-from sdrsic.formats.workspace import METRICS
-from sdrsic.metrics.base import STANDARD
+from sdrsic.metrics.names import STANDARD
 from sdrsic.metrics.scorer import Scorer
 from sdrsic.models.nic import NicSettings
 from sdrsic.runtime.devices import keep_freed_memory, pick_device
@@ -36,6 +35,7 @@ from sdrsic.runtime.progress import say
 from sdrsic.training.fit import Turn, fit
 from sdrsic.training.likelihood import CaptionTask
 from sdrsic.training.pretraining import headline_task, pretrain
+from sdrsic.workspace.paths import METRICS
 
 BUDGET_MB = 256  # the smaller size's training features fit in it; the larger's are streamed
 

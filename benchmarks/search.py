@@ -23,7 +23,6 @@ import sdrsic
 from benchmarks.machine import describe_machine, rounded
 from benchmarks.timing import once, race
 from sdrsic.encoders.extract import batch_size
-from sdrsic.formats.workspace import METRICS
 from sdrsic.imagery.ground import Box
 from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.indexing import store
@@ -32,6 +31,7 @@ from sdrsic.indexing.query import TOP, neighbours
 from sdrsic.runtime.devices import keep_freed_memory, workers
 from sdrsic.runtime.files import write_json
 from sdrsic.runtime.progress import counted
+from sdrsic.workspace.paths import METRICS
 
 CLUSTERS, QUERIES = 200, 50
 ACROSS, SIDE = 1000, 0.001  # tiles in a row, and a tile's degrees

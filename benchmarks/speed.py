@@ -25,7 +25,6 @@ from sdrsic.encoders.weights import EncoderSettings
 from sdrsic.formats import workspace as paths
 from sdrsic.formats.dataset import read_captions, read_image_list, read_vocabulary, write_captions, write_splits
 from sdrsic.formats.features import Features, write_features
-from sdrsic.formats.workspace import Grid
 from sdrsic.models import parse_model
 from sdrsic.runtime.devices import keep_freed_memory, pick_device
 from sdrsic.runtime.errors import SdrsicError, exit_on_error
@@ -35,6 +34,7 @@ from sdrsic.runtime.progress import say
 from sdrsic.training.guidance import GuidanceSettings, guide
 from sdrsic.training.likelihood import CaptionTask
 from sdrsic.training.summaries import Summaries
+from sdrsic.workspace.grid import Grid
 
 
 def prepare(workspace: Path, ucm: Path | None, corpus: Path | None) -> None:

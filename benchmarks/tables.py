@@ -15,11 +15,11 @@ from benchmarks.differences import DIFFERENCES
 from benchmarks.ingredients import INGREDIENTS
 from benchmarks.record import SCORES
 from benchmarks.warm_start import CURVE
-from sdrsic.formats.workspace import METRICS
-from sdrsic.metrics.base import DIAGNOSTIC_TITLES, TITLES
+from sdrsic.metrics.names import DIAGNOSTIC_TITLES, TITLES
 from sdrsic.metrics.recall import RANKS
 from sdrsic.report.tables import published, same_encoder
 from sdrsic.runtime.files import read_json, write_text
+from sdrsic.workspace.paths import METRICS
 
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 RUN = ["dataset", "model"]

@@ -15,15 +15,16 @@ from sdrsic.decoding.captioner import Captioner
 from sdrsic.decoding.topics import TopicCaptioner
 from sdrsic.formats.dataset import read_captions
 from sdrsic.formats.features import Features
-from sdrsic.formats.workspace import METRICS, MODELS, TOKENS, Grid, Run, feature_file
 from sdrsic.runtime.devices import pick_device
 from sdrsic.runtime.dvc import run_dvc
 from sdrsic.runtime.errors import SdrsicError, exit_on_error
 from sdrsic.runtime.files import read_json, write_text
 from sdrsic.runtime.params import PARAMS, param
-from sdrsic.topics.evaluation import f1, one_recall, present
 from sdrsic.topics.lda import TopicModel
+from sdrsic.topics.presence import f1, one_recall, present
+from sdrsic.workspace.grid import Grid, Run
 from sdrsic.workspace.params import edit_yaml
+from sdrsic.workspace.paths import METRICS, MODELS, TOKENS, feature_file
 
 COUNTS = METRICS / "topic_counts.csv"
 FIGURE = Path("docs/topic_counts.svg")

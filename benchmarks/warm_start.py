@@ -18,8 +18,8 @@ from sdrsic.decoding.export import rarity_of
 from sdrsic.formats.dataset import read_captions, write_captions
 from sdrsic.formats.features import Features
 from sdrsic.formats.vocabulary import Vocabulary
-from sdrsic.formats.workspace import METRICS, TOKENS, feature_file
-from sdrsic.metrics.scorer import Scorer, diagnose
+from sdrsic.metrics.diagnostics import diagnose
+from sdrsic.metrics.scorer import Scorer
 from sdrsic.models import parse_model
 from sdrsic.runtime.devices import keep_freed_memory
 from sdrsic.runtime.errors import exit_on_error
@@ -28,6 +28,7 @@ from sdrsic.runtime.params import param
 from sdrsic.training.fit import Turn, fit
 from sdrsic.training.likelihood import CaptionTask
 from sdrsic.training.warm_start import Start
+from sdrsic.workspace.paths import METRICS, TOKENS, feature_file
 from sdrsic.workspace.retraining import WARM
 
 CURVE = METRICS / "warm_start.csv"

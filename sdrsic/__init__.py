@@ -11,12 +11,14 @@ The names in ``__all__`` are the whole public API; every submodule is internal.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from sdrsic.api.datasets import audit
 from sdrsic.api.indexes import index, search
 from sdrsic.api.maps import draw_map as map
 from sdrsic.api.models import load
 from sdrsic.api.rows import read, to_geodataframe, write
-from sdrsic.api.scores import score
+from sdrsic.api.scores import compare, score
 from sdrsic.api.training import train
+from sdrsic.api.workspaces import Workspace
 from sdrsic.runtime.errors import SdrsicError
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Model", "OwnDecoder", "SdrsicError", "TopicCaption", "index", "load", "map", "score", "search", "train"]
 __all__ += ["read", "to_geodataframe", "write"]
+__all__ += ["Workspace", "audit", "compare"]
 
 _NEED_TORCH = {"Model": "inference.model", "OwnDecoder": "models.own", "TopicCaption": "decoding.topics"}
 

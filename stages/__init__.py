@@ -9,8 +9,8 @@ from pathlib import Path
 from sdrsic.runtime.devices import LAUNCHED, keep_freed_memory
 from sdrsic.runtime.errors import exit_on_error
 from sdrsic.runtime.files import WORK, exclusive
-from sdrsic.runtime.params import require_valid_params
 from sdrsic.runtime.torchrun import OPTIONS, end_with, launch, process_group, started_by
+from sdrsic.workspace.params import require_valid_params
 
 gc.disable()  # until `run`: searching torch for garbage while it is imported takes a quarter of a short stage
 
@@ -28,7 +28,7 @@ def run(stage: Callable[..., None], parallel: bool = False) -> None:
                 return stage(*arguments)
         if "DVC_STAGE" in os.environ:
             end_with(started_by(f"-m stages.{module}"))
-        require_valid_params()
+        require_valid_params(Path())
         with exclusive(WORK / "locks" / name, f"{name} is still running in another process. End it: its work is kept."):
             if parallel and os.environ.get(OPTIONS):
                 raise SystemExit(launch(f"stages.{module}", arguments))

@@ -1,13 +1,13 @@
 """Score a run against its references grouped by topic. It has a `single` caption per image, or `several`."""
 
 from sdrsic.formats.dataset import read_captions, splits_in
-from sdrsic.formats.workspace import METRICS, PREDICTIONS, TOKENS, TOPIC_PREDICTIONS, TOPICS
-from sdrsic.metrics.base import parse_metrics
+from sdrsic.metrics.names import parse_metrics
 from sdrsic.metrics.scorer import Scorer
 from sdrsic.runtime.files import read_json, write_json
 from sdrsic.runtime.params import param
 from sdrsic.topics.evaluation import ByTopicScorer
 from sdrsic.topics.lda import TopicModel
+from sdrsic.workspace.paths import METRICS, PREDICTIONS, TOKENS, TOPIC_PREDICTIONS, TOPICS
 from stages import run
 
 

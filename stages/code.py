@@ -1,14 +1,17 @@
-"""Write each folder's fingerprint, on which the other stages depend in place of its files."""
+"""Write a fingerprint of the code that each stage imports. The stage depends on that file in place of the code."""
 
-from sdrsic.formats.workspace import CODE
+from pathlib import Path
+
 from sdrsic.runtime.files import write_text
-from sdrsic.runtime.fingerprints import FOLDERS, remembered_fingerprint
+from sdrsic.runtime.fingerprints import Code
+from sdrsic.workspace.paths import CODE
 from stages import run
 
 
 def main() -> None:
-    for folder in FOLDERS:
-        write_text(CODE / folder, remembered_fingerprint(folder))
+    code = Code()
+    for script in Path("stages").glob("[a-z]*.py"):
+        write_text(CODE / script.stem, code.fingerprint(f"stages.{script.stem}"))
 
 
 if __name__ == "__main__":

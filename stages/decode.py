@@ -7,9 +7,9 @@ from sdrsic.decoding.export import write_predictions
 from sdrsic.encoders.weights import require_origin
 from sdrsic.formats.dataset import HELD_OUT, read_splits
 from sdrsic.formats.features import Features
-from sdrsic.formats.workspace import DATASETS, MODELS, PREDICTIONS, feature_file
 from sdrsic.runtime.devices import stage_device
 from sdrsic.runtime.files import write_json
+from sdrsic.workspace.paths import DATASETS, MODELS, PREDICTIONS, feature_file
 from stages import run
 
 

@@ -5,10 +5,10 @@ from sdrsic.decoding.topics import TopicCaptioner, topic_predictions
 from sdrsic.encoders.weights import require_origin
 from sdrsic.formats.dataset import HELD_OUT, read_captions
 from sdrsic.formats.features import Features
-from sdrsic.formats.workspace import DATASETS, MODELS, TOKENS, TOPIC_PREDICTIONS, feature_file
 from sdrsic.runtime.devices import stage_device
 from sdrsic.runtime.files import write_json
 from sdrsic.topics.lda import TopicModel
+from sdrsic.workspace.paths import DATASETS, MODELS, TOKENS, TOPIC_PREDICTIONS, feature_file
 from stages import run
 
 

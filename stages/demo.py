@@ -1,7 +1,8 @@
 """Generate the demo dataset or the demo corpus."""
 
 from sdrsic.data.demo import write_corpus, write_dataset
-from sdrsic.formats.workspace import DEMO_DATASET, RAW
+from sdrsic.workspace.grid import DEMO_DATASET
+from sdrsic.workspace.paths import RAW
 from stages import run
 
 

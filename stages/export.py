@@ -2,13 +2,14 @@
 
 from sdrsic.decoding.export import export
 from sdrsic.formats.dataset import read_captions
-from sdrsic.formats.workspace import MODELS, PREVIOUS, TOKENS, TRAINED, read_settings
+from sdrsic.runtime.files import read_json
+from sdrsic.workspace.paths import MODELS, PREVIOUS, TOKENS, TRAINED, settings_file
 from stages import run
 
 
 def main(dataset: str, model: str, name: str) -> None:
     train = read_captions(TOKENS / dataset / "train.json")
-    export(TRAINED / name, read_settings(model, "search"), train, MODELS / name, PREVIOUS / name)
+    export(TRAINED / name, read_json(settings_file(model, "search")), train, MODELS / name, PREVIOUS / name)
 
 
 if __name__ == "__main__":

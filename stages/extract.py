@@ -6,11 +6,11 @@ from pathlib import Path
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import extract
 from sdrsic.encoders.weights import EncoderSettings
-from sdrsic.formats.workspace import CODE, DATASETS, feature_file, image_folder
 from sdrsic.imagery.pixels import read_imagery
 from sdrsic.runtime.devices import stage_device
 from sdrsic.runtime.dvc import earlier_runs, work_folder
 from sdrsic.runtime.params import param
+from sdrsic.workspace.paths import CODE, DATASETS, feature_file, image_folder
 from stages import run
 
 
@@ -23,8 +23,8 @@ def main(dataset: str, encoder: str) -> None:
 
 
 def earlier_features() -> Iterator[tuple[Path, Path]]:
-    """The feature files that this code has made, of any dataset and encoder, each with its image list."""
-    for files in earlier_runs("extract", [CODE / folder for folder in ("formats", "imagery", "encoders")]):
+    """Yield the feature files that this code has made, of any dataset and encoder, each with its image list."""
+    for files in earlier_runs("extract", [CODE / "extract"]):
         features = [copy for path, copy in files.items() if path.endswith(".h5")]
         image_lists = [copy for path, copy in files.items() if path.endswith("/images.csv")]
         yield from zip(features, image_lists, strict=False)  # either may be gone

@@ -2,8 +2,8 @@
 
 from sdrsic.data.dataset import DatasetSettings
 from sdrsic.data.ingest import ingest
-from sdrsic.formats.workspace import DATASETS, image_folder
 from sdrsic.runtime.params import param
+from sdrsic.workspace.paths import DATASETS, image_folder
 from stages import run
 
 

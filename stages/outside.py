@@ -4,8 +4,8 @@ from pathlib import Path
 
 from sdrsic.data.predictions import by_split
 from sdrsic.formats.dataset import read_splits
-from sdrsic.formats.workspace import DATASETS, PREDICTIONS
 from sdrsic.runtime.files import write_json
+from sdrsic.workspace.paths import DATASETS, PREDICTIONS
 from stages import run
 
 

@@ -1,12 +1,12 @@
 """Train the summarizer on a headline corpus."""
 
 from sdrsic.decoding.summarizer import SummarizerSettings
-from sdrsic.formats.workspace import METRICS, RAW, SUMMARIZERS
 from sdrsic.runtime.devices import go_on_alone, stage_device
 from sdrsic.runtime.dvc import work_folder
 from sdrsic.runtime.files import write_csv, write_json
 from sdrsic.runtime.params import param
 from sdrsic.training.pretraining import find_corpus, headline_task, pretrain
+from sdrsic.workspace.paths import METRICS, RAW, SUMMARIZERS
 from stages import run
 
 

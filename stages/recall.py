@@ -4,9 +4,9 @@ from sdrsic.decoding.captioner import Captioner
 from sdrsic.decoding.matching import Matcher, measure_recall
 from sdrsic.formats.dataset import HELD_OUT, read_captions
 from sdrsic.formats.features import Features
-from sdrsic.formats.workspace import METRICS, MODELS, TOKENS, feature_file
 from sdrsic.runtime.devices import stage_device
 from sdrsic.runtime.files import write_json
+from sdrsic.workspace.paths import METRICS, MODELS, TOKENS, feature_file
 from stages import run
 
 

@@ -4,11 +4,12 @@ import os
 
 os.environ["MPLBACKEND"] = "svg"  # a notebook hands down its own, and Matplotlib cannot be imported if it lacks that
 
-from sdrsic.formats.workspace import REPORT, Grid
-from sdrsic.metrics.base import parse_metrics
+from sdrsic.metrics.names import parse_metrics
 from sdrsic.report.page import write_report
 from sdrsic.report.terminal import print_closing
 from sdrsic.runtime.params import param
+from sdrsic.workspace.grid import Grid
+from sdrsic.workspace.paths import REPORT
 from stages import run
 
 

@@ -4,12 +4,13 @@ from itertools import chain
 from typing import Any
 
 from sdrsic.formats.dataset import Captions, read_captions, splits_in
-from sdrsic.formats.workspace import METRICS, PREDICTIONS, STATISTICS, TOKENS, TOPIC_PREDICTIONS, write_stamp
-from sdrsic.metrics.base import parse_metrics
 from sdrsic.metrics.confidence import is_right
-from sdrsic.metrics.scorer import Scored, Scorer, diagnose
+from sdrsic.metrics.diagnostics import diagnose
+from sdrsic.metrics.names import parse_metrics
+from sdrsic.metrics.scorer import Scored, Scorer
 from sdrsic.runtime.files import read_json, write_json
 from sdrsic.runtime.params import param
+from sdrsic.workspace.paths import METRICS, PREDICTIONS, STATISTICS, TOKENS, TOPIC_PREDICTIONS, write_stamp
 from stages import run
 
 
@@ -33,7 +34,7 @@ def main(dataset: str, name: str, family: str = "") -> None:
 
 
 def details(name: str, family: str, captions: dict[str, str], references: Captions) -> dict[str, Any]:
-    """The report's `Details`. They are no part of `Scored`, since a change to sdrsic/metrics retrains every model."""
+    """Return what the report shows of a run besides its scores, as the fields of its `Details`."""
     found = {
         key: read_json(path)
         for key in ("training", "confidence")

@@ -1,6 +1,6 @@
 """Note in git what the report would show of a dataset, so that it reruns when that changes."""
 
-from sdrsic.formats.workspace import DATASETS, THUMBNAILS, write_stamp
+from sdrsic.workspace.paths import DATASETS, THUMBNAILS, write_stamp
 from stages import run
 
 

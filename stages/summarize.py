@@ -2,10 +2,10 @@
 
 from sdrsic.decoding.summarizer import Summarizer
 from sdrsic.formats.dataset import read_captions
-from sdrsic.formats.workspace import METRICS, SUMMARIES, SUMMARIZERS, TOKENS
 from sdrsic.runtime.devices import stage_device
 from sdrsic.runtime.files import write_json
 from sdrsic.training.summaries import describe, summarize_captions
+from sdrsic.workspace.paths import METRICS, SUMMARIES, SUMMARIZERS, TOKENS
 from stages import run
 
 

@@ -1,10 +1,16 @@
 """Gather the grid's `scores`, or its scores `by_topic`, over seeds."""
 
-from sdrsic.formats.workspace import METRICS, Grid
-from sdrsic.metrics.significance import over_seeds
+from collections import defaultdict
+from statistics import fmean, stdev
+from typing import Any
+
+from sdrsic.metrics.base import DECIMALS
 from sdrsic.runtime.dvc import clear_finished
-from sdrsic.runtime.files import write_json
+from sdrsic.runtime.files import read_json, write_json
 from sdrsic.runtime.params import param
+from sdrsic.runtime.release import VERSION
+from sdrsic.workspace.grid import Grid
+from sdrsic.workspace.paths import METRICS
 from stages import run
 
 # For each folder of metrics/ that is read, the files of means that are written, by split.
@@ -21,6 +27,24 @@ def main(folder: str) -> None:
         write_json(METRICS / f"{name}.json", over_seeds(grid, folder, split))
     if folder == "scores":
         write_json(METRICS / "spread.json", over_seeds(grid, folder, "test", spread=True))
+        write_json(METRICS / "release.json", {"sdrsic": VERSION})
+
+
+def over_seeds(grid: Grid, folder: str, split: str, spread: bool = False) -> dict[str, Any]:
+    """Return ``{dataset: {encoder: {model: {metric: mean}}}}`` for a folder of metrics/, or the standard deviations.
+
+    The grid says which runs count: a glob would also find those since removed. One seed has no deviation.
+    """
+    seeds = defaultdict(list)
+    for one in grid.runs():
+        for metric, value in read_json(METRICS / folder / f"{one.name}.json").get(split, {}).items():
+            seeds[one.dataset, one.encoder, grid.label(one), metric].append(value)
+    nested: dict[str, Any] = {}
+    for (dataset, encoder, model, metric), values in seeds.items():
+        if len(values) > 1 or not spread:
+            value = round(stdev(values) if spread else fmean(values), DECIMALS)
+            nested.setdefault(dataset, {}).setdefault(encoder, {}).setdefault(model, {})[metric] = value
+    return nested
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Shrink the images that the report shows."""
 
 from sdrsic.data.thumbnails import make_thumbnails, write_thumbnails
-from sdrsic.formats.workspace import DATASETS, THUMBNAILS, image_folder
+from sdrsic.workspace.paths import DATASETS, THUMBNAILS, image_folder
 from stages import run
 
 

@@ -1,8 +1,8 @@
 """Tokenize the captions and build the vocabulary."""
 
 from sdrsic.data.tokenizer import VocabularySettings, tokenize_dataset
-from sdrsic.formats.workspace import DATASETS, TOKENS
 from sdrsic.runtime.params import param
+from sdrsic.workspace.paths import DATASETS, TOKENS
 from stages import run
 
 

@@ -1,10 +1,10 @@
 """Fit LDA to the training captions, and give each caption and image its topics."""
 
 from sdrsic.formats.dataset import read_captions
-from sdrsic.formats.workspace import METRICS, TOKENS, TOPICS
 from sdrsic.runtime.files import write_csv, write_json
 from sdrsic.runtime.params import param
 from sdrsic.topics.lda import Assignments, LdaSettings, describe, fit_lda
+from sdrsic.workspace.paths import METRICS, TOKENS, TOPICS
 from stages import run
 
 

@@ -1,12 +1,13 @@
-"""Train a captioner on its captions alone. One that is to be tuned waits in a folder of its own."""
+"""Train a captioner on its captions alone."""
 
-from sdrsic.formats.workspace import TRAINED, UNTUNED, Run
 from sdrsic.training.run import Method, train_run
+from sdrsic.workspace.grid import Run
 from stages import run
+from stages._training import job_of
 
 
-def main(dataset: str, encoder: str, model: str, seed: str, untuned: str = "") -> None:
-    train_run(Method(Run(dataset, encoder, model, None, int(seed))), UNTUNED if untuned else TRAINED)
+def main(dataset: str, encoder: str, model: str, seed: str) -> None:
+    train_run(Method(job_of(Run(dataset, encoder, model, None, int(seed)))))
 
 
 if __name__ == "__main__":

@@ -2,9 +2,9 @@
 
 from sdrsic.data.dataset import DatasetSettings
 from sdrsic.data.ingest import unpack
-from sdrsic.formats.workspace import RAW, UNPACKED, UNPACKED_MARKS
 from sdrsic.runtime.files import write_text
 from sdrsic.runtime.params import param
+from sdrsic.workspace.paths import RAW, UNPACKED, UNPACKED_MARKS
 from stages import run
 
 

@@ -1,6 +1,5 @@
 """Training a model on captioned images."""
 
-import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,18 +33,17 @@ def train(
     confidence, the rows that now differ are taken for corrections. A new model is compared with the one before it.
 
     The work is kept in ``workspace``, by default NAME-captioner after the folder. ``encoder`` names one in place of the
-    recipe's. ``check_content`` reads every file again, to notice one that was replaced by another of its size and time.
-    ``reading`` takes the other settings of a dataset, such as ``image_column`` or ``split``.
-
-    It changes the process's working directory while it runs.
+    recipe's. ``check_content`` reads every file again, as in ``Workspace.repro``. ``reading`` takes the other settings
+    of a dataset, such as ``image_column`` or ``split``.
     """
     from sdrsic.data.dataset import DatasetSettings
-    from sdrsic.formats.workspace import GATHERED, MODELS, Grid
+    from sdrsic.models.own import decoders_of
     from sdrsic.report.comparison import compare_captions
     from sdrsic.report.terminal import best_run
-    from sdrsic.runtime.params import param
     from sdrsic.workspace.corrections import Table
     from sdrsic.workspace.create import dataset_name, prepare_recipe
+    from sdrsic.workspace.grid import Grid
+    from sdrsic.workspace.paths import GATHERED, MODELS
     from sdrsic.workspace.repro import train_and_score
     from sdrsic.workspace.retraining import Retraining, start_from
     from sdrsic.workspace.sources import add_source
@@ -67,21 +65,20 @@ def train(
         data = (home / GATHERED / name).resolve()
         flags = table.gather(data, first)
 
-    with contextlib.chdir(home):
-        if first:
-            start_from(first, calibrate=not (table and table.corrections))
-        added = add_source(name, data, corpus=False, flags=flags)
-        say(f"Added {name}: {added.holds}.")
-        grid = Grid.of(param("grid"))
-        retraining = Retraining(grid)
-        if added.size < FEW_IMAGES and not retraining.starts:
-            say("With so few images, starting from the ready model gives better captions: add --from ready.")
-        train_and_score(added.size, check_content)
-        if not (run := best_run(grid)):
-            raise SdrsicError(f"The grid of {home} has no model to train. List one under grid.models.")
-        model = load(MODELS / run.name)
-        if both := retraining.old_and_new(run):
-            say("\n".join(["", *compare_captions(*both, ("bleu4", "cider")).lines()]))
-        if table:
-            table.say_taken(model)
-        return model
+    if first:
+        start_from(home, first, calibrate=not (table and table.corrections))
+    added = add_source(home, name, data, corpus=False, flags=flags)
+    say(f"Added {name}: {added.holds}.")
+    retraining = Retraining(home)
+    if added.size < FEW_IMAGES and not retraining.starts:
+        say("With so few images, starting from the ready model gives better captions: add --from ready.")
+    train_and_score(home, added.size, check_content)
+    if not (run := best_run(Grid.read(home), home)):
+        raise SdrsicError(f"The grid of {home} has no model to train. List one under grid.models.")
+    with decoders_of(home):
+        model, both = load(home / MODELS / run.name), retraining.old_and_new(run)
+    if both:
+        say("\n".join(["", *compare_captions(*both, ("bleu4", "cider")).lines()]))
+    if table:
+        table.say_taken(model)
+    return model

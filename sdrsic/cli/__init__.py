@@ -11,6 +11,7 @@ import typer
 from sdrsic.cli import caption, data, pipeline, scores, search
 from sdrsic.cli.map import draw_map
 from sdrsic.runtime.errors import exit_on_error
+from sdrsic.runtime.release import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(pipeline.train)
@@ -30,9 +31,7 @@ app.command()(scores.compare)
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(version("sdrsic"))
+        print(VERSION)
         raise typer.Exit
 
 

@@ -58,7 +58,7 @@ Overlap = Annotated[int | None, typer.Option(metavar="PIXELS", min=0, help="What
 
 CheckContent = Annotated[
     bool,
-    typer.Option("--check-content", help="Read every file, to notice one replaced by another of its size and time."),
+    typer.Option("--check-content", help="Read every file again, on a disk that may hide a change, such as exFAT."),
 ]
 
 

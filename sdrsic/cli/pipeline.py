@@ -1,16 +1,18 @@
 """The commands that make and run a workspace."""
 
-import contextlib
-import os
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sdrsic.api import training as api
+from sdrsic.api.workspaces import Workspace
 from sdrsic.cli import options
 from sdrsic.runtime.errors import own_command
+
+if TYPE_CHECKING:
+    from sdrsic.workspace.forecast import Pending
 
 NOT_READING = ("path", "start", "workspace", "encoder", "check_content", "bands", "scale", "nodata")
 
@@ -56,17 +58,12 @@ def train(
     model = api.train(
         path, start=start, workspace=workspace, encoder=encoder, check_content=check_content, **imagery, **flags
     )
-    home = model.folder.parents[2]
-    shown = workspace or Path(os.path.relpath(home))
-    with contextlib.chdir(home):
-        _print_results(shown)
+    print(Workspace(model.folder.parents[2]).results())
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")]) -> None:
     """Make a workspace: git, DVC and the pipeline."""
-    from sdrsic.workspace.create import create_workspace
-
-    create_workspace(folder)
+    Workspace.init(folder)
     sdrsic = own_command()
     print(
         f"Made the workspace {folder}. It runs a generated demo until you add data:\n"
@@ -80,42 +77,54 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or em
 def preset(
     name: Annotated[str, typer.Argument(metavar="NAME", help="encoders, methods, ablations, topics, best or ready.")],
     dataset: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="In place of the paper's; repeat it.")
+        list[str] | None, typer.Option(metavar="NAME", help="In place of the preset's; repeat it.")
     ] = None,
-    encoder: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Likewise.")] = None,
+    encoder: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="In place of the preset's; repeat it.")
+    ] = None,
 ) -> None:
     """Set the grid to one of the papers' experiments, or to the recommended recipe."""
     from sdrsic.data.downloads import DOWNLOADS
-    from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET, RAW
-    from sdrsic.workspace.params import apply_preset
 
-    grid, sdrsic = apply_preset(name, dataset or (), encoder or ()), own_command()
+    here, sdrsic = Workspace(), own_command()
+    grid = here.preset(name, datasets=dataset or (), encoders=encoder or ())
     public = {source.corpus or source.name: source.name for source in DOWNLOADS}
-    print(f"The grid in params.yaml is now `{name}`: {len(grid.runs())} runs on {', '.join(grid.datasets)}. Next:")
-    for data in grid.datasets + grid.corpora:
-        if data not in (DEMO_DATASET, DEMO_CORPUS) and not (RAW / data).exists():
-            add = f"{sdrsic} add {'--corpus ' * (data in grid.corpora)}{data} PATH"
-            print(f"  {sdrsic} download {public[data]}   # or: {add}" if data in public else f"  {add}")
+    print(f"The grid in params.yaml is now `{name}`: {len(grid['runs'])} runs on {', '.join(grid['datasets'])}. Next:")
+    for data in here.missing:
+        add = f"{sdrsic} add {'--corpus ' * (data in grid['corpora'])}{data} PATH"
+        print(f"  {sdrsic} download {public[data]}   # or: {add}" if data in public else f"  {add}")
     print(f"  {sdrsic} repro")
 
 
-def repro(context: typer.Context, check_content: options.CheckContent = False) -> None:
+def repro(
+    context: typer.Context,
+    dry: Annotated[bool, typer.Option("--dry", help="List the stages that would run, and run none.")] = False,
+    check_content: options.CheckContent = False,
+) -> None:
     """Run the stages that are out of date, after upgrading a workspace from an earlier release.
 
     Any other arguments go to `dvc repro`.
     """
-    from sdrsic.workspace.repro import reproduce
+    from sdrsic.workspace.repro import DvcError
 
-    if status := reproduce(context.args, check_content):
-        raise typer.Exit(status)
+    here = Workspace()
+    if dry:
+        return _print_pending(here.pending(*context.args, check_content=check_content))
+    try:
+        here.repro(*context.args, check_content=check_content)
+    except DvcError as error:
+        raise typer.Exit(error.status) from None
     if not context.args:
-        _print_results(Path())
+        print(here.results())
 
 
-def _print_results(workspace: Path) -> None:
-    """``workspace`` is the way here from where the user stands."""
-    from sdrsic.formats.workspace import Grid
-    from sdrsic.report.terminal import results_text
-    from sdrsic.runtime.params import param
-
-    print(*results_text(Grid.of(param("grid")), param("metrics"), own_command(), workspace), sep="\n")
+def _print_pending(pending: list["Pending"]) -> None:
+    headings = {
+        True: "These stages will run, unless DVC has cached a run with the same inputs:",
+        False: "These will run too, unless their inputs come out as they were:",
+    }
+    for certain, heading in headings.items():
+        if lines := [f"  {one['stage']}, because {one['reason']}" for one in pending if one["certain"] == certain]:
+            print(heading, *lines, sep="\n")
+    if not pending:
+        print("Every stage is up to date.")

@@ -1,5 +1,6 @@
 """The public datasets and corpora: their addresses, checksums and terms of use, and how each is fetched."""
 
+import os
 import re
 import shutil
 import zipfile
@@ -154,8 +155,8 @@ def find_download(name: str) -> Download:
     return CATALOGUE[name]
 
 
-def parse_mirror(text: str | None) -> Mirror:
-    if not text:
+def parse_mirror(given: str | os.PathLike[str] | None) -> Mirror:
+    if not (text := os.fspath(given or "")):
         return None
     if text.lower().startswith(("http://", "https://")):
         return text.rstrip("/")
@@ -167,7 +168,7 @@ def parse_mirror(text: str | None) -> Mirror:
     return folder
 
 
-def prepare(download: Download, root: Path, mirror: Mirror) -> Path:
+def fetch_and_unpack(download: Download, root: Path, mirror: Mirror) -> Path:
     """Fetch and unpack under ``root``, unless that is done already. The folder appears whole or not at all."""
     say(f"Terms of use: {download.terms}")
     folder = root / download.name

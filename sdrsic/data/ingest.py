@@ -9,7 +9,6 @@ from sdrsic.data.audit import audit
 from sdrsic.data.dataset import Dataset, DatasetSettings, examine, split_problems
 from sdrsic.data.reading import Problem
 from sdrsic.formats.dataset import SPLITS, Splits, write_captions, write_image_list, write_splits
-from sdrsic.formats.workspace import NOTHING_UNPACKED
 from sdrsic.imagery.images import walk
 from sdrsic.imagery.sources import content_hash
 from sdrsic.imagery.survey import write_imagery
@@ -18,6 +17,7 @@ from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import sha256, write_json
 from sdrsic.runtime.progress import log, say
 
+NOTHING_UNPACKED = "nothing to unpack\n"
 UNUSABLE = ("missing_images", "unreadable_images", "ambiguous_images")
 LISTED = 20  # images of each kind
 

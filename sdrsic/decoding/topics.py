@@ -16,8 +16,8 @@ from sdrsic.models.topic import TopicSettings
 from sdrsic.runtime.devices import to_device
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import progress, wording
-from sdrsic.topics.evaluation import found
 from sdrsic.topics.lda import TopicModel
+from sdrsic.topics.presence import found
 
 SUGGESTED = 3  # topics, for an unknown word
 PLAIN = {"length_power": 0, "repeat_penalty": 0, "stress": [1], "consensus": 0}  # the paper's search

@@ -4,8 +4,7 @@ Datasets: ``features`` (images, width) float32, and ``ids`` (images,) strings, i
 With a grid, ``grid`` (images, cells, cell_width) float16. With more views, ``views/N/`` holds the same for each.
 Attributes: ``format_version``, ``encoder``, ``weights``, ``revision`` if pinned, ``weights_sha256``, ``precision``,
 ``images_sha256``; ``grid``, ``cell_width``, ``views``, ``varied`` and ``pooling`` if used; and as JSON,
-``preprocessing`` and ``joined``. A file is of version 1 unless it has a ``pooling``, which a reader of that version
-would overlook.
+``preprocessing`` and ``joined``. Version 1 is the same, but never has a ``pooling``.
 """
 
 import json
@@ -60,10 +59,6 @@ def _name(dataset: str, view: int) -> str:
     return f"views/{view}/{dataset}" if view else dataset
 
 
-def _version(about: About) -> int:
-    return FORMAT if any("pooling" in network for network in (about, *about.get("joined", []))) else 1
-
-
 def write_features(
     path: Path, about: About, shape: tuple[int, int], ids: Iterable[str], batches: Iterable[np.ndarray]
 ) -> None:
@@ -76,7 +71,7 @@ def write_features(
     parts = {"features": (shape, np.float32), "grid": ((shape[0], layout.side**2, layout.cell_width), np.float16)}
     with atomic(path) as scratch, scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
         texts = {name: json.dumps(about[name]) for name in AS_JSON if name in about}
-        file.attrs.update({"format_version": _version(about), **about, **texts})
+        file.attrs.update({"format_version": FORMAT, **about, **texts})
         names = file.create_dataset("ids", shape[:1], h5py.string_dtype(), track_times=False)
         datasets = [
             file.create_dataset(_name(name, view), *parts[name], track_times=False)

@@ -1,34 +1,19 @@
-"""The interface of every caption metric, and the names of the scores.
+"""The interface of every caption metric.
 
 As in sacreBLEU, a metric works in two steps: it gives each image a row of statistics, and it makes scores from a sum of
 such rows. So any sample of the images can be scored without reading a caption again, which the bootstrap relies on.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import ClassVar, Self
 
 import numpy as np
 
-from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.params import PARAMS
-from sdrsic.runtime.progress import wording
+from sdrsic.runtime.release import VERSION
 
-TITLES = {
-    "bleu1": "BLEU-1",
-    "bleu2": "BLEU-2",
-    "bleu3": "BLEU-3",
-    "bleu4": "BLEU-4",
-    "meteor": "METEOR",
-    "rouge_l": "ROUGE-L",
-    "cider": "CIDEr",
-    "semantic": "Semantic",
-}
-STANDARD = tuple(name for name in TITLES if name != "semantic")  # that one needs a model, so it must be asked for
-DIAGNOSTIC_TITLES = {"distinct": "Distinct", "copied": "Copied", "broken": "Broken"}
-TOPIC_TITLES = {"topic_consistency": "Consistency", "topic_f1": "Topic F1", "one_recall": "One-recall"}
-NO_JAVA = wording("METEOR needs Java: install it (`apt install default-jre-headless` or `brew install openjdk`)")
+DECIMALS = 8  # of a stored score. They only hide floating-point noise: a score is rounded once, where it is shown
 TOKENIZER = "ptb-lowercase"  # what sdrsic.data.tokenizer has done to all text before a metric sees it
 
 References = Sequence[Sequence[str]]  # each image's captions
@@ -60,25 +45,25 @@ class Metric(ABC):
 
     @abstractmethod
     def statistics(self, captions: Sequence[str], references: References) -> np.ndarray:
-        """What each image adds to the scores: (images, columns)."""
+        """Return what each image adds to the scores: (images, columns)."""
 
     @classmethod
     @abstractmethod
     def from_sums(cls, sums: np.ndarray) -> np.ndarray:
-        """The scores of statistics summed over images, for any number of samples: (..., columns) to (..., scores)."""
+        """Turn statistics summed over images (..., columns) into scores (..., scores), for many samples at once."""
 
     @classmethod
     def scores(cls, sums: np.ndarray) -> dict[str, np.ndarray]:
-        """``from_sums`` ×100, by name."""
+        """Return the scores of ``from_sums`` ×100, by name."""
         return dict(zip(cls.gives, np.moveaxis(100 * cls.from_sums(sums), -1, 0), strict=True))
 
     @classmethod
     def signature(cls, score: str, references: References) -> str:
-        """Such as ``metric:bleu4|impl:pycocoevalcap-1.2|tok:ptb-lowercase|nrefs:5|reflen:closest|smooth:none``."""
+        """Say how a score was made, as in ``metric:bleu4|impl:pycocoevalcap-1.2|tok:ptb-lowercase|nrefs:5``."""
         counts = {len(texts) for texts in references}
         fields = {
             "metric": score,
-            "impl": f"{cls.package}-{version(cls.package)}",
+            "impl": f"{cls.package}-{VERSION if cls.package == 'sdrsic' else version(cls.package)}",
             "tok": TOKENIZER,
             "nrefs": min(counts) if len(counts) == 1 else f"{min(counts)}-{max(counts)}",
             **cls.parameters,
@@ -94,7 +79,7 @@ class MeanMetric(Metric):
 
     @abstractmethod
     def per_image(self, captions: Sequence[str], references: References) -> np.ndarray:
-        """Each image's score: (images,)."""
+        """Return each image's score: (images,)."""
 
     def statistics(self, captions: Sequence[str], references: References) -> np.ndarray:
         return np.column_stack([self.per_image(captions, references), np.ones(len(captions))])
@@ -102,10 +87,3 @@ class MeanMetric(Metric):
     @classmethod
     def from_sums(cls, sums: np.ndarray) -> np.ndarray:
         return sums[..., :1] / sums[..., 1:]
-
-
-def parse_metrics(names: object) -> Collection[str]:
-    """The ``metrics`` of params.yaml."""
-    if not isinstance(names, list) or not names or not all(str(name) in TITLES for name in names):
-        raise SdrsicError(f"{PARAMS}: metrics is {names!r}: it should list some of {', '.join(TITLES)}.")
-    return names

@@ -1,24 +1,21 @@
-"""Scoring a run: by several metrics at once, by what scores hide, and with each image's part kept in a file."""
+"""Scoring a run by several metrics at once, and keeping each image's part of the scores in a file."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from sdrsic.metrics.base import STANDARD, Metric, References, Score, Statistics
+from sdrsic.metrics.base import DECIMALS, Metric, References, Score, Statistics
 from sdrsic.metrics.bleu import BleuMetric
 from sdrsic.metrics.cider import CiderMetric
 from sdrsic.metrics.meteor import MeteorMetric, has_java
+from sdrsic.metrics.names import STANDARD
 from sdrsic.metrics.rouge import RougeMetric
 from sdrsic.metrics.semantic import SemanticMetric
 from sdrsic.runtime.files import read_versioned, write_json
 
 FORMAT = 1
-
-ARTICLES = ("a", "an", "the", "its", "some", "many", "several")
-LINKS = ("and", "or", "is", "are", "of", "with", "in", "on", "at", "to", "by", "for", "from", "near", "next", "between")
-DANGLING = frozenset(ARTICLES + LINKS)
 
 # METEOR is last, so that Java starts while the others work.
 METRIC_CLASSES: dict[str, type[Metric]] = {
@@ -45,14 +42,14 @@ class Scorer:
             metric.close()
 
     def score(self, captions: Sequence[str], references: References) -> dict[str, Score]:
-        """Scores ×100, to two decimals, of one caption per image. All text must be tokenized."""
+        """Return the scores ×100 of one caption per image. All text must be tokenized."""
         return self.measure(captions, references)[0]
 
     def measure(self, captions: Sequence[str], references: References) -> tuple[dict[str, Score], Statistics]:
-        """The scores, and what each image adds to them."""
+        """Return the scores, and what each image adds to them."""
         statistics = {metric.name: metric.statistics(captions, references) for metric in self._metrics}
         scores = {
-            name: Score(round(float(value), 2), metric.signature(name, references), len(captions))
+            name: Score(round(float(value), DECIMALS), metric.signature(name, references), len(captions))
             for metric in self._metrics
             for name, value in metric.scores(statistics[metric.name].sum(axis=0)).items()
         }
@@ -60,7 +57,7 @@ class Scorer:
 
 
 def scores_of(sums: Statistics) -> dict[str, np.ndarray]:
-    """Scores ×100 from statistics summed over images, for any number of samples at once: (..., columns) to (...)."""
+    """Turn statistics summed over images (..., columns) into scores ×100 (...), for many samples at once."""
     return {name: score for key, total in sums.items() for name, score in METRIC_CLASSES[key].scores(total).items()}
 
 
@@ -81,31 +78,3 @@ class Scored(NamedTuple):
         stored = read_versioned(path, FORMAT)
         statistics = {name: np.array(rows, float) for name, rows in stored["statistics"].items()}
         return cls(stored["captions"], statistics, stored.get("attention"), stored.get("signatures", {}))
-
-
-def diagnose(captions: Sequence[str], training: Collection[str]) -> dict[str, float]:
-    """The percentage of the captions that are distinct, copied from the set of ``training`` captions, or broken off.
-
-    Each is a way to raise a score without describing better: CIDEr rewards an ending such as "a harbor with a", since
-    it starts a common n-gram.
-    """
-    counts = {
-        "distinct": len(set(captions)),
-        "copied": sum(caption in training for caption in captions),
-        "broken": sum(map(EndingChecker(training).is_broken, captions)),
-    }
-    return {name: round(100 * count / len(captions), 2) for name, count in counts.items()}
-
-
-class EndingChecker:
-    """A dangling word may end a caption if the last two words end one in training, as "passed by" does in Sydney's."""
-
-    def __init__(self, training: Iterable[str]) -> None:
-        self._known = {_last_two(caption) for caption in training}
-
-    def is_broken(self, caption: str) -> bool:
-        return caption.rpartition(" ")[2] in DANGLING and _last_two(caption) not in self._known
-
-
-def _last_two(caption: str) -> tuple[str, ...]:
-    return tuple(caption.split()[-2:])

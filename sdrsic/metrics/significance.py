@@ -1,4 +1,4 @@
-"""Scores over seeds: their means, and a bootstrap that gives a score or a difference of scores its interval.
+"""A bootstrap over images and seeds, which gives a score or a difference of scores its interval.
 
 Each replicate draws the images with replacement, the same ones for every model, which makes a difference paired. It
 then draws each model's seeds with replacement, on their own, and averages their scores on those images. Of S seeds it
@@ -6,39 +6,19 @@ draws S - 1: with S, the variance of their mean would come out too small by a fa
 """
 
 import zlib
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
-from typing import Any
+from itertools import count
 
 import numpy as np
 
-from sdrsic.formats.workspace import METRICS, Grid
-from sdrsic.metrics.base import TITLES, Statistics
+from sdrsic.metrics.base import DECIMALS, Statistics
+from sdrsic.metrics.names import TITLES
 from sdrsic.metrics.scorer import scores_of
-from sdrsic.runtime.files import read_json
 
 REPLICATES = 10_000
 LEVEL = 95  # percent
 CELLS = 1 << 20  # of replicates by images, held at once
-
-
-def over_seeds(grid: Grid, folder: str, split: str, spread: bool = False) -> dict[str, Any]:
-    """``{dataset: {encoder: {model: {metric: mean}}}}`` of a folder of metrics/, or else the standard deviations.
-
-    The grid says which runs count: a glob would also find those since removed. One seed has no deviation.
-    """
-    seeds = defaultdict(list)
-    for run in grid.runs():
-        for metric, value in read_json(METRICS / folder / f"{run.name}.json").get(split, {}).items():
-            seeds[run.dataset, run.encoder, grid.label(run), metric].append(value)
-    nested: dict[str, Any] = {}
-    for (dataset, encoder, model, metric), values in seeds.items():
-        if len(values) > 1 or not spread:
-            value = round(stdev(values) if spread else fmean(values), 2)
-            nested.setdefault(dataset, {}).setdefault(encoder, {}).setdefault(model, {})[metric] = value
-    return nested
 
 
 @dataclass(frozen=True)
@@ -51,27 +31,32 @@ class Estimate:
 
     @property
     def interval(self) -> tuple[float, float]:
-        low, high = np.percentile(self.replicates, [50 - LEVEL / 2, 50 + LEVEL / 2]).round(9)
+        low, high = np.percentile(self.replicates, [50 - LEVEL / 2, 50 + LEVEL / 2]).round(DECIMALS)
         return float(low), float(high)
 
     @property
     def significant(self) -> bool:
-        """Whether the interval leaves out zero."""
+        """Tell whether the interval leaves out zero."""
         low, high = self.interval
         return low > 0 or high < 0
 
     @property
     def p(self) -> float:
-        """Twice the share of replicates on the rarer side of zero. A tie counts for both sides."""
-        values = self.replicates.round(9)
+        """Return twice the share of replicates on the rarer side of zero. A tie counts for both sides."""
+        values = self.replicates.round(DECIMALS)
         rarer = min(np.count_nonzero(values <= 0), np.count_nonzero(values >= 0))
         return min(1.0, 2 * (int(rarer) + 1) / (len(values) + 1))
+
+
+def decimals_for(low: float, high: float) -> int:
+    """Return the decimals for showing an interval: one, or more if it leaves out zero but an end would print as 0."""
+    return next(places for places in count(1) if low <= 0 <= high or (round(low, places) and round(high, places)))
 
 
 def bootstrap(
     models: Mapping[str, Sequence[Statistics]], metrics: Collection[str] = tuple(TITLES), replicates: int = REPLICATES
 ) -> dict[str, dict[str, Estimate]]:
-    """Each model's mean over its seeds, in each of the ``metrics`` that they all have. All cover the same images.
+    """Estimate each model's mean over seeds, in each of the ``metrics`` that they all have, on the same images.
 
     A model's draws of seeds follow from its name, so neither the other models nor their order changes its result.
     """
@@ -92,7 +77,7 @@ def bootstrap(
         sampled = scores_of({name: np.concatenate([part[name] for part in parts], axis=1) for name in stack})
         rng = np.random.default_rng([1, zlib.crc32(model.encode(errors="replace"))])
         drawn = rng.integers(seeds, size=(max(seeds - 1, 1), replicates))
-        means = {metric: float(values.round(2).mean()) for metric, values in whole.items()}  # of scores as reported
+        means = {metric: float(values.mean()) for metric, values in whole.items()}
         estimates[model] = {
             metric: Estimate(means[metric], np.take_along_axis(sampled[metric], drawn, 0).mean(axis=0))
             for metric in TITLES
@@ -102,7 +87,7 @@ def bootstrap(
 
 
 def _samples(images: int, replicates: int) -> Iterator[np.ndarray]:
-    """How often each replicate draws each image, some replicates at a time."""
+    """Yield how often each replicate draws each image, some replicates at a time."""
     rng, step = np.random.default_rng(0), max(CELLS // images, 1)
     for start in range(0, replicates, step):
         rows = min(step, replicates - start)

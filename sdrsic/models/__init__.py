@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from sdrsic.formats.model_folder import WEIGHTS, model_folder, read_about
-from sdrsic.formats.workspace import DECODERS
 from sdrsic.models import attention, glstm, nic, own, retrieval, topic, transformer
 from sdrsic.models.base import MODELS, ModelSettings
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import sha256
-from sdrsic.runtime.params import PARAMS
+from sdrsic.runtime.params import DECODERS, PARAMS
 
 __all__ = ["MODELS", "attention", "glstm", "nic", "parse_model", "part_settings", "retrieval", "topic", "transformer"]
 
@@ -33,9 +32,10 @@ def parse_model(values: object, name: str, file: Path = PARAMS, code: bytes = b"
 
 
 def part_settings(model: str, block: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """A block of params.yaml with its defaults filled in, as what ``training`` reads and what only the ``search`` does.
+    """Fill in a model's defaults, and split its settings into those that ``training`` reads and those of ``search``.
 
-    A user's own decoder might size itself by a search setting, so one that its file names belongs to both.
+    A user's own decoder may use a search setting in its layers. So if its file contains a setting's name, such as
+    ``max_length``, that setting belongs to both parts.
     """
     code, values = own.workspace_code(block.get("architecture")), dict(block)
     guidance, tuning = values.pop("guidance", None), values.pop("tuning", None)

@@ -5,6 +5,9 @@ import os
 import sys
 import traceback
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -14,13 +17,14 @@ import torch
 from torch import Tensor, nn
 
 from sdrsic.formats.model_folder import DECODER
-from sdrsic.formats.workspace import DECODERS
 from sdrsic.models.base import Decoder, DecoderSettings, Sizes
 from sdrsic.models.layers import PAD, State
 from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.params import DECODERS
 from sdrsic.runtime.progress import wording
 
 TRUST = "SDRSIC_TRUST_CODE"
+_workspace = ContextVar[Path | None]("workspace", default=None)  # whose decoders are the user's own
 
 
 class OwnDecoder(nn.Module, ABC):
@@ -101,14 +105,24 @@ def settings_class(architecture: str, code: bytes) -> type[DecoderSettings]:
     return type("Settings", (own.Settings,), {"__module__": module.__name__, "network_class": lambda _: decoder})
 
 
+@contextmanager
+def decoders_of(root: Path) -> Iterator[None]:
+    """Within the block, look for the user's own decoders in this workspace, and not in the working directory."""
+    token = _workspace.set(root)
+    try:
+        yield
+    finally:
+        _workspace.reset(token)
+
+
 def workspace_code(architecture: object) -> bytes:
-    """The content of decoders/NAME.py, or nothing if there is no such file."""
-    path = DECODERS / f"{architecture}.py"
+    """Return the content of decoders/NAME.py, or nothing if there is no such file."""
+    path = (_workspace.get() or Path()) / DECODERS / f"{architecture}.py"
     return path.read_bytes() if str(architecture).isidentifier() and path.is_file() else b""
 
 
 def trusted_code(folder: Path, architecture: object) -> bytes:
-    """A model folder may come from anyone, so its code runs only if the user has the same code or says so."""
+    """Return a model folder's code. It may come from anyone, so the user must have the same code or allow it."""
     path = folder / DECODER
     code = path.read_bytes() if path.is_file() else b""
     if code and code != workspace_code(architecture) and os.environ.get(TRUST) != "1":

@@ -6,7 +6,7 @@ chooses the ticks, and assets/parts.html draws each interval as a line.
 
 import io
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -15,9 +15,9 @@ import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sdrsic.formats.workspace import OUTSIDE
 from sdrsic.report.results import Result, against_baselines, best_two, read_log
 from sdrsic.report.tables import MINUS, gain_cell
+from sdrsic.workspace.grid import OUTSIDE
 
 COLOURS = 10  # in assets/report.css
 DOT = 8  # points across
@@ -75,6 +75,7 @@ class Bar(NamedTuple):
     high: float
     text: str
     verdict: str
+    tied: bool  # the gain is shown as 0
 
 
 def colours(results: Iterable[Result]) -> dict[str, int]:
@@ -95,18 +96,16 @@ def encoder_charts(
             yield Chart(f"{title}, {encoder}" if len(encoders) > 1 else title, across, svg, legend)
 
 
-def log_charts(
-    results: list[Result], folder: str, across: str, titles: dict[str, str], only: Collection[str] | None = None
-) -> list[Chart]:
+def log_charts(results: list[Result], folder: str, across: str, titles: dict[str, str]) -> list[Chart]:
     """For each titled column of the runs' logs in that folder of metrics/, a curve per run or member that has it.
 
-    A curve across epochs has a dot at the one that was kept. ``only`` names the models to draw.
+    A curve across epochs has a dot at the one that was kept.
     """
 
     def curves_of(column: str, result: Result) -> Iterator[Curve]:
         for run, details in zip(result.runs, result.details, strict=True):
-            members = read_log(folder, run) if only is None or run.model in only else []
-            kept = details.kept_epochs(tuning=folder == "tuning") if across == "epoch" else []
+            members = read_log(folder, run)
+            kept = details.kept_epochs() if across == "epoch" else []
             for member, rows in enumerate(members):
                 name = run.name + f", member {member + 1}" * (len(members) > 1)
                 points = {float(row[across]): float(row[column]) for row in rows if row.get(across) and row.get(column)}
@@ -183,6 +182,7 @@ def gain_bars(results: list[Result]) -> tuple[dict[str, float], list[Bar]]:
         verdict = ("better" if low > 0 else "worse") if gain.significant else "no clear difference"
         cell = gain_cell(gain)
         text = f"{cell.value_text} ({cell.interval_text})"
+        tied = not gain.significant and not round(gain.value, 1)
         places = place(low), place(gain.value), place(high)
-        bars.append(Bar(result.title, base.title, colour[result.label], *places, text, verdict))
+        bars.append(Bar(result.title, base.title, colour[result.label], *places, text, verdict, tied))
     return {f"{round(tick, 9):zg}".replace("-", MINUS): place(tick) for tick in ticks}, bars

@@ -2,28 +2,34 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import chain, permutations
 from pathlib import Path
 from typing import Any
 
 from rich.table import Column
 
 from sdrsic.data.predictions import References, match_predictions
-from sdrsic.formats.dataset import read_captions
-from sdrsic.formats.workspace import OUTSIDE, PREDICTIONS, TOKENS, Run
-from sdrsic.metrics.base import STANDARD, TITLES
+from sdrsic.data.reading import Entry
+from sdrsic.formats.dataset import SPLITS, read_captions, read_splits
+from sdrsic.metrics.base import DECIMALS
+from sdrsic.metrics.names import STANDARD, TITLES
 from sdrsic.metrics.scorer import Scorer
-from sdrsic.metrics.significance import LEVEL, REPLICATES, Estimate, bootstrap
+from sdrsic.metrics.significance import LEVEL, REPLICATES, Estimate, bootstrap, decimals_for
 from sdrsic.report.results import model_name
 from sdrsic.report.terminal import draw_table, number_column
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import read_json
+from sdrsic.runtime.params import PARAMS
 from sdrsic.runtime.progress import say
+from sdrsic.workspace.grid import OUTSIDE, Grid, Run
+from sdrsic.workspace.paths import DATASETS, PREDICTIONS, TOKENS
+
+ALL, UNSPLIT = "all", "no split"
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Differences are B's score less A's."""
+    """Two models' scores. A difference is B's score minus A's."""
 
     names: tuple[str, str]
     seeds: tuple[int, int]
@@ -31,37 +37,45 @@ class Comparison:
     scores: dict[str, tuple[Estimate, Estimate]]
 
     def as_json(self) -> dict[str, Any]:
+        """Return the plain data that `sdrsic.compare` gives."""
         metrics = {}
         for metric, (a, b) in self.scores.items():
             gain = b - a
             figures = {"a": a.value, "b": b.value, "difference": gain.value}
             figures["low"], figures["high"] = gain.interval
-            rounded = {name: round(value, 2) + 0.0 for name, value in figures.items()}  # never -0.0
-            metrics[metric] = rounded | {"p": round(gain.p, 4), "significant": gain.significant}
+            rounded = {name: round(value, DECIMALS) + 0.0 for name, value in figures.items()}  # never -0.0
+            metrics[metric] = rounded | {"p": round(gain.p, DECIMALS), "significant": gain.significant}
         a_side, b_side = ({"name": name, "seeds": seeds} for name, seeds in zip(self.names, self.seeds, strict=True))
         about = {"images": self.images, "replicates": REPLICATES, "confidence": LEVEL}
         return {"a": a_side, "b": b_side, **about, "metrics": metrics}
 
     def lines(self) -> Iterator[str]:
-        for letter, name, seeds in zip("AB", self.names, self.seeds, strict=True):
-            yield f"{letter}: {name}" + (f", mean of {seeds} seeds" if seeds > 1 else "")
-        columns = [*map(number_column, ("A", "B", "B - A", f"{LEVEL}% interval", "p")), Column()]
-        yield "\n" + draw_table(columns, (_row(metric, a, b) for metric, (a, b) in self.scores.items()))
-        drawn = f"{self.images:,} images" + (" and the seeds" if max(self.seeds) > 1 else "")
-        yield f"\nPaired bootstrap over {drawn}. If an interval holds 0, the difference may be chance."
-        if single := [letter for letter, seeds in zip("AB", self.seeds, strict=True) if seeds == 1]:
-            yield f"With one run of {' and '.join(single)}, the intervals leave out how much training again would vary."
+        return comparison_lines(self.as_json())
 
 
-def _row(metric: str, a: Estimate, b: Estimate) -> list[str]:
-    gain = b - a
+def comparison_lines(found: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the text for a comparison that is given as plain data."""
+    seeds = {letter: found[letter.lower()]["seeds"] for letter in "AB"}
+    for letter, count in seeds.items():
+        yield f"{letter}: {found[letter.lower()]['name']}" + (f", mean of {count} seeds" if count > 1 else "")
+    columns = [*map(number_column, ("A", "B", "B - A", f"{LEVEL}% interval", "p")), Column()]
+    yield "\n" + draw_table(columns, (_row(metric, figures) for metric, figures in found["metrics"].items()))
+    drawn = f"{found['images']:,} images" + (" and the seeds" if max(seeds.values()) > 1 else "")
+    yield f"\nPaired bootstrap over {drawn}. If an interval holds 0, the difference may be chance."
+    if single := [letter for letter, count in seeds.items() if count == 1]:
+        yield f"With one run of {' and '.join(single)}, the intervals leave out how much training again would vary."
+
+
+def _row(metric: str, figures: Mapping[str, Any]) -> list[str]:
+    low, high, p = figures["low"], figures["high"], figures["p"]
+    form = f"+z.{decimals_for(low, high)}f"
     return [
         TITLES[metric],
-        *(f"{round(one.value, 2):.1f}" for one in (a, b)),  # rounded as the summary's are
-        f"{gain.value:+z.1f}",
-        "  {:+z.1f} to {:+z.1f}".format(*gain.interval),
-        f"{gain.p:.3f}" if gain.p >= 0.001 else "<0.001",
-        f" {'B' if gain.interval[0] > 0 else 'A'} is better" if gain.significant else "",
+        *(f"{figures[side]:.1f}" for side in "ab"),
+        format(figures["difference"], form),
+        f"  {low:{form}} to {high:{form}}",
+        f"{p:.3f}" if p >= 0.001 else "<0.001",
+        f" {'B' if low > 0 else 'A'} is better" if figures["significant"] else "",
     ]
 
 
@@ -91,8 +105,13 @@ def compare_runs(
     return compare_captions(models, list(references.values()), metrics)
 
 
-def compare_files(a: Path, b: Path, references: References, columns: Sequence[str] = ()) -> Comparison:
-    """Compare two files of predictions. ``columns`` has the predictions' column in both, or in each."""
+def compare_files(
+    a: Path, b: Path, references: References, columns: Sequence[str] = (), split: str | None = None
+) -> dict[str, Comparison]:
+    """Compare two files of predictions on each split that they cover, or on one.
+
+    ``columns`` names the predictions' column: once for both files, or once for each.
+    """
     if len(columns) > 2:
         raise SdrsicError("Give --prediction-column once for both files, or twice: for A, then for B.")
     sides = zip((a, b), (columns[0], columns[-1]) if columns else (None, None), strict=True)
@@ -101,31 +120,70 @@ def compare_files(a: Path, b: Path, references: References, columns: Sequence[st
         for path, column in sides
     }
     captions = {name: dict(zip(found.images, found.captions, strict=True)) for name, found in files.items()}
+    covered = {name: by_split(found.images, references, split) for name, found in files.items()}
     for name, other in permutations(files, 2):
-        if missing := sorted(captions[other].keys() - captions[name].keys()):
+        if missing := sorted(set(chain(*covered[other].values())) - captions[name].keys()):
             raise SdrsicError(
                 f"{name} has no caption for {some(missing)}, which {other} has. Give both the same images."
             )
-    first = next(iter(files.values()))
-    truth = dict(sorted(zip(first.images, first.references, strict=True)))
-    models = {name: [[found[image] for image in truth]] for name, found in captions.items()}
-    comparison = compare_captions(models, list(truth.values()), STANDARD)
+    first, comparisons = next(iter(files.values())), {}
+    truth = dict(zip(first.images, first.references, strict=True))
+    for part, images in next(iter(covered.values())).items():
+        models = {name: [[found[image] for image in sorted(images)]] for name, found in captions.items()}
+        comparisons[part] = compare_captions(models, [truth[image] for image in sorted(images)], STANDARD)
 
     shared = [note for note in first.notes if all(note in found.notes for found in files.values())]
     own = [f"{name}: {note}" for name, found in files.items() for note in found.notes if note not in shared]
     for note in own + shared:
         say(note)
-    return comparison
+    return comparisons
+
+
+def by_split(images: Sequence[str], references: References, split: str | None) -> dict[str, list[str]]:
+    """Group the predicted images by their split. A score over a mix of splits would say little about any of them.
+
+    ``split`` keeps one split alone, or is ``all`` to put every image in one group.
+    """
+    if split == ALL:
+        return {ALL: list(images)}
+    split_of = {entry.name: entry.split or UNSPLIT for entry in references.entries}
+    groups = {part: [image for image in images if split_of[image] == part] for part in (*SPLITS, UNSPLIT)}
+    groups = {part: members for part, members in groups.items() if members}
+    if split and split not in groups:
+        raise SdrsicError(
+            f"No predicted image is in the {split} split of {references.source}: they are in {', '.join(groups)}. "
+            "Choose another --split, or leave it out."
+        )
+    return {split: groups[split]} if split else groups
+
+
+def workspace_references(root: Path, results: Path) -> References:
+    """Return the captions of the grid's only dataset, or of the dataset whose run wrote these results."""
+    datasets = []
+    if (root / PARAMS).exists():
+        grid = Grid.read(root)
+        datasets = [run.dataset for run in grid.runs() if run.name == results.parent.name] or grid.datasets
+    if len(datasets) != 1 or not (source := root / DATASETS / datasets[0] / "captions.json").exists():
+        raise SdrsicError(f"Which references does {results} go with? Give them as --references ANNOTATIONS.")
+    captions, splits = read_captions(source), read_splits(source.with_name("splits.json"))
+    entries = [
+        Entry(name, number, split, captions[name])
+        for split, images in splits.items()
+        for name, number in images.items()
+    ]
+    return References(str(source), entries, [])
 
 
 def compare_captions(
     models: Mapping[str, list[list[str]]], references: list[list[str]], metrics: Collection[str]
 ) -> Comparison:
-    """Two models, each with its runs' tokenized captions in the order of the references."""
+    """Compare two models, each given as its runs' tokenized captions in the order of the references."""
     names = list(models)
     a, b = names[0], names[-1]  # the same, if a model is compared with itself
     if len(references) < 2:
-        raise SdrsicError(f"{a} and {b} caption a single image, and a bootstrap needs many. Give a whole split.")
+        raise SdrsicError(
+            f"{a} and {b} caption a single image, and a bootstrap needs many. Give a whole split, or choose one with --split."
+        )
     with Scorer(metrics) as scorer:
         statistics = {name: [scorer.measure(run, references)[1] for run in runs] for name, runs in models.items()}
     estimates = bootstrap(statistics, metrics)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from sdrsic.data.thumbnails import Thumbnails, read_thumbnails
 from sdrsic.formats.dataset import Captions, read_captions
-from sdrsic.formats.workspace import DATASETS, DEMO_DATASET, SUMMARIES, THUMBNAILS, Grid
 from sdrsic.report.charts import gain_bars, log_charts
 from sdrsic.report.confidence import confidence_charts, confidence_table
 from sdrsic.report.exports import PREAMBLE, csv, latex, markdown
@@ -17,10 +16,11 @@ from sdrsic.report.standalone import ASSETS, render_page
 from sdrsic.report.tables import Table, tables_of
 from sdrsic.runtime.files import read_json, write_text
 from sdrsic.runtime.progress import say
+from sdrsic.workspace.grid import DEMO_DATASET, Grid
+from sdrsic.workspace.paths import DATASETS, SUMMARIES, THUMBNAILS
 
 MEANINGLESS = "The demo's data is generated, so these scores are meaningless: they only show that the pipeline runs."
 CURVES = {"val_cider": "Validation CIDEr", "loss": "Training loss"}
-TUNING = {"val_cider": "Validation CIDEr in self-critical tuning"}
 GUIDANCE = {"alpha": "Mean \N{GREEK SMALL LETTER ALPHA}", "guided_words": "Guided words, %"}
 
 
@@ -76,8 +76,7 @@ def _dataset(grid: Grid, name: str, metrics: Collection[str], recall: Collection
         "signatures": dict.fromkeys(text for one in results for run in one.scored for text in run.signatures.values()),
         "gains": gain_bars(results) if len(results) > 1 else None,
         "confidence": confidence_charts(results),
-        "curves": log_charts(results, "curves", "epoch", CURVES)
-        + log_charts(results, "tuning", "epoch", TUNING, grid.models.tuned),
+        "curves": log_charts(results, "curves", "epoch", CURVES),
         "guidance": log_charts(results, "guidance", "step", GUIDANCE),
         "audit": read_json(DATASETS / name / "audit.json"),
         "samples": _samples(name, results, captions, thumbnails),

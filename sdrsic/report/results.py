@@ -11,12 +11,13 @@ from itertools import groupby, product
 from pathlib import Path
 from typing import Any
 
-from sdrsic.formats.workspace import METRICS, OUTSIDE, STATISTICS, Grid, Run, report_inputs
 from sdrsic.metrics.scorer import Scored
 from sdrsic.metrics.significance import Estimate, bootstrap
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import read_json
 from sdrsic.runtime.params import PARAMS
+from sdrsic.workspace.grid import OUTSIDE, Grid, Run
+from sdrsic.workspace.paths import METRICS, STATISTICS, report_inputs
 
 BASELINE = "nic"
 
@@ -31,9 +32,9 @@ class Details:
     topics: dict[str, Any] = field(default_factory=dict)  # their `words`, and by image the topic of its `references`
     by_topic: list[dict[str, Any]] = field(default_factory=list)  # a topic model's test predictions
 
-    def kept_epochs(self, tuning: bool = False) -> list[int]:
-        """The epoch whose weights each member kept: of training, or of the tuning stage after it."""
-        kept = (self.training.get("tuning", {}) if tuning else self.training).get("epoch", [])
+    def kept_epochs(self) -> list[int]:
+        """Return the epoch whose weights each member kept."""
+        kept = self.training.get("epoch", [])
         return kept if isinstance(kept, list) else [kept]
 
 
@@ -153,7 +154,7 @@ def read_log(folder: str, run: Run) -> list[list[dict[str, str]]]:
     return [list(member) for _, member in groupby(rows, lambda row: row.get("member"))]
 
 
-def read_by_topic(dataset: str) -> dict[str, dict[str, dict[str, float]]]:
+def read_by_topic(dataset: str, root: Path = Path()) -> dict[str, dict[str, dict[str, float]]]:
     """The test scores by topic of each encoder's models. A workspace need not score by topic."""
-    path = METRICS / "by_topic.json"
+    path = root / METRICS / "by_topic.json"
     return read_json(path).get(dataset, {}) if path.exists() else {}

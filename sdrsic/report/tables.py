@@ -7,13 +7,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from sdrsic.formats.workspace import METRICS, OUTSIDE
-from sdrsic.metrics.base import DIAGNOSTIC_TITLES, TITLES, TOPIC_TITLES
+from sdrsic.metrics.names import DIAGNOSTIC_TITLES, TITLES, TOPIC_TITLES
 from sdrsic.metrics.recall import RANKS
-from sdrsic.metrics.significance import LEVEL, Estimate
+from sdrsic.metrics.significance import LEVEL, Estimate, decimals_for
 from sdrsic.report.results import Result, against_baselines, best_two, read_by_topic, read_log, read_rows
 from sdrsic.report.standalone import ASSETS
 from sdrsic.runtime.files import read_json
+from sdrsic.workspace.grid import OUTSIDE
+from sdrsic.workspace.paths import METRICS
 
 MINUS = "\N{MINUS SIGN}"
 PAPER_TABLES = {"sydney": ("II", "V"), "ucm": ("III", "VI"), "rsicd": ("IV", "VII")}  # of encoders, and of methods
@@ -118,7 +119,7 @@ def tables_of(
 
 
 def gain_cell(gain: Estimate) -> Cell:
-    return Cell(gain.value, None, gain.interval, gain.significant, "+z.1f")
+    return Cell(gain.value, None, gain.interval, gain.significant, f"+z.{decimals_for(*gain.interval)}f")
 
 
 def mean_row(label: str, seeds: Sequence[Sequence[float]]) -> Row:
@@ -226,12 +227,10 @@ def _epochs(results: list[Result]) -> Table:
         return Cell(", ".join(f"{epoch} of {rows[-1]['epoch']}" for epoch, rows in zip(kept, members, strict=True)))
 
     groups: dict[str, list[Row]] = {}
-    for heading, folder in {"Training": "curves", "Self-critical tuning, where 0 is untuned": "tuning"}.items():
-        for result in results:
-            kept = [details.kept_epochs(tuning=folder == "tuning") for details in result.details]
-            if any(kept):
-                cells = [cell(epochs, read_log(folder, run)) for epochs, run in zip(kept, result.runs, strict=True)]
-                groups.setdefault(heading, []).append(Row(result.title, cells))
+    for result in results:
+        if any(kept := [details.kept_epochs() for details in result.details]):
+            cells = [cell(epochs, read_log("curves", run)) for epochs, run in zip(kept, result.runs, strict=True)]
+            groups.setdefault("Training", []).append(Row(result.title, cells))
     note = (
         "The epoch whose weights were kept, of those that ran, for each member of an ensemble. It has the best "
         "validation CIDEr, or is the last of an annealed run."

@@ -11,22 +11,12 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from sdrsic.formats.dataset import read_image_list, read_splits
-from sdrsic.formats.workspace import (
-    DATASETS,
-    DEMO_DATASET,
-    METRICS,
-    MODELS,
-    OUTSIDE,
-    RAW,
-    REPORT,
-    Grid,
-    Run,
-    image_folder,
-)
-from sdrsic.metrics.base import DIAGNOSTIC_TITLES, NO_JAVA, TITLES, TOPIC_TITLES
+from sdrsic.metrics.names import DIAGNOSTIC_TITLES, NO_JAVA, TITLES, TOPIC_TITLES
 from sdrsic.report.results import read_by_topic
 from sdrsic.runtime.files import read_json
 from sdrsic.runtime.progress import DEFERRED
+from sdrsic.workspace.grid import DEMO_DATASET, OUTSIDE, Grid, Run
+from sdrsic.workspace.paths import DATASETS, METRICS, MODELS, RAW, REPORT, image_folder
 
 BY_TOPIC = {name: TITLES[name] for name in ("bleu4", "cider")} | TOPIC_TITLES
 UNLIMITED = 1_000_000  # a width at which rich neither wraps nor cuts a row
@@ -68,10 +58,10 @@ def print_closing(grid: Grid, metrics: Collection[str]) -> None:
 
 
 def results_text(grid: Grid, metrics: Collection[str], command: str = "sdrsic", root: Path = Path()) -> Iterator[str]:
-    """The results, and a command to try next. Paths are printed from ``root``."""
-    summary = read_json(METRICS / "summary.json")
+    """Yield the results of the workspace at ``root``, and a command to try next."""
+    summary = read_json(root / METRICS / "summary.json")
     seeds = f"mean ± standard deviation of {len(grid.seeds)} seeds" if len(grid.seeds) > 1 else f"seed {grid.seeds[0]}"
-    spread, scored = read_json(METRICS / "spread.json"), set(metrics)
+    spread, scored = read_json(root / METRICS / "spread.json"), set(metrics)
     for dataset, encoders in summary.items():
         note = " (generated data: these scores only show that the pipeline runs)" if dataset == DEMO_DATASET else ""
         rows, spreads = _rows(encoders), _rows(spread.get(dataset, {}))
@@ -79,15 +69,15 @@ def results_text(grid: Grid, metrics: Collection[str], command: str = "sdrsic", 
         yield f"\n{dataset}, test split, {seeds}{note}\n{score_table(rows, TITLES, spreads)}"
         yield "\nPercent of captions: distinct, copied from training, or broken off"
         yield score_table(rows, DIAGNOSTIC_TITLES)
-        if grid.models.topic and (rows := _rows(read_by_topic(dataset))):
+        if grid.models.topic and (rows := _rows(read_by_topic(dataset, root))):
             yield f"\nBy topic, with topic models given their references' topics\n{score_table(rows, BY_TOPIC)}"
     if "meteor" in metrics and "meteor" not in scored:
         stages = [f"{stage}_{family}" for stage in ("score", "by_topic") for family, names in grid.models if names]
         yield f"\n{NO_JAVA}, then run `{command} repro --force --downstream {' '.join(stages)}`."
-    if (page := REPORT / "index.html").exists():
-        yield f"\nIntervals, curves and every test caption are in the report:\n  {root / page}"
+    if (page := root / REPORT / "index.html").exists():
+        yield f"\nIntervals, curves and every test caption are in the report:\n  {page}"
 
-    if not (best := best_run(grid)):
+    if not (best := best_run(grid, root)):
         return
     start = f"  {command} caption {shlex.quote(_example(best.dataset, root))} --model"
     if topical := next((run for run in grid.runs() if run.model in grid.models.topic and run.encoder != OUTSIDE), None):
@@ -95,9 +85,9 @@ def results_text(grid: Grid, metrics: Collection[str], command: str = "sdrsic", 
     yield f"\nCaption an image:\n{start} {shlex.quote(str(root / MODELS / best.name))}"
 
 
-def best_run(grid: Grid) -> Run | None:
+def best_run(grid: Grid, root: Path) -> Run | None:
     """Of the first dataset's trained models, the one with the best CIDEr on validation."""
-    validation = read_json(METRICS / "validation.json")
+    validation = read_json(root / METRICS / "validation.json")
 
     def cider(run: Run) -> float:
         return float(validation.get(run.dataset, {}).get(run.encoder, {}).get(grid.label(run), {}).get("cider", 0))
@@ -112,12 +102,11 @@ def _rows(encoders: Mapping[str, Rows]) -> Rows:
 
 def _example(dataset: str, root: Path) -> str:
     """A test image, on a machine that has the images."""
-    ingested = DATASETS / dataset
-    if not (ingested / "images.csv").exists() or not (RAW / dataset).exists():
+    ingested = root / DATASETS / dataset
+    if not (ingested / "images.csv").exists() or not (root / RAW / dataset).exists():
         return "IMAGE"
     test = read_splits(ingested / "splits.json")["test"]
     return str(
-        root
-        / image_folder(dataset)
+        image_folder(dataset, root)
         / next(path for name, path in read_image_list(ingested / "images.csv") if name in test)
     )

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -14,8 +15,9 @@ from typing import Any
 
 import psutil
 
+from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import WORK, md5, sha256
-from sdrsic.runtime.fingerprints import imported_fingerprints
+from sdrsic.runtime.fingerprints import Code
 from sdrsic.runtime.params import read_yaml
 from sdrsic.runtime.torchrun import end_with
 
@@ -34,7 +36,8 @@ def work_folder(stage: str, settings: object, inputs: Iterable[Path]) -> Iterato
     So checkpoints go in this undeclared folder. It outlasts the stage, since DVC may yet fail to record the outputs,
     as on a full disk, and then deletes them.
     """
-    digest = hashlib.sha256(ascii((settings, list(map(sha256, inputs)), imported_fingerprints())).encode()).hexdigest()
+    code = Code().fingerprint(f"stages.{Path(sys.argv[0]).stem}")
+    digest = hashlib.sha256(ascii((settings, list(map(sha256, inputs)), code)).encode()).hexdigest()
     folder = WORK / stage / digest[:16]
     (folder.parent / FINISHED).unlink(missing_ok=True)
     clear_finished()
@@ -43,9 +46,9 @@ def work_folder(stage: str, settings: object, inputs: Iterable[Path]) -> Iterato
     (folder.parent / FINISHED).touch()
 
 
-def clear_finished() -> None:
+def clear_finished(root: Path = Path()) -> None:
     """Remove the folders of stages that DVC has moved on from. Several ranks may do so at once."""
-    for mark in list(WORK.glob(f"*/{FINISHED}")):
+    for mark in list((root / WORK).glob(f"*/{FINISHED}")):
         shutil.rmtree(mark.parent, ignore_errors=True)
 
 
@@ -55,12 +58,11 @@ def run_dvc(
     environment: Mapping[str, str] | None = None,
     listen: Callable[[str], None] | None = None,
 ) -> int:
-    """Return its exit status. With ``listen``, DVC's commentary is dropped, and that gets each line of standard error.
+    """Run DVC in a folder, and return its exit status.
 
-    Stage commands look ``python`` up on PATH, so this interpreter's folder goes first.
+    If ``listen`` is given, it is called with each line of standard error, and standard output is dropped.
     """
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    env = {**os.environ, "PATH": path, "PYTHONUTF8": "1", **(environment or {})}
+    env = _environment() | dict(environment or {})
     pipes: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE} if listen else {}
     command = [sys.executable, "-m", __name__, str(os.getpid()), *arguments]
     with subprocess.Popen(command, cwd=folder, env=env, encoding="utf-8", errors="replace", **pipes) as dvc:
@@ -75,6 +77,23 @@ def run_dvc(
             raise
 
 
+def output_of(module: str, *arguments: str, root: Path) -> str:
+    """Run a Python module, such as ``dvc``, in a workspace and return what it prints. Raise its error if it fails."""
+    command = [sys.executable, "-m", module, *arguments]
+    done = subprocess.run(
+        command, cwd=root, env=_environment(), capture_output=True, encoding="utf-8", errors="replace", check=False
+    )
+    if done.returncode:
+        raise SdrsicError(re.sub("(?i)^error: ", "", done.stderr.strip()) or f"`python -m {module}` was killed.")
+    return done.stdout
+
+
+def _environment() -> dict[str, str]:
+    """Put this interpreter's folder first on PATH, since that is where stage commands look for ``python``."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    return {**os.environ, "PATH": path, "PYTHONUTF8": "1"}
+
+
 def _terminate(first: psutil.Process) -> None:
     processes = [first, *first.children(recursive=True)]
     for process in processes:
@@ -83,20 +102,20 @@ def _terminate(first: psutil.Process) -> None:
     psutil.wait_procs(processes, timeout=10)
 
 
-def release_dead_claims() -> None:
-    """DVC takes a killed process for a running one until it is reaped, which in a container may be never."""
-    if not CLAIMS.exists():
+def release_dead_claims(root: Path) -> None:
+    """Drop the locks of killed DVC processes. DVC waits until they are reaped, which in a container may be never."""
+    if not (root / CLAIMS).exists():
         return
     with suppress(json.JSONDecodeError):  # it was killed while writing this file
-        claims = json.loads(CLAIMS.read_bytes())
+        claims = json.loads((root / CLAIMS).read_bytes())
         readers = [reader for path in claims.get("read", {}).values() for reader in path]
         if any(_is_running_dvc(claim["pid"]) for claim in [*readers, *claims.get("write", {}).values()]):
             return
-    CLAIMS.unlink()
+    (root / CLAIMS).unlink()
 
 
 def _is_running_dvc(pid: int) -> bool:
-    """Another program may have been given the number. One that was just killed gets a moment to end."""
+    """Tell whether this process is DVC, and not another program with its number. A killed one gets a moment to end."""
     try:
         process = psutil.Process(pid)
         if "dvc" in " ".join(process.cmdline()):
@@ -108,21 +127,21 @@ def _is_running_dvc(pid: int) -> bool:
         return True
 
 
-def forget_hashes() -> None:
+def forget_hashes(root: Path) -> None:
     """Have DVC read every file again. It remembers a file's hash for as long as its size and time stay the same."""
     from dvc.repo import Repo
 
-    with Repo() as repo:
+    with Repo(str(root)) as repo:
         remembered = repo.site_cache_dir
     shutil.rmtree(remembered)
 
 
-def locked_stages() -> dict[str, dict[str, Any]]:
-    return read_yaml(LOCK).get("stages", {}) if LOCK.exists() else {}
+def locked_stages(root: Path = Path()) -> dict[str, dict[str, Any]]:
+    return read_yaml(root / LOCK).get("stages", {}) if (root / LOCK).exists() else {}
 
 
 def earlier_runs(stage: str, same: Iterable[Path]) -> Iterator[dict[str, Path]]:
-    """The files of each recorded run of a stage whose dependencies ``same`` were as they are now.
+    """Yield the files of each recorded run of a stage whose dependencies ``same`` were as they are now.
 
     Each path leads to that run's version in DVC's cache, or else to whatever the workspace has there.
     """
@@ -130,8 +149,7 @@ def earlier_runs(stage: str, same: Iterable[Path]) -> Iterator[dict[str, Path]]:
     if not runs or AFRESH in os.environ:
         return
     wanted = {path.as_posix(): md5(path) for path in same}
-    asked = subprocess.run([sys.executable, "-m", "dvc", "cache", "dir"], stdout=subprocess.PIPE, check=True)
-    cache = Path(os.fsdecode(asked.stdout).rstrip("\r\n"), "files", "md5")
+    cache = Path(output_of("dvc", "cache", "dir", root=Path()).rstrip("\n"), "files", "md5")
     for run in runs:
         hashes = {file["path"]: file.get("md5", "") for file in (*run["deps"], *run["outs"])}
         if wanted.items() <= hashes.items():

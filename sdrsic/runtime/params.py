@@ -1,8 +1,6 @@
 """params.yaml, and settings classes that refuse unknown or out-of-range values by name."""
 
 import difflib
-import subprocess
-import sys
 import typing
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,14 +11,13 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.files import WORK, sha256, write_text
 
-PARAMS, PIPELINE_FILE = Path("params.yaml"), Path("dvc.yaml")
-CHECKED = WORK / "checked-params"
+# The parts of a workspace that its user edits.
+PARAMS, PIPELINE_FILE, DECODERS = Path("params.yaml"), Path("dvc.yaml"), Path("decoders")
 
 
 class Settings(BaseModel):
-    """Base of every settings class. Each one lives beside the code that uses it."""
+    """The base of every settings class. Each subclass lives beside the code that uses it."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
@@ -60,7 +57,10 @@ def read_yaml(path: Path) -> dict[str, Any]:
     try:
         values = YAML(typ="safe").load(path.read_bytes())
     except FileNotFoundError:
-        raise SdrsicError(f"There is no {path} here. Go to a workspace, or make one with `sdrsic init DIR`.") from None
+        raise SdrsicError(
+            f"There is no {path.name} in {path.parent.absolute()}. "
+            "Go to a workspace, or make one with `sdrsic init DIR`."
+        ) from None
     except YAMLError as error:
         raise SdrsicError(f"{path} is not valid YAML: {error}") from None
     if not isinstance(values, dict):
@@ -68,28 +68,11 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return values
 
 
-def param(*keys: str) -> Any:
-    """One block of params.yaml, as in ``param("models", "nic")``."""
-    value: Any = read_yaml(PARAMS)
+def param(*keys: str, root: Path = Path()) -> Any:
+    """Return one block of the params.yaml in ``root``, as in ``param("models", "nic")``."""
+    value: Any = read_yaml(root / PARAMS)
     for key in keys:
         if not isinstance(value, dict) or key not in value:
             raise SdrsicError(f"{PARAMS}: {'.'.join(keys)} is missing.")
         value = value[key]
     return value
-
-
-def require_valid_params() -> None:
-    """No stage starts until all of params.yaml has been checked, so that a typo is not found an hour into a run.
-
-    The check imports every settings class. It runs in a process of its own, so that a stage need not depend on all
-    that code, and only when the settings or the pipeline have changed since it last passed.
-    """
-    read_yaml(PARAMS)
-    digest = sha256(PARAMS) + sha256(PIPELINE_FILE)
-    if CHECKED.is_file() and CHECKED.read_text(encoding="utf-8") == digest:
-        return
-    command = [sys.executable, "-X", "utf8", "-m", "sdrsic.workspace.check"]
-    done = subprocess.run(command, stderr=subprocess.PIPE, encoding="utf-8", errors="replace", check=False)
-    if done.returncode:
-        raise SdrsicError(done.stderr.strip().removeprefix("Error: ") or f"The check of {PARAMS} was killed.")
-    write_text(CHECKED, digest)

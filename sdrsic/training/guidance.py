@@ -13,14 +13,13 @@ from sdrsic.decoding.speedups import accelerated
 from sdrsic.decoding.summarizer import corpus_vocabulary
 from sdrsic.formats.dataset import read_captions
 from sdrsic.formats.vocabulary import PAD, UNKNOWN, Vocabulary
-from sdrsic.formats.workspace import METRICS, SUMMARIES, SUMMARIZERS, TOKENS, Run
 from sdrsic.models.layers import WordLSTM, unpadded
 from sdrsic.runtime.devices import to_device
 from sdrsic.runtime.files import write_csv, write_json
 from sdrsic.runtime.params import Settings
 from sdrsic.training.fit import History, Turn, fit
 from sdrsic.training.likelihood import Batch, CaptionTask, Pairs
-from sdrsic.training.run import Method
+from sdrsic.training.run import Job, Method
 from sdrsic.training.summaries import Summaries, random_references
 
 SUPPLIED = 0.1  # the part of the mixture above which a word counts as guided
@@ -122,13 +121,14 @@ def measure_guidance(task: CaptionTask, guided: GuidedLikelihood) -> tuple[dict[
 class Guided(Method):
     """SD-RSIC: a warm-up on the likelihood, and then Eq. 5."""
 
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
-        self.settings = GuidanceSettings.parse(self.stored["guidance"], f"models.{run.model}.guidance")
-        self.summaries = SUMMARIES / f"{run.dataset}-{run.corpus}"
-        corpus = corpus_vocabulary(SUMMARIZERS / str(run.corpus))
+    def __init__(self, job: Job, summaries: Path, summarizer: Path, figures: Path) -> None:
+        """``figures`` is the JSON file that says how much the summaries guided. A CSV file beside it goes by step."""
+        super().__init__(job)
+        self.settings = GuidanceSettings.parse(job.settings["guidance"], f"{self.block}.guidance")
+        self.summaries, self.figures = summaries, figures
+        corpus = corpus_vocabulary(summarizer)
         self.vocabulary = common_vocabulary(self.vocabulary, corpus, self.settings.common_vocabulary)
-        self.reads = sorted([*self.summaries.iterdir(), *(SUMMARIZERS / str(run.corpus)).iterdir()])
+        self.reads = sorted([*summaries.iterdir(), *summarizer.iterdir()])
         self.own_settings = self.settings.model_dump()
 
     def fit(self, task: CaptionTask, turn: Turn) -> History:
@@ -136,7 +136,7 @@ class Guided(Method):
         if self.settings.source == "summary":
             summaries = Summaries.load(self.summaries)
         else:
-            summaries = random_references(read_captions(TOKENS / self.run.dataset / "train.json"), turn.seed)
+            summaries = random_references(read_captions(self.job.tokens / "train.json"), turn.seed)
         guided, history = guide(task, self.settings, summaries), super().fit(task, turn)
         if not turn.member:  # an ensemble's figures are its first member's, and all are from before any tuning
             self.measured = measure_guidance(task, guided)
@@ -144,5 +144,5 @@ class Guided(Method):
 
     def finish(self, folder: Path) -> None:
         overall, by_step = self.measured
-        write_json(METRICS / "guidance" / f"{self.run.name}.json", overall)
-        write_csv(METRICS / "guidance" / f"{self.run.name}.csv", by_step)
+        write_json(self.figures, overall)
+        write_csv(self.figures.with_suffix(".csv"), by_step)

@@ -13,8 +13,6 @@ import torch.nn.functional as F
 from sdrsic.formats.dataset import HELD_OUT, Captions, read_by_image, read_captions, write_captions, write_vocabulary
 from sdrsic.formats.features import Features, write_features
 from sdrsic.formats.vocabulary import Vocabulary
-from sdrsic.formats.workspace import TOKENS, Run, pool_folder
-from sdrsic.training.run import Method, checked_features
 
 NEAR = 0.95  # the cosine of two images' centred features, from which one counts as a copy of the other
 FEATURES = "features.h5"
@@ -30,10 +28,10 @@ class PooledDataset(NamedTuple):
     features: Path
 
     @classmethod
-    def of(cls, dataset: str, encoder: str) -> Self:
-        train = TOKENS / dataset / "train.json"
+    def of(cls, tokens: Path, features: Path) -> Self:
+        train = tokens / "train.json"
         held_out = [name for split in HELD_OUT for name in read_captions(train.with_stem(split))]
-        return cls(read_captions(train), read_by_image(train, "weights"), held_out, checked_features(dataset, encoder))
+        return cls(read_captions(train), read_by_image(train, "weights"), held_out, features)
 
 
 def near_copies(sources: Mapping[str, PooledDataset]) -> dict[str, set[str]]:
@@ -78,11 +76,3 @@ def _rows(path: Path, names: list[str]) -> Iterator[np.ndarray]:
     views = [Features(path, names, CPU, layout.side > 0, view) for view in range(layout.views if names else 0)]
     for block in views[0].blocks() if views else ():
         yield torch.cat([view[block] for view in views], 1).numpy()
-
-
-class Pooled(Method):
-    def __init__(self, run: Run) -> None:
-        super().__init__(run, pool_folder(run.dataset, run.encoder, run.model))
-
-    def features(self) -> Path:
-        return self.tokens / FEATURES

@@ -3,20 +3,17 @@
 import copy
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.decoding.export import rarity_of
-from sdrsic.encoders.weights import EncoderSettings, require_origin
 from sdrsic.formats.dataset import read_captions, read_vocabulary
-from sdrsic.formats.features import About, Features
-from sdrsic.formats.workspace import DATASETS, METRICS, TOKENS, TRAINED, UNTUNED, Run, feature_file, read_settings
+from sdrsic.formats.features import About
 from sdrsic.models import parse_model
 from sdrsic.models.own import workspace_code
 from sdrsic.runtime.devices import go_on_alone, stage_device
 from sdrsic.runtime.dvc import work_folder
 from sdrsic.runtime.files import write_csv
-from sdrsic.runtime.params import param
 from sdrsic.runtime.progress import wording
 from sdrsic.training.calibration import calibrate
 from sdrsic.training.fit import History, Turn, fit
@@ -26,29 +23,36 @@ from sdrsic.training.self_critical import SelfCriticalTask, TuningSettings, tune
 from sdrsic.training.warm_start import Start
 
 
-class Method:
-    """How a run's model is taught. This one uses the likelihood alone; each other family changes what it needs."""
+class Job(NamedTuple):
+    """What one training run reads, and where it writes."""
 
-    curves = "curves"  # the folder of metrics/ that gets the history
+    name: str
+    run: dict[str, Any]  # its dataset, encoder, model, corpus and seed
+    settings: dict[str, Any]  # the `training` part of what `part_settings` returns
+    tokens: Path  # the folder with train.json, val.json and vocabulary.json
+    features: Path
+    out: Path  # the folder for its weights
+    curves: Path  # the CSV file for its history
+
+
+class Method:
+    """How a run's model is taught. This one uses the likelihood alone, and each subclass changes what it needs."""
+
     topics: Sequence[Sequence[str]] = ()
 
-    def __init__(self, run: Run, tokens: Path | None = None) -> None:
-        self.run, self.stored = run, read_settings(run.model, "training")
-        self.tokens = tokens or TOKENS / run.dataset
-        self.vocabulary = read_vocabulary(self.tokens / "vocabulary.json")
+    def __init__(self, job: Job) -> None:
+        self.job, self.block = job, f"models.{job.run['model']}"
+        self.vocabulary = read_vocabulary(job.tokens / "vocabulary.json")
         self.reads: list[Path] = []  # any further inputs, which a checkpoint must match
-        self.own_settings: dict[str, Any] = {}  # the same for settings
-        tuning = self.stored.get("tuning")
-        self.tuning = None if tuning is None else TuningSettings.parse(tuning, f"models.{run.model}.tuning")
-
-    def features(self) -> Path:
-        return checked_features(self.run.dataset, self.run.encoder)
+        self.own_settings: dict[str, Any] = {}  # any further settings, which it must match too
+        tuning = job.settings.get("tuning")
+        self.tuning = None if tuning is None else TuningSettings.parse(tuning, f"{self.block}.tuning")
 
     def fit(self, task: CaptionTask, turn: Turn) -> History:
         return fit(task, task.captioner.settings, turn)
 
     def critic(self, task: CaptionTask, samples: int) -> SelfCriticalTask:
-        """How a model that it has fitted is tuned."""
+        """Return the task by which a fitted model is tuned."""
         return SelfCriticalTask(task, samples)
 
     def teach(self, task: CaptionTask, turn: Turn) -> History:
@@ -61,58 +65,37 @@ class Method:
         return history
 
     def describe(self, epoch: int | list[int]) -> dict[str, Any]:
-        """What the model folder says of its training."""
+        """Return what the model folder says of its training."""
         tuning = {"tuning": self.tuning.model_dump()} if self.tuning else {}
-        return self.run._asdict() | {"guidance": self.own_settings or None, "epoch": epoch} | tuning
+        return self.job.run | {"guidance": self.own_settings or None, "epoch": epoch} | tuning
 
     def finish(self, folder: Path) -> None:
         """Write any further outputs."""
 
 
-class SelfCritical(Method):
-    """Each member goes on from the weights that it was trained to."""
-
-    curves = "tuning"
-
-    def __init__(self, run: Run, settings: TuningSettings) -> None:
-        super().__init__(run)
-        self.settings, self.untuned = settings, Captioner.load(UNTUNED / run.name, stage_device())
-        self.reads, self.own_settings = sorted((UNTUNED / run.name).iterdir()), settings.model_dump()
-
-    def fit(self, task: CaptionTask, turn: Turn) -> History:
-        task.captioner.network.load_state_dict(self.untuned.members[turn.member].state_dict())
-        return tune(self.settings, self.critic(task, self.settings.samples), turn)
-
-    def describe(self, epoch: int | list[int]) -> dict[str, Any]:
-        return self.untuned.training | {"tuning": self.own_settings | {"epoch": epoch}}
-
-
-def train_run(method: Method, out: Path = TRAINED) -> None:
-    """Seed s of an ensemble of M has the members that seeds sM to sM + M - 1 would train alone."""
-    run, device, values = method.run, stage_device(), method.stored["model"]
-    name, code = f"models.{run.model}", workspace_code(values["architecture"])
+def train_run(method: Method) -> None:
+    """Train and save a model. Seed s of an ensemble of M has the members that seeds sM to sM + M - 1 give alone."""
+    job, device = method.job, stage_device()
+    values, seed = job.settings["model"], job.run["seed"]
+    name, code = method.block, workspace_code(values["architecture"])
     count = values.get("members", 1)
     alone = parse_model(values | {"members": 1} if count > 1 else values, name, code=code)
     start = Start(values["start"], device) if values.get("start") else None
     vocabulary = start.grown(method.vocabulary) if start else method.vocabulary
-    tokens, features = method.tokens, method.features()
+    tokens, features = job.tokens, job.features
     inputs = [features, tokens / "train.json", tokens / "val.json", tokens / "vocabulary.json", *method.reads]
 
-    with work_folder(f"{method.curves}-{run.name}", (method.stored, method.own_settings), inputs) as work:
+    with work_folder(f"train-{job.name}", (job.settings, method.own_settings), inputs) as work:
         members, histories = [], []
         for place in range(count):
-            label = wording(f"{run.name}, member {place + 1}/{count}") if count > 1 else run.name
-            turn = Turn(
-                run.seed * count + place, label, work / f"checkpoint-{place}.pt", place, count + bool(alone.match)
-            )
+            label = wording(f"{job.name}, member {place + 1}/{count}") if count > 1 else job.name
+            turn = Turn(seed * count + place, label, work / f"checkpoint-{place}.pt", place, count + bool(alone.match))
             task = CaptionTask.load(alone, vocabulary, tokens, features, turn.seed, device, method.topics)
             if start:
                 start.give(task.captioner, turn.seed)
             histories.append(method.teach(task, turn))
             members.append(task.captioner)
-        match = learn_match(
-            task, start, Turn(run.seed, wording(f"{run.name}, match"), work / "match.pt", count, count + 1)
-        )
+        match = learn_match(task, start, Turn(seed, wording(f"{job.name}, match"), work / "match.pt", count, count + 1))
         go_on_alone()
 
         whole = members[0]
@@ -129,19 +112,12 @@ def train_run(method: Method, out: Path = TRAINED) -> None:
         judged.rarity = rarity_of(train, whole.vocabulary)
         before = start.captioner.calibration if start else None
         whole.calibration = calibrate(judged, task.views, train, read_captions(tokens / "val.json"), before)
-        whole.save(out / run.name)
+        whole.save(job.out)
         numbered = [{"member": number} | row for number, history in enumerate(histories, 1) for row in history.rows]
-        write_csv(METRICS / method.curves / f"{run.name}.csv", numbered if count > 1 else histories[0].rows)
-        method.finish(out / run.name)
+        write_csv(job.curves, numbered if count > 1 else histories[0].rows)
+        method.finish(job.out)
 
 
 def _tile_metres(encoder: About) -> float | None:
     imagery = encoder["preprocessing"].get("imagery", {})
     return round(imagery["tile"] * imagery["resolution"], 1) if imagery.get("resolution") else None
-
-
-def checked_features(dataset: str, encoder: str) -> Path:
-    expected = EncoderSettings.parse(param("encoders", encoder), f"encoders.{encoder}").expects()
-    path = feature_file(dataset, encoder)
-    require_origin(Features(path, [], stage_device()), DATASETS / dataset / "images.csv", expected)
-    return path

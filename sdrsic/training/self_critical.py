@@ -16,7 +16,7 @@ from sdrsic.decoding.captioner import words_only
 from sdrsic.decoding.search import sample
 from sdrsic.formats.vocabulary import END, PAD
 from sdrsic.metrics.cider import Rarity, Texts, mean_cider
-from sdrsic.metrics.scorer import EndingChecker
+from sdrsic.metrics.diagnostics import EndingChecker
 from sdrsic.models.base import Count, Rate, Schedule
 from sdrsic.models.layers import unpadded
 from sdrsic.runtime.progress import say

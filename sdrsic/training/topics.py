@@ -13,13 +13,12 @@ from sdrsic.decoding.topics import PLAIN, TopicCaptioner
 from sdrsic.formats.dataset import Captions, read_captions
 from sdrsic.formats.features import Features
 from sdrsic.formats.vocabulary import Vocabulary
-from sdrsic.formats.workspace import TOKENS, TOPICS, Run
 from sdrsic.models.topic import TopicDecoder
-from sdrsic.topics.evaluation import best_threshold, f1, found, present
 from sdrsic.topics.lda import Assignments, TopicModel
+from sdrsic.topics.presence import best_threshold, f1, found, present
 from sdrsic.training.fit import History, Turn, fit
 from sdrsic.training.likelihood import CaptionTask
-from sdrsic.training.run import Method
+from sdrsic.training.run import Job, Method
 from sdrsic.training.self_critical import SelfCriticalTask
 
 
@@ -125,14 +124,14 @@ class TopicCritic(SelfCriticalTask):
 
 
 class ByTopic(Method):
-    def __init__(self, run: Run) -> None:
-        super().__init__(run)
-        self.lda = TopicModel.load(TOPICS / run.dataset)
-        self.topics, self.reads = self.lda.words, sorted((TOPICS / run.dataset).iterdir())
+    def __init__(self, job: Job, lda: Path) -> None:
+        super().__init__(job)
+        self.lda, self.known = TopicModel.load(lda), Assignments.load(lda)
+        self.topics, self.reads = self.lda.words, sorted(lda.iterdir())
 
     def fit(self, task: CaptionTask, turn: Turn) -> History:
-        train, val = (read_captions(TOKENS / self.run.dataset / f"{split}.json") for split in ("train", "val"))
-        known, features = Assignments.load(TOPICS / self.run.dataset), task.features
+        train, val = (read_captions(self.job.tokens / f"{split}.json") for split in ("train", "val"))
+        known, features = self.known, task.features
         self.task = TopicTask.of(task, self.lda, known, train, val, Features(features.path, list(val), features.device))
         return fit(self.task, task.captioner.settings, turn)
 

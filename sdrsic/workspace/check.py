@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import chain, product
+from pathlib import Path
 from typing import Any, Literal
 
 import psutil
@@ -14,17 +15,17 @@ from sdrsic.data.dataset import DatasetSettings
 from sdrsic.data.tokenizer import VocabularySettings
 from sdrsic.decoding.summarizer import SummarizerSettings
 from sdrsic.encoders.weights import EncoderSettings
-from sdrsic.formats.workspace import DECODERS, DEMO_CORPUS, DEMO_DATASET, Grid, Names
-from sdrsic.metrics.base import parse_metrics
+from sdrsic.metrics.names import parse_metrics
 from sdrsic.models import MODELS, parse_model
 from sdrsic.models.base import DecoderSettings, ModelSettings, Sizes
 from sdrsic.models.own import workspace_code
 from sdrsic.runtime.errors import SdrsicError, exit_on_error
-from sdrsic.runtime.params import PARAMS, Settings, read_yaml
+from sdrsic.runtime.params import DECODERS, PARAMS, Settings, read_yaml
 from sdrsic.topics.lda import LdaSettings
 from sdrsic.training.guidance import GuidanceSettings
 from sdrsic.training.self_critical import TuningSettings
-from sdrsic.workspace.upgrade import require_upgraded
+from sdrsic.workspace.grid import DEMO_CORPUS, DEMO_DATASET, Grid, Names
+from sdrsic.workspace.upgrade import is_outdated
 
 COPIES = 5  # of the weights in training: with their gradients, Adam's two moments and the best epoch's
 SMALLEST_DATA = Sizes(features=1, words=5, topics=1, cell_width=1)
@@ -39,7 +40,6 @@ class Params(Settings):
     summarizer: SummarizerSettings
     topics: LdaSettings
     models: dict[str, dict[str, Any]]
-    tuning: dict[str, Any] = {}
     metrics: Any
     recall: Names = []
     user: Any = None  # free for stages of the user's own
@@ -64,8 +64,6 @@ def check_params(values: dict[str, Any]) -> None:
             GuidanceSettings.parse(block["guidance"], f"models.{name}.guidance")
         if "tuning" in block:
             TuningSettings.parse(block["tuning"], f"models.{name}.tuning")
-    for name, block in params.tuning.items():
-        TuningSettings.parse(block, f"tuning.{name}")
     if (
         problem := _grid_problem(params)
         or _attention_problem(params)
@@ -109,8 +107,6 @@ def _grid_problem(params: Params) -> str | None:
     for family, names in trained.items():
         if problem := next(filter(None, (_family_problem(name, params.models[name], family) for name in names)), None):
             return problem
-    if lacking := [name for name in families.tuned if name not in params.tuning]:
-        return f"grid.models.tuned lists {lacking[0]}, so add `{lacking[0]}: {{}}` under `tuning`."
     if unfit := [name for name in params.recall if name in families.guided or name not in chain(*trained.values())]:
         return f"recall lists {unfit[0]}, which is not among the grid's models without guidance. Remove it there."
     for name, row in families.outside.items():
@@ -136,12 +132,11 @@ def _family_problem(name: str, block: dict[str, Any], listed: str) -> str | None
         family, reason = "guided", "has a `guidance` block"
     else:
         reason = "has no `guidance` block and takes no topics"
-    if "tuning" in block and (family == "retrieval" or listed == "tuned"):
-        why = reason if family == "retrieval" else "is tuned already, since grid.models.tuned lists it"
-        return f"models.{name} {why}. Remove its `tuning` block."
+    if "tuning" in block and family == "retrieval":
+        return f"models.{name} {reason}. Remove its `tuning` block."
     if block.get("start") and family == "topic":
         return f"models.{name} {reason}, and cannot `start` from another model. Remove that setting."
-    fits = family == listed or (family == "plain" and listed in ("tuned", "pooled"))
+    fits = family == listed or (family == "plain" and listed == "pooled")
     return None if fits else f"models.{name} {reason}, so list it under grid.models.{family}, not {listed}."
 
 
@@ -179,5 +174,6 @@ def _demo_problem(params: Params) -> str | None:
 
 if __name__ == "__main__":
     with exit_on_error():
-        require_upgraded()
+        if is_outdated(Path()):
+            raise SdrsicError("This workspace is from an earlier release. Run `sdrsic repro`, which upgrades it.")
         check_params(read_yaml(PARAMS))

@@ -1,21 +1,21 @@
-"""A new workspace, with git, DVC and the pipeline; and the one that `sdrsic train` keeps for a folder of data."""
+"""Making a workspace: an ordinary one, or the one that `sdrsic train` keeps for a folder of data."""
 
-import contextlib
 import os
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
-from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET
 from sdrsic.runtime.dvc import run_dvc
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import PARTIAL, exclusive, write_text
 from sdrsic.runtime.params import PARAMS, read_yaml
 from sdrsic.workspace.find import ABOUT_DECODERS
+from sdrsic.workspace.grid import DEMO_CORPUS, DEMO_DATASET
 from sdrsic.workspace.links import PIPELINE, link_code
-from sdrsic.workspace.params import apply_preset, dataset_block, edit_yaml, refill
-from sdrsic.workspace.upgrade import GIVEN
+from sdrsic.workspace.params import dataset_block, edit_yaml, refill
+from sdrsic.workspace.presets import apply_preset
+from sdrsic.workspace.upgrade import GIVEN, upgrade
 
 FILES = {
     ".gitignore": "/data/\n/.work/\n/dvc_plots/\n/report/\n/sdrsic\n/stages\n__pycache__/\n*.partial\n",
@@ -68,13 +68,13 @@ def _git(folder: Path, *arguments: str) -> None:
 
 
 def dataset_name(folder: Path) -> str:
-    """The folder's name, as near as the grid allows."""
+    """Return the name nearest to the folder's that the grid allows."""
     name = re.sub(r"[^a-z0-9]+", "_", folder.name.lower()).strip("_")[:30]
     return name if name[:1].isalpha() and name not in (DEMO_DATASET, DEMO_CORPUS) else f"data_{name}".strip("_")
 
 
 def prepare_recipe(workspace: Path, folder: Path, encoder: str | None) -> None:
-    """Make it, with the `best` preset. One that was made for the same data keeps its settings, and so its work."""
+    """Make a workspace with the `best` preset. One that was made for the same data keeps its settings."""
     if Path(os.path.realpath(workspace)).is_relative_to(folder):
         raise SdrsicError(f"The workspace {workspace} would be inside {folder}. Give --workspace a folder outside it.")
     mark = workspace / TRAINED_FROM
@@ -85,23 +85,23 @@ def prepare_recipe(workspace: Path, folder: Path, encoder: str | None) -> None:
         _create_for(workspace, folder)
     elif (earlier := mark.read_text(encoding="utf-8")) != ascii(str(folder)):
         raise SdrsicError(f"{workspace} holds the model for {earlier}. Give another --workspace.")
+    upgrade(workspace)
     if encoder:
         with edit_yaml(workspace / PARAMS) as params:
             refill(params["grid"]["encoders"], [encoder])
 
 
 def _create_for(workspace: Path, folder: Path) -> None:
-    """While it is being made it holds a sign, by which a later run knows that it may clear it and start again."""
-    sign = workspace / f".sdrsic-train{PARTIAL}"
-    if workspace.exists() and not sign.exists() and (not workspace.is_dir() or any(workspace.iterdir())):
+    """Make the workspace. Until it is whole it holds a marker, which tells a later run to clear it and start again."""
+    marker = workspace / f".sdrsic-train{PARTIAL}"
+    if workspace.exists() and not marker.exists() and (not workspace.is_dir() or any(workspace.iterdir())):
         raise SdrsicError(f"{workspace} exists, and `sdrsic train` did not make it. Give another --workspace.")
-    with exclusive(sign, f"Another `sdrsic train` is making {workspace}. Wait for it."):
-        for leftover in set(workspace.iterdir()) - {sign}:
+    with exclusive(marker, f"Another `sdrsic train` is making {workspace}. Wait for it."):
+        for leftover in set(workspace.iterdir()) - {marker}:
             shutil.rmtree(leftover) if leftover.is_dir() and not leftover.is_symlink() else leftover.unlink()
         _fill(workspace)
-        with contextlib.chdir(workspace):
-            apply_preset("best", [DEMO_DATASET])  # until the data is added in its place
-            with edit_yaml(PARAMS) as params:
-                refill(params["recall"], [])
+        apply_preset(workspace, "best", [DEMO_DATASET])  # until the data is added in its place
+        with edit_yaml(workspace / PARAMS) as params:
+            refill(params["recall"], [])
         write_text(workspace / TRAINED_FROM, ascii(str(folder)))
-    sign.unlink(missing_ok=True)
+    marker.unlink(missing_ok=True)

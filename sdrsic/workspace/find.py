@@ -7,44 +7,53 @@ import os
 import sys
 from pathlib import Path
 
-from sdrsic.formats.workspace import CODE_MARK, DECODERS, FOUND, FOUND_MARKS, RAW, Grid
 from sdrsic.runtime.errors import SdrsicError, exit_on_error, own_command
 from sdrsic.runtime.files import write_text
-from sdrsic.runtime.params import param, require_valid_params
+from sdrsic.runtime.params import DECODERS, param
+from sdrsic.workspace.grid import DEMO_CORPUS, DEMO_DATASET, Grid
 from sdrsic.workspace.links import link, link_code, refresh_copies
+from sdrsic.workspace.params import require_valid_params
+from sdrsic.workspace.paths import CODE_MARK, FOUND_MARKS, RAW
 
+FOUND = "found\n"
 ABOUT_DECODERS = "A decoder of your own is one file here, `NAME.py`, for a model's `architecture: NAME`.\n"
 
 
-def find_code() -> None:
-    """In an experiment's own folder, also link the data and weights of the workspace that DVC started it from."""
-    link_code(Path())
-    refresh_copies(Path())
-    home = Path(os.environ.get("DVC_ROOT", "."))
-    weights = [
-        Path(part["weights"]) for block in param("encoders").values() for part in (block, *block.get("join", []))
-    ]
-    for path in [*(RAW / found.name for found in (home / RAW).glob("*") if found.name not in param("demo")), *weights]:
-        if not os.path.lexists(path) and (home / path).exists() and not path.is_absolute():
-            link(Path(), path, home / path)
-    if not any(DECODERS.glob("*")):  # DVC would warn of an empty folder
-        write_text(DECODERS / "README.md", ABOUT_DECODERS)
-    write_text(CODE_MARK, FOUND)
+def find_code(root: Path, home: Path | None = None) -> None:
+    """Link the code. An experiment's own folder also gets the data and weights of the workspace at ``home``."""
+    link_code(root)
+    refresh_copies(root)
+    if home:
+        demo, encoders = param("demo", root=root), param("encoders", root=root).values()
+        weights = [Path(part["weights"]) for block in encoders for part in (block, *block.get("join", []))]
+        for path in [*(RAW / found.name for found in (home / RAW).glob("*") if found.name not in demo), *weights]:
+            if not os.path.lexists(root / path) and (home / path).exists() and not path.is_absolute():
+                link(root, path, home / path)
+    if not any((root / DECODERS).glob("*")):  # DVC would warn of an empty folder
+        write_text(root / DECODERS / "README.md", ABOUT_DECODERS)
+    write_text(root / CODE_MARK, FOUND)
 
 
-def mark_data(grid: Grid) -> list[str]:
-    """Mark the datasets and corpora that are here, and return the others."""
-    missing = [name for name in grid.datasets + grid.corpora if name not in param("demo") and not (RAW / name).exists()]
+def missing_data(root: Path) -> list[str]:
+    """Return the grid's datasets and corpora that are neither generated nor linked here."""
+    grid = Grid.read(root)
+    real = [name for name in grid.datasets + grid.corpora if name not in (DEMO_DATASET, DEMO_CORPUS)]
+    return [name for name in real if not (root / RAW / name).exists()]
+
+
+def mark_data(root: Path) -> list[str]:
+    """Leave a mark for each dataset and corpus that is here, and return the names of the others."""
+    grid, missing = Grid.read(root), missing_data(root)
     for name in grid.datasets + grid.corpora:
         if name in missing:
-            (FOUND_MARKS / name).unlink(missing_ok=True)
+            (root / FOUND_MARKS / name).unlink(missing_ok=True)
         else:
-            write_text(FOUND_MARKS / name, FOUND)
+            write_text(root / FOUND_MARKS / name, FOUND)
     return missing
 
 
-def not_here(name: str, grid: Grid) -> SdrsicError:
-    command, flag = own_command(), "--corpus " if name in grid.corpora else ""
+def not_here(root: Path, name: str) -> SdrsicError:
+    command, flag = own_command(), "--corpus " if name in Grid.read(root).corpora else ""
     return SdrsicError(
         f"{RAW / name} leads nowhere. Link it with `{command} add {flag}{name} PATH`, "
         f"or work from a remote without it: `{command} repro --pull --allow-missing`."
@@ -53,8 +62,7 @@ def not_here(name: str, grid: Grid) -> SdrsicError:
 
 if __name__ == "__main__":
     with exit_on_error():
-        require_valid_params()
-        find_code()
-        grid = Grid.of(param("grid"))
-        for name in set(sys.argv[1:]).intersection(mark_data(grid)):
-            raise not_here(name, grid)
+        require_valid_params(Path())
+        find_code(Path(), Path(os.environ.get("DVC_ROOT", ".")))
+        for name in set(sys.argv[1:]).intersection(mark_data(Path())):
+            raise not_here(Path(), name)

@@ -8,7 +8,6 @@ from sdrsic.encoders.networks import USUAL_SIZE
 from sdrsic.encoders.weights import EncoderSettings
 from sdrsic.formats.dataset import HELD_OUT, read_captions, read_image_list
 from sdrsic.formats.model_folder import READY, WEIGHTS, model_folder
-from sdrsic.formats.workspace import DATASETS, MODELS, PREDICTIONS, PREVIOUS, STARTS, TOKENS, Grid, Run, image_folder
 from sdrsic.imagery.pixels import ImagerySettings, read_imagery
 from sdrsic.inference.model import Model, open_model
 from sdrsic.models.base import Schedule
@@ -18,30 +17,32 @@ from sdrsic.runtime.files import PARTIAL, read_json, sha256
 from sdrsic.runtime.params import PARAMS, param
 from sdrsic.runtime.progress import say
 from sdrsic.training.warm_start import require_startable
+from sdrsic.workspace.grid import Grid, Run
 from sdrsic.workspace.params import edit_yaml, refill
+from sdrsic.workspace.paths import DATASETS, MODELS, PREDICTIONS, PREVIOUS, STARTS, TOKENS, image_folder
 
 WARM = {"epochs": 6, "min_steps": 150, "learning_rate": 0.002, "anneal": True}  # the schedule of a warm start
 COMPARED = 300  # the most held-out images that the old model is asked to caption
 
 
-def start_from(model: Model, calibrate: bool) -> None:
+def start_from(root: Path, model: Model, calibrate: bool) -> None:
     """Set the workspace's recipe to go on from a model, with its encoder. Settings that do so already are kept."""
     require_startable(model.captioner, model.folder)
-    start = READY.name if model.folder == READY else _kept(model.folder).as_posix()
+    start = READY.name if model.folder == READY else _kept(root, model.folder).as_posix()
     own = model.captioner.settings.model_dump(exclude=set(Schedule.model_fields), exclude_defaults=True)
-    with edit_yaml(PARAMS) as params:
+    with edit_yaml(root / PARAMS) as params:
         if params["models"]["best"].get("start") != start:
             params["models"]["best"] = own | WARM | {"start": start}
             refill(params["grid"]["encoders"], [_encoder_of(model, params["encoders"])])
         params["models"]["best"]["calibrate"] = calibrate
 
 
-def _kept(folder: Path) -> Path:
-    """A copy, named by its weights: the folder may be the very one that this training replaces."""
-    copy = STARTS / sha256(folder / WEIGHTS)[:12]
+def _kept(root: Path, folder: Path) -> Path:
+    """Copy a model into the workspace, since this training may replace the original. Return the copy's path there."""
+    copy = root / STARTS / sha256(folder / WEIGHTS)[:12]
     if not copy.exists():
         shutil.copytree(folder, copy.with_suffix(PARTIAL), dirs_exist_ok=True).rename(copy)
-    return copy
+    return copy.relative_to(root)
 
 
 def _encoder_of(model: Model, encoders: dict[str, Any]) -> str:
@@ -60,30 +61,35 @@ def _encoder_of(model: Model, encoders: dict[str, Any]) -> str:
 class Retraining:
     """Made before the pipeline runs, so that it knows afterwards which models are new."""
 
-    def __init__(self, grid: Grid) -> None:
-        self._before = {run: sha256(file) for run in grid.runs() if (file := MODELS / run.name / WEIGHTS).is_file()}
-        blocks = {name: param("models", name) for names in grid.models.trained().values() for name in names}
-        self.starts = {name: model_folder(block["start"]) for name, block in blocks.items() if block.get("start")}
+    def __init__(self, root: Path) -> None:
+        self._root, grid = root, Grid.read(root)
+        weights = {run: root / MODELS / run.name / WEIGHTS for run in grid.runs()}
+        self._before = {run: sha256(file) for run, file in weights.items() if file.is_file()}
+        trained = [name for names in grid.models.trained().values() for name in names]
+        starts = {name: start for name in trained if (start := param("models", name, root=root).get("start"))}
+        self.starts = {name: root / one if (root / one).exists() else model_folder(one) for name, one in starts.items()}
 
     def old_and_new(self, run: Run) -> tuple[dict[str, list[list[str]]], list[list[str]]] | None:
         """Both models' captions of the same held-out images, and their references. None if nothing is new or old."""
+        root = self._root
         if run in self._before:
-            changed = self._before[run] != sha256(MODELS / run.name / WEIGHTS)
-            old, title = PREVIOUS / run.name if changed else None, "the model before"
+            changed = self._before[run] != sha256(root / MODELS / run.name / WEIGHTS)
+            old, title = root / PREVIOUS / run.name if changed else None, "the model before"
         else:
             old, title = self.starts.get(run.model), "the model that it started from"
         if not old:
             return None
         references, new = dict[str, list[str]](), dict[str, str]()
         for split in HELD_OUT:
-            references |= read_captions(TOKENS / run.dataset / f"{split}.json")
-            new |= {row["file_name"]: row["caption"] for row in read_json(PREDICTIONS / run.name / f"{split}.json")}
-        names, ingested = list(references)[:: -(-len(references) // COMPARED)], DATASETS / run.dataset
+            references |= read_captions(root / TOKENS / run.dataset / f"{split}.json")
+            rows = read_json(root / PREDICTIONS / run.name / f"{split}.json")
+            new |= {row["file_name"]: row["caption"] for row in rows}
+        names, ingested = list(references)[:: -(-len(references) // COMPARED)], root / DATASETS / run.dataset
         paths, imagery = dict(read_image_list(ingested / "images.csv")), read_imagery(ingested / "imagery.json")
         reading = ImagerySettings(bands=imagery.bands, scale=imagery.scale, nodata=imagery.nodata)
         try:
             model = open_model(old, pick_device(), [], reading, {})
-            captions = model.caption_many(image_folder(run.dataset) / paths[name] for name in names)
+            captions = model.caption_many(image_folder(run.dataset, root) / paths[name] for name in names)
         except SdrsicError as error:
             say(f"The new model is not compared with {title}: {error}")
             return None

@@ -10,13 +10,14 @@ from sdrsic.data.dataset import DatasetSettings
 from sdrsic.data.ingest import announce, read_dataset
 from sdrsic.data.reading import is_image
 from sdrsic.formats.dataset import SPLITS
-from sdrsic.formats.workspace import DEMO_CORPUS, DEMO_DATASET, RAW, UNPACKED, Grid, check_name
 from sdrsic.imagery.survey import survey
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.params import PARAMS, param, read_yaml
 from sdrsic.runtime.progress import say
-from sdrsic.workspace.links import link
+from sdrsic.workspace.grid import DEMO_CORPUS, DEMO_DATASET, Grid, check_name
+from sdrsic.workspace.links import is_link, link, target_of
 from sdrsic.workspace.params import dataset_block, edit_yaml, refill
+from sdrsic.workspace.paths import RAW, UNPACKED
 
 
 class Added(NamedTuple):
@@ -24,8 +25,8 @@ class Added(NamedTuple):
     holds: str  # the same in words
 
 
-def require_free_name(name: str, corpus: bool) -> None:
-    grid = Grid.of(param("grid"))
+def _require_free_name(root: Path, name: str, corpus: bool) -> None:
+    grid = Grid.read(root)
     try:
         check_name(name)
     except ValueError as error:
@@ -34,28 +35,38 @@ def require_free_name(name: str, corpus: bool) -> None:
         raise SdrsicError(f"The name {name} is taken. Choose another.")
 
 
-def add_source(name: str, path: Path, corpus: bool, flags: Mapping[str, Any] | None = None) -> Added:
+def require_addable(root: Path, name: str, folder: Path, corpus: bool) -> None:
+    """Refuse, before a download into ``folder``, a name that would fail after it or replace the user's own data."""
+    _require_free_name(root, name, corpus)
+    if any(place.resolve() == (root / RAW).resolve() for place in folder.absolute().parents):
+        raise SdrsicError(f"{RAW} is for links to data, not for the data. Give --to another folder.")
+    if (root / RAW / name).exists() and (target := target_of(root, RAW / name)) != folder.resolve():
+        fix = f"remove the link {RAW / name}" if is_link(root, RAW / name) else "move that away"
+        raise SdrsicError(f"{name} already stands for {target}. Choose another name with --as, or {fix}.")
+
+
+def add_source(root: Path, name: str, path: Path, corpus: bool, flags: Mapping[str, Any] | None = None) -> Added:
     """Check the folder, link it and list it; the first real one replaces the demo.
 
     ``flags`` are changes to a dataset's block in params.yaml.
     """
-    require_free_name(name, corpus)
+    _require_free_name(root, name, corpus)
     if not path.exists():
         raise SdrsicError(f"{path} does not exist. Give the folder that holds the {'corpus' if corpus else 'dataset'}.")
     folder = path if path.is_dir() else path.parent
-    if Path.cwd().is_relative_to(folder.resolve()):
+    if root.resolve().is_relative_to(folder.resolve()):
         raise SdrsicError(f"{folder} contains this workspace. Give a folder that holds only the data.")
     if corpus and flags:
         raise SdrsicError("--corpus takes no other option: those are for datasets. Leave them out.")
 
     if corpus:
         added, changes = _describe_corpus(folder), None
-        link(Path(), RAW / name, folder)
+        link(root, RAW / name, folder)
     else:
         named = {"annotations": [path.name]} if path.is_file() and not is_image(path.name) else {}
-        added, changes = _link_dataset(name, folder, {**named, **(flags or {})})
+        added, changes = _link_dataset(root, name, folder, {**named, **(flags or {})})
     section, demo = ("corpora", DEMO_CORPUS) if corpus else ("datasets", DEMO_DATASET)
-    with edit_yaml(PARAMS) as params:
+    with edit_yaml(root / PARAMS) as params:
         listed, generated = params["grid"][section], params.get("demo") or []
         refill(listed, [other for other in dict.fromkeys([*listed, name]) if other != demo])
         if demo in generated:
@@ -68,9 +79,9 @@ def add_source(name: str, path: Path, corpus: bool, flags: Mapping[str, Any] | N
     return added
 
 
-def _link_dataset(name: str, folder: Path, changes: dict[str, Any]) -> tuple[Added, dict[str, Any]]:
+def _link_dataset(root: Path, name: str, folder: Path, changes: dict[str, Any]) -> tuple[Added, dict[str, Any]]:
     """Refuse what ingestion would refuse. Returns what the dataset holds, and the changes with the split's seed."""
-    blocks = read_yaml(PARAMS).get("datasets")
+    blocks = read_yaml(root / PARAMS).get("datasets")
     before = (blocks.get(name) if isinstance(blocks, dict) else None) or {}
     earlier = DatasetSettings.parse(before, f"datasets.{name}").model_dump(exclude_defaults=True)
     if "imagery" in changes:
@@ -79,11 +90,11 @@ def _link_dataset(name: str, folder: Path, changes: dict[str, Any]) -> tuple[Add
         say(f"Keeping {', '.join(kept)} from datasets.{name} in {PARAMS}.")
     settings = DatasetSettings.parse(before | changes, f"datasets.{name}")
 
-    with unpacked(folder, settings, UNPACKED) as place:
+    with unpacked(folder, settings, root / UNPACKED) as place:
         dataset = read_dataset(place, settings)
         announce(dataset, settings)
         survey(place, {dataset.paths[image]: info for image, info in dataset.infos.items()}, settings.imagery)
-    link(Path(), RAW / name, folder)
+    link(root, RAW / name, folder)
     if dataset.seed is not None:
         changes["split_seed"] = dataset.seed
 
@@ -100,14 +111,19 @@ def _describe_corpus(folder: Path) -> Added:
     return Added(counts["train"], f"{counts['train']:,} training and {counts['val']:,} validation pairs")
 
 
-def fetch_weights(grid: Grid) -> dict[str, Path]:
-    """Each encoder's file, downloaded into a cache if need be, so that later runs need no network."""
+def fetch_weights(root: Path) -> dict[str, Path]:
+    """Return the file of each network that the pipeline needs, after downloading it into a cache if need be."""
     from sdrsic.encoders.text import fetch_tokenizer
     from sdrsic.encoders.weights import EncoderSettings, find_weights, is_hub_name, read_configuration
+    from sdrsic.metrics.names import parse_metrics
+    from sdrsic.metrics.semantic import find_encoder
 
     files = {}
-    for name in grid.encoders:
-        for place, network in enumerate(EncoderSettings.parse(param("encoders", name), f"encoders.{name}").networks()):
+    for name in Grid.read(root).encoders:
+        settings = EncoderSettings.parse(param("encoders", name, root=root), f"encoders.{name}")
+        for place, network in enumerate(settings.networks()):
+            if (local := root / network.weights).exists():
+                network = network.model_copy(update={"weights": str(local)})
             block = f"{name}.join.{place - 1}" if place else name
             files[block] = find_weights(network.weights, network.revision, network.architecture)
             network.require_hash(files[block])
@@ -115,11 +131,13 @@ def fetch_weights(grid: Grid) -> dict[str, Path]:
             fetch_tokenizer(network.origin())
             if is_hub_name(network.weights) and not network.revision:
                 say(f"encoders.{block} follows the main branch. Pin it with `revision: {files[block].parent.name}`.")
+    if "semantic" in parse_metrics(param("metrics", root=root)):
+        files["semantic"] = find_encoder()
     return files
 
 
 def fetch_ready_weights() -> Path:
-    """The same for the ready model's encoder."""
+    """Return the file of the ready model's encoder, after downloading it if need be."""
     from sdrsic.encoders.text import fetch_tokenizer
     from sdrsic.encoders.weights import find_weights
     from sdrsic.formats.model_folder import READY, read_about

@@ -11,11 +11,11 @@ from typer.testing import CliRunner
 from sdrsic.cli import app
 from sdrsic.data.dataset import DatasetSettings
 from sdrsic.data.ingest import ingest
-from sdrsic.formats.workspace import image_folder
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.params import PARAMS, param
 from sdrsic.workspace.links import PIPELINE
 from sdrsic.workspace.params import edit_yaml
+from sdrsic.workspace.paths import image_folder
 from sdrsic.workspace.upgrade import upgrade
 from stages import unpack
 from tests.data.folders import delimited, parquet, picture, pictures, write
@@ -99,5 +99,5 @@ def test_a_workspace_without_dataset_blocks_gets_them():
     with edit_yaml(PARAMS) as params:
         del params["datasets"]
         params["grid"]["datasets"] = ["one", "two"]
-    upgrade()
+    upgrade(Path())
     assert param("datasets") == {"one": {}, "two": {}}

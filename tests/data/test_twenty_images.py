@@ -40,8 +40,8 @@ def test_every_model_works_and_no_caption_holds_unk(tmp_path, monkeypatch, weigh
         params["topics"]["count"] = 20  # more than there are captions
         params["metrics"] = ["bleu1", "cider"]
         params["grid"]["models"].update(MODELS)
-    add_source("few", data, corpus=False)
-    add_source("news", corpus, corpus=True)
+    add_source(Path(), "few", data, corpus=False)
+    add_source(Path(), "news", corpus, corpus=True)
     for name in ("ingest", "tokenize", "topics"):
         stage(name, "few")
     stage("extract", "few", "resnet18")

@@ -6,7 +6,6 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
-import h5py
 import huggingface_hub
 import numpy as np
 import pytest
@@ -159,8 +158,6 @@ def test_what_was_stored_keeps_its_size_statistics_and_pooling(tmp_path, capsys)
         encoder_of(folder), images, tmp_path, tmp_path / "new.h5", tmp_path / "new", [(tmp_path / "old.h5", images)]
     )
     assert "reusing" not in capsys.readouterr().err
-    with h5py.File(tmp_path / "old.h5") as first, h5py.File(tmp_path / "new.h5") as second:
-        assert (first.attrs["format_version"], second.attrs["format_version"]) == (1, 2)
     with pytest.raises(SdrsicError, match="its pooling is mean, not the usual one"):
         require_origin(Features(tmp_path / "new.h5", [], CPU), images, about)
 

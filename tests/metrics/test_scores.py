@@ -14,10 +14,11 @@ from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from sdrsic.metrics.base import TITLES
+from sdrsic.metrics.diagnostics import diagnose
 from sdrsic.metrics.meteor import has_java
+from sdrsic.metrics.names import TITLES
 from sdrsic.metrics.rouge import rouge
-from sdrsic.metrics.scorer import METRIC_CLASSES, Scored, Scorer, diagnose
+from sdrsic.metrics.scorer import METRIC_CLASSES, Scored, Scorer
 from sdrsic.metrics.semantic import REVISION
 
 REFERENCES = [

@@ -7,28 +7,14 @@ from pathlib import Path
 import grimp
 import pytest
 
-from sdrsic.runtime.fingerprints import FOLDERS, MESSAGES
+from sdrsic.runtime.fingerprints import MESSAGES, PLUMBING, Code
 from sdrsic.runtime.params import read_yaml
 
 ROOT = Path(__file__).parents[2]
+CODE = Code(ROOT)
 STAGES = {name: stage.get("do", stage) for name, stage in read_yaml(ROOT / "dvc.yaml")["stages"].items()}
 STAGES = {name: stage for name, stage in STAGES.items() if not name.startswith("find_")}  # these write only marks
-
-
-@pytest.fixture(scope="module")
-def graph():
-    """Without the public names of `sdrsic/__init__.py`, which a stage never calls."""
-    graph = grimp.build_graph("sdrsic", "stages", cache_dir=None)
-    for module in graph.find_modules_directly_imported_by("sdrsic"):
-        graph.remove_import(importer="sdrsic", imported=module)
-    return graph
-
-
-def modules_of(graph, stage):
-    """Those that can change what it writes."""
-    module = stage["cmd"].split()[2]
-    names = {module} | graph.find_upstream_modules(module)
-    return {name for name in names if name != "stages" and not name.startswith("sdrsic.runtime")}
+SCRIPTS = {name: stage["cmd"].split()[2] for name, stage in STAGES.items()}
 
 
 def tree(module):
@@ -36,46 +22,46 @@ def tree(module):
     return ast.parse((path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_text())
 
 
-def calls(module):
-    return [node for node in ast.walk(tree(module)) if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)]
+def test_each_stage_depends_on_its_own_fingerprint():
+    for name in STAGES.keys() - {"code"}:
+        declared = [dep for dep in STAGES[name]["deps"] if dep.startswith("data/code")]
+        assert declared == [SCRIPTS[name].replace("stages.", "data/code/")], name
 
 
-@pytest.mark.parametrize("name", sorted(STAGES.keys() - {"code"}))
-def test_stage_depends_on_the_folders_it_imports_and_no_other(graph, name):
-    expected = set()
-    for package, part, *_ in (module.split(".") for module in modules_of(graph, STAGES[name])):
-        folder = f"data/code/{part}" if part in FOLDERS else f"sdrsic/{part}"
-        expected.add(f"stages/{part}.py" if package == "stages" else folder)
-    assert {dep for dep in STAGES[name]["deps"] if dep.startswith(("data/code", "sdrsic", "stages"))} == expected
+def test_a_fingerprint_covers_every_import_that_another_tool_finds():
+    graph = grimp.build_graph("sdrsic", "stages", cache_dir=None, exclude_type_checking_imports=True)
+    allowed = {"stages", "sdrsic.workspace.paths", "sdrsic.workspace.grid"}  # of the code that fingerprints leave out
+    for script in set(SCRIPTS.values()):
+        covered = CODE.imported_by(script)
+        imported = {other for module in covered for other in graph.find_modules_directly_imported_by(module)}
+        assert script in covered
+        assert {name for name in imported - covered if not name.startswith("sdrsic.runtime.")} <= allowed, script
 
 
-def test_every_fingerprint_follows_its_folder():
-    assert {f"sdrsic/{folder}" for folder in FOLDERS} <= set(STAGES["code"]["deps"])
+def test_training_imports_only_the_metrics_that_it_uses():
+    costly = [script for script in SCRIPTS.values() if "train" in script or "extract" in script]
+    metrics = {module for script in costly for module in CODE.imported_by(script) if ".metrics." in module}
+    assert not {f"sdrsic.metrics.{name}" for name in ("bleu", "meteor", "semantic", "scorer", "names")} & metrics
+    assert "sdrsic.metrics.cider" in metrics
 
 
 @pytest.mark.parametrize("name", STAGES)
-def test_stage_reads_exactly_the_params_it_declares(graph, name):
+def test_stage_reads_the_params_it_declares(name):
     read = {
         ".".join(argument.value if isinstance(argument, ast.Constant) else argument.id for argument in call.args)
-        for module in modules_of(graph, STAGES[name])
-        for call in calls(module)
-        if call.func.id == "param"
+        for module in CODE.imported_by(SCRIPTS[name])
+        for call in ast.walk(tree(module))
+        if isinstance(call, ast.Call) and getattr(call.func, "id", None) == "param"
     }
     declared = [param.replace("${item}", "dataset") for param in STAGES[name].get("params", [])]
     assert read == {re.sub(r"\$\{item\.(\w+)}", r"\1", param) for param in declared}
 
 
-def test_stages_scripts_hold_no_message_since_dvc_hashes_their_bytes():
-    for module in {stage["cmd"].split()[2] for stage in STAGES.values()}:
-        assert not [call.func.id for call in calls(module) if call.func.id in MESSAGES]
-
-
-def test_the_names_that_fingerprints_take_for_messages_stand_for_nothing_else(graph):
-    for module in (module for module in graph.modules if module.partition(".")[2].partition(".")[0] in FOLDERS):
+def test_the_names_that_fingerprints_take_for_messages_stand_for_nothing_else():
+    for module in {module for script in SCRIPTS.values() for module in CODE.imported_by(script)}:
         for node in ast.walk(tree(module)):
-            if isinstance(node, ast.ImportFrom) and not node.module.startswith("sdrsic.runtime."):
-                assert not {alias.asname or alias.name for alias in node.names} & set(MESSAGES)
-            stored = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id
-            assert (stored or getattr(node, "name", None) or getattr(node, "arg", None)) not in MESSAGES or (
-                isinstance(node, ast.alias | ast.keyword)
-            )
+            if isinstance(node, ast.ImportFrom) and not node.module.startswith(PLUMBING):
+                assert not {alias.asname or alias.name for alias in node.names} & set(MESSAGES), module
+            elif not isinstance(node, ast.alias | ast.keyword):
+                stored = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id
+                assert (stored or getattr(node, "name", None) or getattr(node, "arg", None)) not in MESSAGES, module

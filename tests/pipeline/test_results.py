@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import sdrsic as api
-from sdrsic.metrics.base import DIAGNOSTIC_TITLES
+from sdrsic.metrics.names import DIAGNOSTIC_TITLES
 from sdrsic.runtime.dvc import run_dvc
 from tests.pipeline.workspace import CLOSING
 

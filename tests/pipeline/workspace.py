@@ -69,6 +69,11 @@ class Workspace:
         self.output, self.errors = done.stdout, done.stderr
         return ran(done.stdout + done.stderr)
 
+    def pending(self, *arguments):
+        """The stages that a dry run says will run, and those that it says may."""
+        certain, _, possible = self.run("repro", "--dry", *arguments).stdout.partition("will run too")
+        return tuple(set(re.findall(r"(?m)^  (\w+)", part)) for part in (certain, possible))
+
     def activated(self, interpreter=sys.executable):
         path = f"{Path(interpreter).parent}{os.pathsep}{self.env['PATH']}"
         return os.environ | IDENTITY | self.env | {"PATH": path, "COLUMNS": "200"}

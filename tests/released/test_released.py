@@ -2,8 +2,6 @@
 
 import inspect
 import json
-import shutil
-import tarfile
 from pathlib import Path
 
 import h5py
@@ -11,7 +9,6 @@ import numpy as np
 import pytest
 import torch
 import typer
-from PIL import Image
 
 import sdrsic as api
 from sdrsic.cli import app
@@ -21,20 +18,15 @@ from sdrsic.encoders.weights import EncoderSettings
 from sdrsic.formats.features import Features
 from sdrsic.runtime.params import read_yaml
 from sdrsic.workspace.check import check_params
-from sdrsic.workspace.params import edit_yaml
-from tests.pipeline.workspace import Workspace
+from tests.released.archives import extract, recorded
 from tests.released.make import ENCODERS, write_resnet
 
-RELEASE = Path(__file__).with_name("2baab8d")
-ANSWERS, INTERFACE = (json.loads((RELEASE / f"{name}.json").read_text()) for name in ("answers", "interface"))
+ANSWERS, INTERFACE = recorded("2baab8d"), recorded("2baab8d", "interface")
 CPU = torch.device("cpu")
 
 
 def unpack(folder, *archives):
-    for name in archives:
-        with tarfile.open(RELEASE / f"{name}.tar.xz") as archive:
-            archive.extractall(folder, filter="data")
-    return folder
+    return extract("2baab8d", folder, *archives)
 
 
 @pytest.fixture(scope="module")
@@ -49,19 +41,6 @@ def stored(folder, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.setenv("SDRSIC_FLOAT32", "1")
     return [f"dataset/imgs/demo_{number}.png" for number in range(14)]
-
-
-@pytest.fixture
-def workspace(tmp_path, sdrsic, no_java, warm):
-    """As its owner left it, but for the links and git, which an archive does not hold."""
-    root, inputs = unpack(tmp_path / "work", "workspace"), unpack(tmp_path / "inputs", "inputs")
-    for name, target in (("data/raw/tiny", "dataset"), ("data/raw/news", "corpus")):
-        (root / name).symlink_to(inputs / target)
-    for name in ("vit_a", "vit_b"):
-        shutil.copytree(inputs / name, root / name)
-    made = Workspace(root, sdrsic, no_java | warm | {"SDRSIC_FLOAT32": "1"})
-    made.shell("git init -q && git add -A && git commit -qm Released")
-    return made
 
 
 @pytest.mark.parametrize("name", ANSWERS)
@@ -92,43 +71,18 @@ def test_feature_file_opens_whole_and_equals_a_fresh_extraction(stored, name):
     assert views[0].about | {"preprocessing": None} == encoder.about | {"preprocessing": None}
 
 
-def trains(stages):
-    return {stage for stage in stages if stage.startswith(("extract", "pretrain", "train", "tune", "topics"))}
-
-
-def test_workspace_keeps_its_features_models_captions_and_own_stages(workspace):
-    kept = "data/features", "data/summarizers", "data/predictions", "data/topic_predictions", "metrics/curves"
-    before, summary = workspace.contents(*kept), (workspace.root / "metrics/summary.json").read_text()
-    workspace.shell("printf '\n  mine:\n    cmd: echo mine\n' >> dvc.yaml")
-    workspace.shell("dvc repro --single-item extract", fails=True)  # by habit; it deletes the features, and then stops
-    stages = workspace.repro()
-    assert "mine" in stages and not trains(stages) and "WARNING" not in workspace.errors
-    assert (workspace.root / "metrics/summary.json").read_text() == summary
-    after = workspace.contents(*kept)
-    for path, content in before.items():
-        if "predictions" not in str(path):
-            assert after[path] == content
-        elif path.stem != "attention":
-            ours, theirs = ([row["caption"] for row in json.loads(text)] for text in (after[path], content))
-            assert ours == theirs
-
-
-def test_workspace_retrains_only_what_was_out_of_date_and_reuses_its_rows(workspace):
-    with edit_yaml(workspace.root / "params.yaml") as params:
-        params["models"]["nic"]["beam"] = 3
-        params["models"]["topic"]["epochs"] = 1
-    workspace.repro("--dry", "code")
-    shutil.rmtree(workspace.root / "data/trained")  # as in a clone that gets the upgraded lock from git
-    assert trains(workspace.repro("train_plain", "train_topic")) == {"train_topic"}
-    assert read_yaml(workspace.root / "params.yaml")["models"]["nic"]["selection"] == {"beam": 2}
-    Image.new("RGB", (24, 24), "red").save(workspace.root / "data/raw/tiny/imgs/demo_0.png")
-    assert trains(workspace.repro("extract")) == {"extract"} and "39 of 40" in workspace.errors
-
-
-def test_workspace_upgrades_on_a_machine_without_its_images(workspace):
-    for name in ("tiny", "news"):
-        (workspace.root / "data/raw" / name).unlink()
-    assert workspace.repro("--allow-missing", "export_guided", "thumbnails") == {"export_guided"}
+def test_version_2_model_folders_and_feature_file_open_whole(tmp_path, monkeypatch):
+    monkeypatch.chdir(extract("a1f171d", tmp_path, "inputs", "workspace"))
+    monkeypatch.setenv("SDRSIC_FLOAT32", "1")
+    for name, expected in recorded("a1f171d")["models"].items():
+        rows = api.load(f"data/models/{name}").describe(row["image"] for row in expected)
+        assert [row["caption"] for row in rows] == [row["caption"] for row in expected]
+        assert [row["confidence"] for row in rows] == pytest.approx([row["confidence"] for row in expected], abs=1e-3)
+    with h5py.File(path := Path("data/features/tiny-ijepa.h5")) as file:
+        ids, stored = list(file["ids"].asstr()), np.hstack([file["features"], file["grid"][:].reshape(40, -1)])
+        assert file.attrs["format_version"] == 2
+    features = Features(path, ids, CPU, grid=True)
+    assert features.about["pooling"] == "mean" and np.array_equal(features[np.arange(40)], stored)
 
 
 def test_commands_keep_their_flags():
@@ -148,4 +102,6 @@ def test_python_names_keep_their_arguments():
 
 def test_every_param_is_still_accepted():
     ours = read_yaml(Path(__file__).parents[2] / "params.yaml")
-    check_params(ours | INTERFACE["params"] | {"datasets": INTERFACE["params"]["datasets"] | {"demo": {}}})
+    theirs = dict(INTERFACE["params"])
+    theirs["models"]["attention"]["tuning"] = theirs.pop("tuning")["attention"]  # where an upgrade moves it
+    check_params(ours | theirs | {"datasets": theirs["datasets"] | {"demo": {}}})

@@ -3,7 +3,7 @@ from contextlib import chdir
 
 import pytest
 
-from sdrsic.metrics.base import STANDARD
+from sdrsic.metrics.names import STANDARD
 from tests.report.study import GRID, WIDE, write_study
 
 

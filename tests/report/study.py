@@ -9,18 +9,9 @@ from PIL import Image
 
 from sdrsic.data.tokenizer import tokenize
 from sdrsic.formats.dataset import HELD_OUT, read_captions, read_splits, write_captions
-from sdrsic.formats.workspace import (
-    DATASETS,
-    METRICS,
-    OUTSIDE,
-    PREDICTIONS,
-    RAW,
-    SUMMARIES,
-    TOKENS,
-    TOPIC_PREDICTIONS,
-    Grid,
-)
 from sdrsic.runtime.files import read_json, write_csv, write_json
+from sdrsic.workspace.grid import OUTSIDE, Grid
+from sdrsic.workspace.paths import DATASETS, METRICS, PREDICTIONS, RAW, SUMMARIES, TOKENS, TOPIC_PREDICTIONS
 
 GRID = {
     "datasets": ["ucm"],

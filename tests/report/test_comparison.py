@@ -1,14 +1,20 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+import sdrsic
 from sdrsic.cli import app
-from sdrsic.formats.workspace import Grid
+from sdrsic.metrics.scorer import Scorer
+from sdrsic.metrics.significance import Estimate
+from sdrsic.report.comparison import Comparison
 from sdrsic.report.results import find_pair
+from sdrsic.report.tables import gain_cell
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import read_json, write_json
+from sdrsic.workspace.grid import Grid
 
 NIC, SDRSIC = (f"data/predictions/ucm-resnet50-{name}-0/test.json" for name in ("nic", "sdrsic-news"))
 
@@ -23,7 +29,7 @@ def test_models_are_compared_on_the_means_that_the_summary_gives(study):
     summary = read_json(Path("metrics/summary.json"))["ucm"]["resnet50"]
     assert list(found["metrics"]) == ["bleu4", "cider"]
     for metric, row in found["metrics"].items():
-        assert (row["a"], row["b"]) == pytest.approx((summary["nic"][metric], summary["sdrsic"][metric]), abs=0.011)
+        assert (row["a"], row["b"]) == pytest.approx((summary["nic"][metric], summary["sdrsic"][metric]), abs=1e-5)
         assert 0 < row["low"] < row["difference"] < row["high"]
         assert row["significant"]
 
@@ -49,6 +55,31 @@ def test_files_in_any_order_and_case_compare_as_their_runs_do(study):
         assert {metric: found[metric] for metric in expected} == expected
 
 
+def test_predictions_for_several_splits_are_scored_and_compared_apart(study):
+    truth = "data/raw/ucm/dataset.json"
+    for name, path in (("a.json", Path(NIC)), ("b.json", Path(SDRSIC))):
+        write_json(Path(name), read_json(path) + read_json(path.with_name("val.json")))
+    alone = {split: sdrsic.score(Path(NIC).with_stem(split), truth) for split in ("val", "test")}
+    assert sdrsic.score("a.json", truth) == alone and sdrsic.score("a.json", truth, split="test") == alone["test"]
+    assert sdrsic.score("a.json", truth, split="all")["cider"].images == 76
+    lines = CliRunner().invoke(app, ["score", "a.json", truth]).stdout.splitlines()
+    assert [line.partition(" scored")[0] for line in lines[1:]] == ["val, 6", "test, 70"]
+
+    both = sdrsic.compare("a.json", "b.json")
+    assert both["test"]["metrics"] == sdrsic.compare(NIC, SDRSIC)["metrics"] and both["val"]["images"] == 6
+    assert json.loads(compare("a.json", "b.json", "--json", "--split=val").stdout) == both["val"]
+    assert compare("a.json", "b.json").stdout.count("Split: ") == 2
+
+
+def test_a_score_is_rounded_once_and_a_significant_interval_never_shows_zero():
+    a = Estimate(74.351, np.full(100, 74.351))
+    b = Estimate(60.0, a.replicates + np.repeat([-29.5, -0.02], 50))
+    text = "\n".join(Comparison(("a", "b"), (1, 1), 9, {"cider": (a, b)}).lines())
+    assert " 74.4 " in text and "-29.50 to -0.02" in text and "A is better" in text
+    assert gain_cell(b - a).interval_text.endswith("0.02")
+    assert Scorer(["bleu1"]).score(["a b c"], [["a x y"]])["bleu1"] == pytest.approx(100 / 3, abs=1e-6)
+
+
 def test_mistakes_are_named(study):
     rows = read_json(Path(SDRSIC))
     write_json(Path("one.json"), rows[:1])
@@ -60,7 +91,7 @@ def test_mistakes_are_named(study):
         ("nic", "sdrsic", "--split=val"): "val.json does not exist. Make it with `sdrsic repro`",
         ("one.json", "one.json"): "a single image",
         ("nic", "one.json"): "nic is not a file",
-        ("one.json", "one.json", "--split=val"): "--split is for models",
+        ("one.json", "one.json", "--split=val"): "No predicted image is in the val split .* they are in test",
         ("nic", "nik"): "nik is no file, and no model .* ucm-resnet50-nic, ucm-resnet50-sdrsic-news",
     }.items():
         with pytest.raises(SdrsicError, match=message):

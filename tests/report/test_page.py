@@ -10,12 +10,12 @@ import pytest
 from pycocoevalcap.cider.cider import Cider
 
 from sdrsic.formats.dataset import read_captions
-from sdrsic.formats.workspace import Grid
 from sdrsic.metrics.confidence import is_right
 from sdrsic.report.comparison import compare_runs
 from sdrsic.report.results import find_pair
 from sdrsic.report.tables import MINUS
 from sdrsic.runtime.files import read_json
+from sdrsic.workspace.grid import Grid
 from tests.report.study import BARE, HOSTILE, ODD_NAME, TOPICS, WIDE, topic_of
 
 DESKTOP, PHONE, A4 = ({"width": width, "height": 700} for width in (1200, 360, 703))  # A4 within its margins

@@ -16,7 +16,6 @@ from PIL import Image
 
 from sdrsic.data.thumbnails import read_thumbnails
 from sdrsic.formats.dataset import read_captions
-from sdrsic.formats.workspace import Grid, report_inputs
 from sdrsic.report.charts import Curve, draw_curves, gain_bars
 from sdrsic.report.comparison import compare_runs
 from sdrsic.report.results import find_pair, results_of
@@ -24,6 +23,8 @@ from sdrsic.report.terminal import DEFERRED, results_text, score_table
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import read_json, write_csv, write_json
 from sdrsic.runtime.params import param
+from sdrsic.workspace.grid import Grid
+from sdrsic.workspace.paths import report_inputs
 from tests.report.study import GRID, HOSTILE, stage
 
 
@@ -143,17 +144,16 @@ def test_outside_predictions_with_one_seed_and_only_a_test_split_are_a_row_but_n
         compare_runs(*find_pair(Grid.of(param("grid")), "nic", "theirs"), split="val")
 
 
-def test_each_member_of_a_tuned_ensemble_has_its_kept_epochs(study):
-    regrid(models={"plain": [], "guided": [], "tuned": ["nic"]}, seeds=[0])
+def test_each_member_of_an_ensemble_has_its_kept_epochs(study):
+    regrid(models={"plain": ["nic"], "guided": []}, seeds=[0])
     run = "ucm-resnet50-nic-0"
-    for folder, epochs in {"curves": [(1, 2, 3), (1, 2)], "tuning": [(0, 1), (0, 1)]}.items():
-        log = [{"member": m, "epoch": epoch, "val_cider": epoch} for m, own in enumerate(epochs, 1) for epoch in own]
-        write_csv(Path(f"metrics/{folder}/{run}.csv"), log)
-    write_json(Path(f"data/predictions/{run}/training.json"), {"epoch": [1, 2], "tuning": {"epoch": [0, 1]}})
+    log = [{"member": m, "epoch": n, "val_cider": n} for m, own in enumerate([(1, 2, 3), (1, 2)], 1) for n in own]
+    write_csv(Path(f"metrics/curves/{run}.csv"), log)
+    write_json(Path(f"data/predictions/{run}/training.json"), {"epoch": [1, 2]})
     stage("score", "ucm", run)
     stage("report")
-    assert re.findall(r"\| nic \| (\d of .*) \|", report("tables.md")) == ["1 of 3, 2 of 2", "0 of 1, 1 of 1"]
-    assert re.findall(r"member (\d): epoch (\d) was kept", report()) == [("1", "1"), ("2", "2"), ("1", "0"), ("2", "1")]
+    assert re.findall(r"\| nic \| (\d of .*) \|", report("tables.md")) == ["1 of 3, 2 of 2"]
+    assert re.findall(r"member (\d): epoch (\d) was kept", report()) == [("1", "1"), ("2", "2")]
 
 
 def test_thumbnails_are_small_and_in_the_datasets_bands(study):
@@ -194,6 +194,9 @@ def test_models_with_the_same_captions_get_an_axis_and_no_verdict(study):
     ticks, [bar] = gain_bars(results_of(Grid.of(param("grid")), "ucm", ["cider"]))
     assert ticks == {"0": 0, "0.2": 20, "0.4": 40, "0.6": 60, "0.8": 80, "1": 100}
     assert (bar.low, bar.high, bar.verdict) == (0, 0, "no clear difference")
+    stage("summary", "scores")
+    stage("report")
+    assert "tie for the best CIDEr" in report() and "It leads" not in report()
 
 
 def test_a_terminal_row_is_one_whole_line_that_starts_with_its_label(monkeypatch):

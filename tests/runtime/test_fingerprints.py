@@ -1,13 +1,15 @@
 import ast
 import re
+from pathlib import Path
 
 import pytest
 
-from sdrsic.metrics.confidence import FILLER
-from sdrsic.runtime.fingerprints import FOLDERS, PACKAGE, essence, fingerprint
+from sdrsic.runtime.fingerprints import Code
 
 CODE = '''"""Limits."""
 from sdrsic.runtime.errors import SdrsicError
+
+from sdrsic.workspace.paths import RAW
 
 LIMIT = 3
 
@@ -27,9 +29,11 @@ def after(folder, old, new):
     assert old in CODE
     found = []
     for name, text in (("before", CODE), ("after", CODE.replace(old, new))):
-        (folder / name).mkdir()
-        (folder / name / "limits.py").write_text(text, newline="")
-        found.append(fingerprint(name, folder))
+        files = {"stages/one.py": "def main():\n    from sdrsic import limits", "sdrsic/limits.py": text}
+        for file, content in (files | {"sdrsic/unused.py": f"{name} = 1"}).items():
+            (folder / name / file).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name / file).write_text(content, newline="")
+        found.append(Code(folder / name).fingerprint("stages.one"))
     return found
 
 
@@ -41,6 +45,7 @@ def after(folder, old, new):
         ('"Checking"', '"Looking"'),
         ('say(f"Checked {name}")', 'say("Done"); log("Really")'),
         ("import SdrsicError", "import SdrsicError, some"),
+        ("workspace.paths import RAW", "workspace.places import RAW"),
         ("a comment", "another"),
         ("Refuse a large one.", "Check."),
         ("size: int, name) -> int", "\n    size: float,\n    name: str,\n)"),
@@ -60,8 +65,11 @@ def test_what_can_change_one_changes_it(tmp_path, old, new):
 
 
 def test_no_sentence_is_left_in_the_fingerprints_of_costly_stages():
-    """Mark a message with `wording`. The data folder is apart: its messages are stored in the audit."""
-    stored = {"nothing to unpack\n", "out of memory", "mixed float16", "mixed bfloat16", FILLER}
-    files = [file for folder in FOLDERS if folder != "data" for file in (PACKAGE / folder).glob("*.py")]
-    texts = {node.value for file in files for node in ast.walk(essence(file)) if isinstance(node, ast.Constant)}
-    assert {text for text in texts if isinstance(text, str) and re.search("[a-z]{2} [a-z]{2}", text)} == stored
+    """If this fails for a message, wrap its text in `wording`, so that rewording it will rerun nothing."""
+    code = Code(Path(__file__).parents[2])
+    stages = "extract", "pretrain", "train_plain", "train_guided", "train_topic", "train_retrieval"
+    modules = {module for stage in stages for module in code.imported_by(f"stages.{stage}")}
+    nodes = (node for module in modules for node in ast.walk(code.essence(module)) if isinstance(node, ast.Constant))
+    texts = {node.value for node in nodes if isinstance(node.value, str) and "\n" not in node.value}  # not word lists
+    stored = {"out of memory", "mixed float16", "mixed bfloat16"}
+    assert {text for text in texts if re.search("[a-z]{2} [a-z]{2}", text)} <= stored

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from sdrsic.metrics.scorer import Scorer
-from sdrsic.topics.evaluation import ByTopicScorer, best_threshold, diversity, f1, found, one_recall, present
+from sdrsic.topics.evaluation import ByTopicScorer, diversity
+from sdrsic.topics.presence import best_threshold, f1, found, one_recall, present
 from tests.helpers import topic_model
 
 RIVER, FOREST, ROOF = "there is a river", "a forest of green trees", "this house is old"

@@ -57,7 +57,7 @@ def test_checkpoints_survive_a_failure_but_are_not_shared_across_settings_or_inp
     with work_folder("stage", 1, [data]), work_folder("other", 1, [data]):
         assert folder.exists()
     with work_folder("next", 1, [data]):
-        assert {path.name for path in folder.parents[1].iterdir()} - {"fingerprints"} == {"next"}
+        assert {path.name for path in folder.parents[1].iterdir()} == {"next"}
 
 
 def test_divergence_is_an_error(tmp_path):

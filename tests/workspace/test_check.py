@@ -2,12 +2,12 @@ from pathlib import Path
 
 import pytest
 
-from sdrsic.formats.workspace import Grid
 from sdrsic.runtime.devices import pick_device, workers
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.params import read_yaml
 from sdrsic.workspace.check import check_params
 from sdrsic.workspace.create import create_workspace
+from sdrsic.workspace.grid import Grid
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,7 @@ def changed(workspace, changes):
         ("grid.models.plain", ["topic"], "models.topic takes topics, so list it under grid.models.topic"),
         ("models.topic.guidance", {}, "cannot have a `guidance` block"),
         ("grid.models.plain", ["attention"], "encoders.resnet50 caches none"),
-        ("grid.models.tuned", ["glstm"], "add `glstm: {}` under `tuning`"),
+        ("models.nearest.tuning", {"epochs": 0}, "models.nearest.tuning.epochs is 0"),
         ("models.sdrsic.tuning", {"samples": 1}, "models.sdrsic.tuning.samples is 1"),
         ("models.transformer.width", 250, "models.transformer: it has 4 heads, a number that should divide the width"),
         ("models.nic.width", 1_000_000, "models.nic needs over 160"),

@@ -13,7 +13,8 @@ from sdrsic.workspace.params import edit_yaml
 
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch):
-    shutil.copy(PIPELINE / PARAMS, tmp_path)
+    for name in ("params.yaml", "dvc.yaml"):
+        shutil.copy(PIPELINE / name, tmp_path)
     monkeypatch.chdir(tmp_path)
 
 

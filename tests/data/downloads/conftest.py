@@ -57,7 +57,8 @@ def waits(monkeypatch):
 def download(tmp_path, monkeypatch, capsys):
     """Runs the command in this process, which has the test's catalogue, in a folder with a params.yaml."""
     (tmp_path / "work").mkdir()
-    shutil.copy(ROOT / "params.yaml", tmp_path / "work")
+    for name in ("params.yaml", "dvc.yaml"):
+        shutil.copy(ROOT / name, tmp_path / "work")
     monkeypatch.chdir(tmp_path / "work")
 
     def run(*arguments, status=0):

@@ -103,7 +103,8 @@ def test_mistakes_are_caught_before_anything_is_fetched_or_written(download, ser
         (["ucm", "--mirror", "absent"], "neither a folder nor"),
     ]:
         assert message in download(*arguments, status=1)
-    Path("params.yaml").unlink()
+    for name in ("params.yaml", "dvc.yaml"):
+        Path(name).unlink()
     assert "sdrsic init" in download("ucm", status=1)
     assert server.requests == []
     assert list(Path().iterdir()) == []

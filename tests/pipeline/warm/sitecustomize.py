@@ -11,7 +11,7 @@ command = [word for word in sys.orig_argv[1:] if word not in ("-X", "utf8")]
 if command and Path(command[0]).name in ("sdrsic", "dvc"):
     command[:1] = "-m", Path(command[0]).name
 SERVED = "-m stages.", "-m sdrsic ", "-m sdrsic.workspace.", "-m sdrsic.runtime.dvc", "-m dvc repro", "-m dvc status"
-SERVED += tuple(f"-m dvc {name}" for name in ("cache", "push", "pull", "remote", "checkout", "stage", "commit"))
+SERVED += tuple(f"-m dvc {name}" for name in ("cache", "push", "pull", "remote", "checkout", "stage", "commit", "dag"))
 SERVED += tuple(f"-m dvc {name}" for name in ("params", "metrics", "plots", "exp show", "exp exec-run"))
 SERVED += "-m dvc exp run --name", "-m dvc exp run --queue"
 if address and " ".join(command).startswith(SERVED):
