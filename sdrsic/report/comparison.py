@@ -182,7 +182,7 @@ def compare_captions(
     a, b = names[0], names[-1]  # the same, if a model is compared with itself
     if len(references) < 2:
         raise SdrsicError(
-            f"{a} and {b} caption a single image, and a bootstrap needs many. Give a whole split, or choose one with --split."
+            f"{a} and {b} caption a single image, and a bootstrap needs many. Choose a whole split with --split."
         )
     with Scorer(metrics) as scorer:
         statistics = {name: [scorer.measure(run, references)[1] for run in runs] for name, runs in models.items()}
