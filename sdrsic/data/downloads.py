@@ -1,41 +1,28 @@
 """The public datasets and corpora: their addresses, checksums and terms of use, and how each is fetched."""
 
 import os
-import re
 import shutil
+import sys
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pooch
 import requests
-import urllib3
 from huggingface_hub import hf_hub_url
-from requests.adapters import HTTPAdapter
-from rich.filesize import decimal
 
-from sdrsic.data.unpacking import (
-    MAX_BYTES,
-    Output,
-    unpack_flickr8k,
-    unpack_headlines,
-    unpack_rsicd,
-    unpack_sydney,
-    unpack_ucm,
-)
+from sdrsic.data.unpacking import unpack_flickr8k, unpack_headlines, unpack_rsicd, unpack_sydney, unpack_ucm
+from sdrsic.imagery.urls import without_secrets
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.files import exclusive
-from sdrsic.runtime.progress import progress, say
+from sdrsic.runtime.files import PARTIAL, exclusive
+from sdrsic.runtime.progress import say
 
 STORE = "files"  # the published files, laid out as a mirror is
 RECEIPT = "SDRSIC_DOWNLOAD"  # holds the terms, and tells a finished folder from one of the user's
 TIMEOUT = 30.0  # seconds of silence
 RETRIES = 4
-LONGEST_WAIT = 60  # seconds that a server may ask for
-PASSING = (408, 429, *range(500, 600))  # statuses after which another try may do better
 CHUNK = 1 << 16  # bytes
 
 Mirror = str | Path | None  # an address or a folder, either holding NAME/FILE
@@ -53,7 +40,7 @@ class Remote:
         return self.url.rpartition("/")[2]
 
     def fault(self, copy: Path) -> str | None:
-        """Why ``copy`` is not this file, or None if it is."""
+        """Return why ``copy`` is not this file, or None if it is."""
         if self.checksum is None:
             return None if zipfile.is_zipfile(copy) else "it is not a whole ZIP archive"
         algorithm, _, expected = self.checksum.partition(":")
@@ -66,7 +53,7 @@ class Download:
     name: str
     terms: str
     files: tuple[Remote, ...]
-    unpack: Callable[[list[Path], Output], None]  # gets the files in the order above
+    unpack: Callable[[list[Path], Path], None]  # gets the files in the order above
     corpus: str | None = None  # its name in the grid, if it is a headline corpus
 
 
@@ -162,7 +149,7 @@ def parse_mirror(given: str | os.PathLike[str] | None) -> Mirror:
         return text.rstrip("/")
     if not (folder := Path(text).expanduser()).is_dir():
         raise SdrsicError(
-            f"The mirror {_shown(text)} is neither a folder nor an http:// or https:// address. "
+            f"The mirror {without_secrets(text)} is neither a folder nor an http:// or https:// address. "
             "Correct --mirror or SDRSIC_MIRROR."
         )
     return folder
@@ -187,27 +174,20 @@ def fetch_and_unpack(download: Download, root: Path, mirror: Mirror) -> Path:
             )
         files = _gather(download, root / STORE, mirror)
         say(f"Unpacking into {folder}")
-        with _staged(folder) as scratch:
-            output = Output(scratch, sum(file.stat().st_size for file in files))
-            download.unpack(files, output)
+        scratch = folder.with_name(f".{folder.name}{PARTIAL}")
+        shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
+        scratch.mkdir()
+        try:
+            download.unpack(files, scratch)
             (scratch / RECEIPT).write_text(f"{download.terms}\n", encoding="utf-8")
+            scratch.rename(folder)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
     return folder
 
 
-@contextmanager
-def _staged(folder: Path) -> Iterator[Path]:
-    """Yield a free path that becomes ``folder`` only if the block succeeds."""
-    scratch = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
-    try:
-        yield scratch
-        scratch.rename(folder)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
 def _gather(download: Download, store: Path, mirror: Mirror) -> list[Path]:
-    """A checked copy of each file, in order. Those of a mirror that is a folder are read where they lie."""
+    """Return a checked copy of each file, in order. The files of a mirror that is a folder are read in place."""
     paths = []
     for remote in download.files:
         if remote.checksum is None:
@@ -223,11 +203,9 @@ def _gather(download: Download, store: Path, mirror: Mirror) -> list[Path]:
         else:
             path = store / download.name / remote.name
             url = f"{mirror}/{download.name}/{remote.name}" if mirror else remote.url
-            try:
-                _fetch(url, remote, path)
-            except (SdrsicError, ValueError) as error:  # to pooch, a wrong checksum is a ValueError
+            if failure := _fetch(url, remote, path):
                 advice = _by_hand(download, store, mirror)
-                raise SdrsicError(f"Cannot download {_shown(url)}: {str(error).removesuffix('.')}.\n{advice}") from None
+                raise SdrsicError(without_secrets(f"Cannot download {url} because {failure}.\n{advice}"))
         paths.append(path)
     return paths
 
@@ -244,86 +222,32 @@ def _by_hand(download: Download, store: Path, mirror: Mirror) -> str:
         [
             f"Run the command again to carry on, or with {'another ' if mirror else ''}--mirror. "
             f"Or first save these files in {store / download.name} yourself:",
-            *(f"  {_shown(url)}" for url in missing),
+            *(f"  {url}" for url in missing),
             f"If you have the data unpacked already, use `sdrsic add {add} PATH`.",
         ]
     )
 
 
-def _shown(url: str) -> str:
-    """Without a user and password."""
-    return re.sub(r"//.*@", "//", url, count=1)
-
-
-def _fetch(url: str, remote: Remote, target: Path) -> None:
-    """Carry on from whatever an earlier run has left. The file takes its name once it is whole and checked."""
-    partial = target.with_name(f".{target.name}.partial")
-
-    def resume(_: str, scratch: Any, __: object) -> None:
-        while not _receive(url, remote.name, partial):
-            say(f"{remote.name}: the connection broke; trying again")
-        partial.replace(scratch)
-        if remote.checksum is None and (fault := remote.fault(Path(scratch))):
-            raise ValueError(f"what the server sent was discarded, since {fault}")
-
+def _fetch(url: str, remote: Remote, target: Path) -> str | None:
+    """Download and check a file, which takes its name only once it is whole. Return why that failed, if it did."""
+    say(f"Downloading {remote.name}")
     pooch.get_logger().setLevel("WARNING")
-    # What was left may belong to another file, so a wrong checksum earns one more try, from the start.
-    store = pooch.Pooch(target.parent, "", {target.name: remote.checksum}, retry_if_failed=int(partial.exists()))
-    store.fetch(target.name, downloader=resume)
-
-
-def _receive(url: str, name: str, partial: Path) -> bool:
-    """Ask for the bytes that ``partial`` lacks. Returns False if the connection broke after bringing some."""
-    had = _size(partial)
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={had}-"} if had else {})
+    options = {"timeout": TIMEOUT, "headers": {"Accept-Encoding": "identity"}, "hooks": {"response": _keep_encoded}}
+    store = pooch.Pooch(target.parent, "", {target.name: remote.checksum}, {target.name: url}, retry_if_failed=RETRIES)
     try:
-        with _session() as session, session.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
-            if had and response.status_code == requests.codes.range_not_satisfiable:  # nothing was left to fetch
-                return True
-            if not response.ok:
-                raise SdrsicError(f"the server answered with status {response.status_code}")
-            start = had if response.status_code == requests.codes.partial_content else 0
-            length = response.raw.length_remaining or 0
-            size = f", {decimal(start + length)}" if length else ""
-            say(f"Resuming {name}{size}, from {decimal(start)}" if start else f"Downloading {name}{size}")
-            with partial.open("ab" if start else "wb") as file, progress(name, length) as advance:
-                # Not decoded: some servers label a .gz file as an encoding, and the checksum is that of the file.
-                for chunk in response.raw.stream(CHUNK, decode_content=False):
-                    if max(start + length, file.tell() + len(chunk)) > MAX_BYTES:
-                        partial.unlink()
-                        raise SdrsicError(f"the server's file is over {decimal(MAX_BYTES)}, so it is not the right one")
-                    advance(file.write(chunk))
-    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-        if _size(partial) > had:
-            return False
-        raise SdrsicError(_reason(error)) from None
-    return True
+        store.fetch(target.name, downloader=pooch.HTTPDownloader(sys.stderr.isatty(), CHUNK, **options))
+    except requests.HTTPError as error:
+        return f"the server answered with status {error.response.status_code}"
+    except requests.RequestException as error:  # its own text can quote the address with its password
+        return f"the connection failed ({type(error).__name__})"
+    except ValueError:
+        return f"what the server sent does not have the checksum {remote.checksum}"
+    if remote.checksum is None and not zipfile.is_zipfile(target):
+        target.unlink()
+        return "what the server sent is not a whole ZIP archive"
+    return None
 
 
-class _AnnouncedRetry(urllib3.Retry):
-    def sleep(self, response: urllib3.BaseHTTPResponse | None = None) -> None:
-        say(f"The server {f'answered with status {response.status}' if response else 'gave no answer'}; trying again")
-        super().sleep(response)
-
-
-def _session() -> requests.Session:
-    retry = _AnnouncedRetry(
-        RETRIES, backoff_factor=1, status_forcelist=PASSING, raise_on_status=False, retry_after_max=LONGEST_WAIT
-    )
-    session = requests.Session()
-    for scheme in ("http://", "https://"):
-        session.mount(scheme, HTTPAdapter(max_retries=retry))
-    return session
-
-
-def _reason(error: BaseException) -> str:
-    """The first cause. The libraries' accounts of it are long, and can quote an address with its password."""
-    if isinstance(error, requests.exceptions.InvalidURL | urllib3.exceptions.LocationValueError):
-        return "the address is not valid"
-    while cause := error.__cause__ or error.__context__:
-        error = cause
-    return f"the connection failed ({getattr(error, 'strerror', None) or error})"
-
-
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0
+def _keep_encoded(response: requests.Response, **_: Any) -> None:
+    """Some servers label a .gz file as an encoding, but its checksum is that of the compressed file."""
+    response.raw.headers.discard("Content-Encoding")

@@ -3,11 +3,11 @@
 import fcntl
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 
 import pytest
 
-from sdrsic.data.unpacking import Output
 from sdrsic.runtime.params import param, read_yaml
 from tests.data.downloads.published import SPLIT
 
@@ -18,19 +18,19 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_recipe_with_git_and_dvc(sdrsic, download, server, tmp_path, monkeypatch):
+def test_recipe_with_git_and_dvc(sdrsic, download, server, tmp_path, monkeypatch, warm):
     """Sydney has no checksum to substitute, so it also serves to run the command as a process of its own."""
     workspace = tmp_path / "my captions"
     sdrsic("init", workspace, env={"GIT_CONFIG_GLOBAL": "/dev/null"})
     monkeypatch.chdir(workspace)
     sdrsic("download", "sydney", env={"SDRSIC_MIRROR": f"{server.url}/mirror/"})
-    assert server.requests == [("/mirror/sydney/Sydney_captions.zip", 0)]
+    assert server.requests == ["/mirror/sydney/Sydney_captions.zip"]
     download("ucm")
     download("headlines")
     assert (param("grid", "datasets"), param("grid", "corpora")) == (["sydney", "ucm"], ["news"])
     assert subprocess.check_output(["git", "status", "--short"], text=True) == " M params.yaml\n"
 
-    sdrsic("repro", "ingest@ucm")
+    sdrsic("repro", "ingest@ucm", env=warm)
     assert {"ingest@ucm"} == {name for name in read_yaml(Path("dvc.lock"))["stages"] if name.startswith("ingest")}
     assert len(Path("data/datasets/ucm/images.csv").read_text().splitlines()) == 1 + len(SPLIT)
 
@@ -111,14 +111,14 @@ def test_mistakes_are_caught_before_anything_is_fetched_or_written(download, ser
 
 
 def test_interrupted_unpacking_leaves_no_dataset_and_starts_afresh(download, server, monkeypatch):
-    write = Output.write
+    extract = zipfile.ZipFile.extract
 
-    def interrupt(output, *arguments):
-        write(output, *arguments)
+    def interrupt(*arguments):
+        extract(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Output, "write", interrupt)
+        patch.setattr(zipfile.ZipFile, "extract", interrupt)
         download("sydney", status=130)
     assert not [*DOWNLOADS.rglob("dataset.json"), *DOWNLOADS.glob("sydney")]
 

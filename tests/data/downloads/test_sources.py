@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from sdrsic.data import unpacking as headlines
 from sdrsic.data.annotations import read_annotations
 from sdrsic.data.dataset import DatasetSettings
 from sdrsic.data.downloads import CATALOGUE, DOWNLOADS
@@ -47,9 +46,7 @@ def test_ucm_has_the_order_and_ids_of_the_authors_file(download):
     assert [(entry.name, entry.number) for entry in entries] == [(f"{n + 1}.tif", n) for n in range(len(SPLIT))]
 
 
-@pytest.mark.parametrize("chunk", [1, headlines.CHUNK])
-def test_headlines_become_the_tokenized_corpus_news(download, monkeypatch, chunk):
-    monkeypatch.setattr(headlines, "TEXT_CHUNK", chunk)
+def test_headlines_become_the_tokenized_corpus_news(download):
     assert "Added news: 30 training and 1 validation pairs" in download("headlines")
     assert "news" in param("grid", "corpora")
     texts = {path.stem: path.read_text(encoding="utf-8").splitlines() for path in Path("data/raw/news").glob("*.txt")}
