@@ -3,12 +3,15 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 FIGURES := $(if $(RECORD),metrics,.work)
 
-.PHONY: repro test lint pytest test-gpu install bench scale record ready
+.PHONY: repro test test-quick lint pytest test-gpu install bench scale record ready
 
 repro: $(INSTALLED)  ## run the pipeline; RECORD=1 keeps its lock and metrics in the tracked files
 	@$(if $(RECORD),,$(BIN)/python scripts/unrecorded.py) $(BIN)/sdrsic repro
 
 test: lint pytest  ## lint, check types and run the tests
+
+test-quick: $(INSTALLED)  ## run the tests that start no pipeline, browser or real encoder
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -15,6 +15,21 @@ from sdrsic.data.demo import write_corpus, write_dataset
 ROOT = Path(__file__).parents[1]
 OFFLINE = "gpu", "quic", "background-networking", "component-update", "sync"
 
+# `make test-quick` leaves out the tests that use these fixtures, those in these files, and those that are marked slow.
+SLOW_FIXTURES = {"warm", "browser", "sdrsic"}
+SLOW_FILES = ("tests/gpu/",)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: starts processes, or needs a real network's weights")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames) or item.nodeid.startswith(SLOW_FILES):
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(autouse=True)
 def seeded():

@@ -14,18 +14,19 @@ def finished(tmp_path_factory, sdrsic, dataset, corpus, weights, no_java, warm):
     """With a model of every family. Of the processes that run tests side by side, the first to ask makes it."""
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    workspace, log = Workspace(shared / "finished", sdrsic, no_java | warm), shared / "finished.log"
+    unpatched, log = Workspace(shared / "finished", sdrsic, no_java | warm), shared / "finished.log"
     with FileLock(shared / "finished.lock"):
         if not log.exists():
-            sdrsic("init", workspace.root)
+            workspace = unpatched.quick()
+            sdrsic("init", workspace.root, env=warm)
             workspace.run("add", "tiny", dataset)
             workspace.run("add", "--corpus", "news", corpus)
             shrink(workspace.root, weights)
             assert len(workspace.repro()) == STAGES
             assert "WARNING" not in (workspace.output + workspace.errors).upper()
             log.write_text(workspace.output)
-    workspace.output = log.read_text()
-    return workspace
+    unpatched.output = log.read_text()
+    return unpatched
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def nic_alone(finished, tmp_path_factory, dataset):
     with edit_yaml(copy.root / "params.yaml") as params:
         params["grid"]["corpora"] = []
         params["grid"]["models"].update(guided=[], topic=[])
-    assert copy.repro() == CLOSING
+    assert copy.quick().repro() == CLOSING
     return copy
 
 

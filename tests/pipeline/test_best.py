@@ -19,7 +19,7 @@ RUN = "my_scenes-siglip2-best-0"
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory, sdrsic, dataset, weights, no_java, warm):
     """The first try has no captions, and leaves the workspace whose recipe is then made tiny."""
-    home = Workspace(tmp_path_factory.mktemp("home"), sdrsic, no_java | warm)
+    home = Workspace(tmp_path_factory.mktemp("home"), sdrsic, no_java | warm).quick()
     (home.root / "My scenes").mkdir()
     assert "My scenes" in home.run("train", "My scenes", status=1).stderr
     shutil.copytree(dataset, home.root / "My scenes", dirs_exist_ok=True)
@@ -31,9 +31,7 @@ def trained(tmp_path_factory, sdrsic, dataset, weights, no_java, warm):
         }
         tiny = {"width": 128, "epochs": 4, "batch_size": 16, "learning_rate": 0.005, "members": 2, "consensus": 8}
         tiny |= {"min_steps": 0, "match": 2}
-        params["models"]["best"].update(architecture="attention", **tiny)
-        params["grid"]["models"].update(plain=[], tuned=["best"])
-        params["tuning"]["best"] = {"epochs": 2}
+        params["models"]["best"].update(architecture="attention", tuning={"epochs": 1}, **tiny)
     done = home.run("train", "My scenes")
     workspace.output, workspace.errors = done.stdout, done.stderr
     return home, workspace
@@ -52,8 +50,10 @@ def test_one_command_ends_in_a_model_that_captions_as_it_was_scored(trained):
 
     scores = json.loads((workspace.root / "metrics/summary.json").read_text())["my_scenes"]["siglip2"]["best"]
     assert scores["distinct"] == pytest.approx(100 * len({row["caption"] for row in scored}) / len(scored), abs=0.01)
-    curves = pd.read_csv(workspace.root / f"metrics/tuning/{RUN}.csv")
-    assert curves[["member", "epoch"]].values.tolist() == [[member, n] for member in (1, 2) for n in range(3)]
+    curves = pd.read_csv(workspace.root / f"metrics/curves/{RUN}.csv")
+    assert curves[["member", "epoch"]].values.tolist() == [
+        [member, n] for member in (1, 2) for n in range(1, 4 + 1 + 1)
+    ]
     assert '"attention":["' in (workspace.root / "report/index.html").read_text()
     with pytest.raises(api.SdrsicError, match="one copy of the weights for each"):
         api.load(home.root / model, weights=home.root / "vit")
@@ -90,18 +90,16 @@ def test_a_model_outlasts_a_failed_training_and_the_one_before_can_be_recovered(
     monkeypatch.chdir(home.root)
     for name, value in home.env.items():
         monkeypatch.setenv(name, value)
-    model, untuned = workspace.root / "data/models" / RUN, workspace.root / "data/untuned" / RUN / "model.json"
-    before, trained_at = workspace.contents("data/models"), untuned.stat().st_mtime_ns
+    monkeypatch.delattr("os.chdir")  # which training must do without
+    model, before = workspace.root / "data/models" / RUN, workspace.contents("data/models")
     with edit_yaml(workspace.root / "params.yaml") as params:
-        params["tuning"]["best"]["samples"] = 10**14
+        params["models"]["best"].update(epochs=1, members=1, tuning={"samples": 10**14})
     with pytest.raises(api.SdrsicError, match=r"^There is not enough memory[^\n]*$"):
         api.train("My scenes")
     assert workspace.contents("data/models") == before
-    assert untuned.stat().st_mtime_ns == trained_at  # a change to the tuning does not train again
 
     with edit_yaml(workspace.root / "params.yaml") as params:
-        params["grid"]["models"].update(plain=["best"], tuned=[])
-        params["models"]["best"]["epochs"] = 2
+        del params["models"]["best"]["tuning"]
     new = api.train("My scenes")
     said = capsys.readouterr().err
     assert "A: the model before\nB: the new model" in said and "add --from ready" in said

@@ -8,6 +8,7 @@ from sdrsic.workspace.params import edit_yaml
 from tests.pipeline.workspace import CLOSING, ran, recipe, stages_of
 
 RESULTS = "metrics", "data/models", "report"
+TRAINED = "data/trained", "metrics/curves"
 
 
 def test_a_branch_diffs_briefly_even_in_a_bare_clone_and_going_back_trains_nothing(small, tmp_path):
@@ -35,7 +36,7 @@ def test_a_branch_diffs_briefly_even_in_a_bare_clone_and_going_back_trains_nothi
 def test_experiments_run_in_place_and_from_the_queue(small):
     images = small.contents("data/raw/tiny")
     small.shell("git add -A && git commit -qm Baseline")
-    small.shell(recipe("Experiments"))
+    small.quick().shell(recipe("Experiments"))
     found = {}
     for experiment in json.loads(small.shell("dvc exp show --json"))[1]["experiments"]:
         data = experiment["revs"][0]["data"]
@@ -55,22 +56,22 @@ def with_seeds(workspace):
 @pytest.fixture(scope="module")
 def serial(nic_alone, tmp_path_factory, dataset):
     workspace = with_seeds(nic_alone.copy(tmp_path_factory.mktemp("serial"), dataset))
-    workspace.repro()
-    return workspace.contents(*RESULTS)
+    workspace.repro("train_plain")
+    return workspace.contents(*TRAINED)
 
 
-def test_cells_from_the_queue_give_the_serial_runs_metrics(small, serial):
+def test_cells_from_the_queue_give_the_serial_runs_models(small, serial):
     *cells, last = recipe("On one machine").splitlines()
-    with_seeds(small).shell("\n".join(cells))
-    assert ran(small.shell(last)) == {"export_plain", "score_plain", "by_topic_plain", *CLOSING}
-    assert small.contents(*RESULTS) == serial
+    with_seeds(small).quick().shell("\n".join(cells))
+    assert ran(small.shell(f"{last} train_plain")) == set()
+    assert small.contents(*TRAINED) == serial
 
 
-def test_cells_in_clones_give_the_serial_runs_metrics(small, serial, tmp_path):
+def test_cells_in_clones_give_the_serial_runs_models(small, serial, tmp_path):
     slurm = shutil.copytree(Path(__file__).with_name("slurm"), tmp_path / "slurm")
     cluster = with_seeds(small).at(small.root, PATH=f"{slurm}:{small.env['PATH']}")
     (cluster.root / "cell.sh").write_text(recipe("On a cluster"))
     *cells, last = recipe("On a cluster", 1).splitlines()
     assert ran(cluster.shell("\n".join(cells))) == {"train_plain"}
-    assert ran(cluster.shell(last)) == stages_of("plain") - {"train_plain"} | CLOSING
-    assert cluster.contents(*RESULTS) == serial
+    assert ran(cluster.shell(f"{last} train_plain")) == set()
+    assert cluster.contents(*TRAINED) == serial

@@ -10,6 +10,7 @@ from tests.pipeline.workspace import CLOSING, stages_of
 
 
 def test_an_own_decoder_a_retrieval_model_and_outside_results_become_rows_and_nothing_else_trains(small):
+    small = small.quick()
     root, yaml = small.root, YAML(typ="safe")
     (root / "decoders/gru.py").write_text(tutorial("python"))
     results = json.loads((root / "data/predictions/tiny-resnet18-nic-0/test.json").read_text())

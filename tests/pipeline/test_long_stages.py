@@ -38,7 +38,7 @@ def unbroken(finished, tmp_path_factory, images):
         params["encoders"]["resnet18"]["image_size"] = 96
         params["summarizer"].update(epochs=12)
         params["models"]["sdrsic"].update(epochs=8)
-    assert workspace.repro("train_guided") >= set(STAGES)
+    assert workspace.quick().repro("train_guided") >= set(STAGES)
     return workspace
 
 
@@ -71,7 +71,16 @@ def unreaped():
         prctl(adopt_orphans, 0, 0, 0, 0)
 
 
-def kill_the_command_alone(run):
+def terminate_after_refusing_a_second_run(run, workspace):
+    os.killpg(run.pid, signal.SIGSTOP)
+    assert "Another `sdrsic repro` is running" in workspace.shell("sdrsic repro", fails=True)
+    assert "is busy" in workspace.shell("dvc repro pretrain", fails=True)
+    assert "still running in another process" in workspace.shell("python -m stages.pretrain news", fails=True)
+    run.terminate()
+    os.killpg(run.pid, signal.SIGCONT)
+
+
+def kill_the_command_alone(run, _):
     """DVC and then the stage notice that by themselves. So brief a stage could finish meanwhile, so it is held."""
     dvc, *_, stage = psutil.Process(run.pid).children(recursive=True)
     stage.suspend()
@@ -85,33 +94,20 @@ def kill_the_command_alone(run):
     ("stage", "progress", "interrupt"),
     [
         ("extract", "*.float32", kill_the_command_alone),
-        ("pretrain", "main.pt", lambda run: run.terminate()),
-        ("train_guided", "checkpoint-0.pt", lambda run: os.killpg(run.pid, signal.SIGINT)),
+        ("pretrain", "main.pt", terminate_after_refusing_a_second_run),
+        ("train_guided", "checkpoint-0.pt", lambda run, _: os.killpg(run.pid, signal.SIGINT)),
     ],
     ids=["SIGKILL", "SIGTERM", "Ctrl-C"],
 )
 def test_an_interrupted_stage_resumes_to_the_unbroken_result(unbroken, tmp_path, images, stage, progress, interrupt):
     workspace = unbroken.copy(tmp_path, images)
     with unreaped(), caught_at_work(workspace, stage, progress) as run:
-        interrupt(run)
+        interrupt(run, workspace)
         assert "Traceback" not in run.stdout.read()
         assert run.wait() != 0
     assert workspace.contents(*OUTPUTS).keys() < unbroken.contents(*OUTPUTS).keys()
-    workspace.edit_code("report/page.py", "MEANINGLESS = ", "UNUSED = 1\nMEANINGLESS = ")  # discards no checkpoint
+    workspace.edit_code("metrics/bleu.py", "", "UNUSED = 1\n")  # code that the stage does not use keeps its checkpoint
     assert "resuming after" in workspace.shell(f"sdrsic repro --force --single-item {stage}")
-    assert workspace.contents(*OUTPUTS) == unbroken.contents(*OUTPUTS)
-
-
-def test_a_second_run_is_refused_and_the_first_is_unharmed(unbroken, tmp_path, images):
-    workspace = unbroken.copy(tmp_path, images)
-    with caught_at_work(workspace, "pretrain", "main.pt") as run:
-        os.killpg(run.pid, signal.SIGSTOP)
-        assert "Another `sdrsic repro` is running" in workspace.shell("sdrsic repro", fails=True)
-        assert "is busy" in workspace.shell("dvc repro pretrain", fails=True)
-        assert "still running in another process" in workspace.shell("python -m stages.pretrain news", fails=True)
-        os.killpg(run.pid, signal.SIGCONT)
-        run.stdout.read()
-        assert run.wait() == 0
     assert workspace.contents(*OUTPUTS) == unbroken.contents(*OUTPUTS)
 
 

@@ -14,7 +14,9 @@ def test_a_pooled_model_learns_from_both_datasets_and_its_search_is_scored(small
         params["grid"]["models"].update(plain=[], pooled=["both"])
         params["recall"] = ["both"]
     run = "tiny-resnet18-both-0"
-    assert {"pool", "train_pooled", "score_pooled", "recall"} <= small.repro(f"score_pooled@{run}", f"recall@{run}")
+    assert {"pool", "train_pooled", "score_pooled", "recall"} <= small.quick().repro(
+        f"score_pooled@{run}", f"recall@{run}"
+    )
     words = json.loads((small.root / f"data/models/{run}/model.json").read_text())["vocabulary"]
     assert {"behold", "<from other>"} <= set(words)
     assert 0 < json.loads((small.root / f"metrics/recall/{run}.json").read_text())["test"]["mean_recall"] <= 100

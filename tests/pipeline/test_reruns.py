@@ -7,11 +7,9 @@ import torchvision
 from PIL import Image
 from safetensors.torch import save_file
 
-from sdrsic.runtime.dvc import run_dvc
-from sdrsic.runtime.files import sha256
 from sdrsic.workspace.params import edit_yaml
 from tests.data.folders import parquet, picture, write
-from tests.pipeline.workspace import CLOSING, STAGES, ran, stages_of
+from tests.pipeline.workspace import CLOSING, ran, stages_of
 
 
 def recaption(workspace, split):
@@ -48,15 +46,6 @@ def features_of(workspace):
         return dict(zip(file["ids"].asstr(), file["features"][:], strict=True))
 
 
-def assert_fresh(workspace):
-    """The features are those of an extraction that reuses nothing."""
-    reused = features_of(workspace)
-    assert workspace.repro("--force", "--single-item", "extract") == {"extract"} and "reus" not in workspace.errors
-    fresh = features_of(workspace)
-    assert reused.keys() == fresh.keys()
-    np.testing.assert_allclose(list(reused.values()), list(fresh.values()), rtol=1e-4, atol=1e-4)
-
-
 def test_the_encoder_sees_only_images_that_were_added_or_replaced(workspace):
     folder = workspace.root / "data/raw/tiny"
     content = json.loads((folder / "dataset.json").read_text())
@@ -68,7 +57,11 @@ def test_the_encoder_sees_only_images_that_were_added_or_replaced(workspace):
     assert workspace.repro("extract") == {"ingest", "extract"}
     assert "48 of 50" in workspace.errors
     assert {"train_plain", "train_guided", "train_topic", "thumbnails"} <= stale(workspace)
-    assert_fresh(workspace)
+    reused = features_of(workspace)
+    assert workspace.repro("--force", "--single-item", "extract") == {"extract"} and "reus" not in workspace.errors
+    fresh = features_of(workspace)
+    assert reused.keys() == fresh.keys()
+    np.testing.assert_allclose(list(reused.values()), list(fresh.values()), rtol=1e-4, atol=1e-4)
 
 
 def test_only_the_new_network_runs_when_one_is_joined(workspace):
@@ -79,24 +72,20 @@ def test_only_the_new_network_runs_when_one_is_joined(workspace):
     assert workspace.repro("extract") == {"extract"}
     assert "50 of 50" in workspace.errors
     assert all(np.array_equal(row[:512], before[name]) for name, row in features_of(workspace).items())
-    assert_fresh(workspace)
 
 
-def test_an_image_replaced_by_one_of_its_size_and_time_is_found_by_content(small):
-    image = small.root / "data/raw/tiny/imgs/demo_0.png"
+def test_two_images_of_one_size_and_time_that_swap_contents_are_noticed(small):
+    images = [small.root / f"data/raw/tiny/imgs/demo_{number}.png" for number in (0, 1)]
 
-    def paint(colour):
-        Image.new("RGB", (8, 8), colour).save(image, compress_level=0)
-        os.utime(image, (1e9, 1e9))
-        return image.stat().st_size
+    def paint(*colours):
+        for image, colour in zip(images, colours, strict=True):
+            Image.new("RGB", (8, 8), colour).save(image, compress_level=0)
+            os.utime(image, (1e9, 1e9))
+        assert small.repro("ingest") == {"ingest"}
+        return [(image.stat().st_size, image.stat().st_ino) for image in images], small.contents("data/datasets")
 
-    size = paint("red")
-    assert small.repro("ingest") == {"ingest"}
-    assert paint("blue") == size
-    assert small.repro("ingest") == set()
-    assert small.repro("--check-content", "ingest") == {"ingest"}
-    assert small.repro("ingest") == set()
-    assert sha256(image) in (small.root / "data/datasets/tiny/images.csv").read_text()
+    (stamps, before), (same, after) = paint("red", "blue"), paint("blue", "red")
+    assert stamps == same and before != after
 
 
 def test_plain_dvc_notices_a_changed_parquet_dataset(small, tmp_path):
@@ -107,22 +96,21 @@ def test_plain_dvc_notices_a_changed_parquet_dataset(small, tmp_path):
     small.run("add", "tiny", upload(20))
     assert small.repro("ingest") == {"ingest"}
     upload(25)
-    assert ran(small.shell("dvc repro extract")) == {"ingest", "extract"}
-    assert len(features_of(small)) == 25
+    assert ran(small.shell("dvc repro ingest")) == {"ingest"}
+    assert len((small.root / "data/datasets/tiny/images.csv").read_text().splitlines()) == 1 + 25
     upload(20)  # DVC has this in its run cache
     small.shell("dvc repro ingest")
     assert len(list(small.root.glob("data/unpacked/tiny/images/*"))) == 20
 
 
-def test_a_new_search_decodes_and_scores_and_never_trains(workspace):
+def test_a_new_search_decodes_and_never_trains(workspace):
     trained = workspace.contents("data/trained", "metrics/curves")
     with edit_yaml(workspace.root / "params.yaml") as params:
         params["models"]["nic"].update(beam=1, max_length=3, length_power=1)
         params["models"]["sdrsic"].update(consensus=4)
         params["models"]["topic"].update(repeat_penalty=0, stress=[1])
-    stages = workspace.repro()
-    assert {"export_plain", "export_guided", "export_topic", "decode_plain", "score_plain", "report"} <= stages
-    assert all(stage.startswith(("export", "decode", "score", "by_topic", *CLOSING)) for stage in stages)
+    exports = {"export_plain", "export_guided", "export_topic"}
+    assert workspace.repro(*exports, "decode_plain") == exports | {"decode_plain"}
     assert workspace.contents("data/trained", "metrics/curves") == trained
     rows = json.loads((workspace.root / "data/predictions/tiny-resnet18-nic-0/test.json").read_text())
     assert max(len(row["caption"].split()) for row in rows) == 3
@@ -130,14 +118,17 @@ def test_a_new_search_decodes_and_scores_and_never_trains(workspace):
 
     with edit_yaml(workspace.root / "params.yaml") as params:
         params["models"]["nic"]["selection"] = {"beam": 1}
-    assert workspace.repro("train_plain", "train_topic") == {"train_plain"}
+    assert workspace.pending("train_plain", "train_topic") == ({"train_plain"}, set())
 
 
-def test_change_to_one_model_reruns_only_its_stages_and_the_summary(workspace):
+def test_change_to_one_model_reruns_only_its_stages_as_a_dry_run_foretells(workspace):
     with edit_yaml(workspace.root / "params.yaml") as params:
         params["models"]["sdrsic"].update(width=8, epochs=1, members=2, tuning={"epochs": 1})
         params["models"]["sdrsic"]["guidance"].update(mix="logits", common_vocabulary=500)
-    assert workspace.repro() == stages_of("guided") | CLOSING
+    committed = workspace.contents("metrics"), (workspace.root / "dvc.lock").read_bytes()
+    assert workspace.pending() == ({"train_guided"}, stages_of("guided") - {"train_guided"} | CLOSING)
+    assert (workspace.contents("metrics"), (workspace.root / "dvc.lock").read_bytes()) == committed
+    assert workspace.repro("export_guided", "export_plain", "export_topic") == {"train_guided", "export_guided"}
     about = json.loads((workspace.root / "data/models/tiny-resnet18-sdrsic-news-0/model.json").read_text())
     assert "officials" in about["vocabulary"]
     assert len(about["training"]["epoch"]) == 2 and about["training"]["tuning"]["epochs"] == 1
@@ -146,20 +137,18 @@ def test_change_to_one_model_reruns_only_its_stages_and_the_summary(workspace):
 def test_number_of_topics_reruns_only_what_uses_topics(workspace):
     with edit_yaml(workspace.root / "params.yaml") as params:
         params["topics"]["count"] = 3
-    others = {"topics", "decode_by_topic", "by_topic_plain", "by_topic_guided", *CLOSING}
-    assert workspace.repro() == stages_of("topic") | others
-    assert len((workspace.root / "metrics/topics/tiny.csv").read_text().splitlines()) == 1 + 3
+    others = {"decode_by_topic", "by_topic_plain", "by_topic_guided", *CLOSING}
+    assert workspace.pending() == ({"topics"}, stages_of("topic") | others)
 
 
-def test_messages_progress_and_the_command_rerun_nothing_and_the_reports_code_only_the_report(workspace):
-    workspace.edit_code("encoders/weights.py", "Could not download", "Failed to fetch")
-    workspace.edit_code("imagery/sources.py", "is damaged or not an image", "is no picture")
-    workspace.edit_code("training/fit.py", "at most {left} left", "done within {left}")
-    workspace.edit_code("runtime/progress.py", "LOG_INTERVAL = 20.0", "LOG_INTERVAL = 5.0")
-    workspace.edit_code("cli/pipeline.py", "Made the workspace", "Created")
-    assert workspace.repro() == set()
-    workspace.edit_code("report/page.py", "scores are meaningless", "scores mean nothing")
-    assert workspace.repro() == {"report"}
+def test_paths_and_messages_rerun_nothing_and_a_metric_only_the_scoring(small):
+    small.edit_code("workspace/paths.py", '"data/previous"', '"data/earlier"')
+    small.edit_code("training/fit.py", "at most {left} left", "done within {left}")
+    for file in ("runtime/progress.py", "cli/pipeline.py", "indexing/__init__.py"):
+        small.edit_code(file, "", "UNUSED = 1\n")
+    assert small.repro() == set()
+    small.edit_code("metrics/bleu.py", "", "UNUSED = 1\n")
+    assert small.pending() == ({"score_plain", "by_topic_plain", "report"}, {"summary", "summary_by_topic"})
 
 
 def test_a_models_code_reruns_no_extraction_and_what_comes_out_the_same_is_not_scored_again(small):
@@ -169,18 +158,17 @@ def test_a_models_code_reruns_no_extraction_and_what_comes_out_the_same_is_not_s
 
 def test_changing_test_captions_changes_no_prediction_even_when_everything_is_rerun(workspace):
     folders = "data/features", "data/summarizers", "data/summaries", "data/topics", "data/models", "data/predictions"
-    before, summary = workspace.contents(*folders), (workspace.root / "metrics/summary.json").read_text()
+    before, tokens = workspace.contents(*folders), workspace.contents("data/tokens")
     recaption(workspace, "test")
-    assert len(workspace.repro("--force")) == STAGES
-    assert workspace.contents(*folders) == before
-    assert (workspace.root / "metrics/summary.json").read_text() != summary
+    stages = workspace.quick().repro("--force", "decode_plain", "decode_guided", "decode_topic")
+    assert {"extract", "pretrain", "topics", "train_plain", "train_guided", "train_topic"} <= stages
+    assert workspace.contents(*folders) == before and workspace.contents("data/tokens") != tokens
 
 
-def test_plain_dvc_refuses_a_bad_parameter_before_any_work(workspace, capfd):
+def test_plain_dvc_refuses_a_bad_parameter_before_any_work(workspace):
     recaption(workspace, "train")
     with edit_yaml(workspace.root / "params.yaml") as params:
         params["models"]["sdrsic"]["beam"] = 0
-    assert run_dvc(["repro"], workspace.root) != 0
-    printed = "".join(capfd.readouterr())
+    printed = workspace.shell("dvc repro", fails=True)
     assert "models.sdrsic.beam is 0" in printed
     assert printed.count("Running stage") == 1

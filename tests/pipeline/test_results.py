@@ -10,7 +10,6 @@ from PIL import Image
 
 import sdrsic as api
 from sdrsic.metrics.names import DIAGNOSTIC_TITLES
-from sdrsic.runtime.dvc import run_dvc
 from tests.pipeline.workspace import CLOSING
 
 NAME = "tiny-resnet18-sdrsic-news-0"
@@ -52,7 +51,7 @@ def test_run_ends_with_a_table_and_a_command_that_prints_the_evaluated_caption(f
 def test_the_advice_on_java_scores_again_and_does_nothing_else(finished, workspace):
     arguments = re.search(r"repro (.*)`", finished.output)[1].split()
     scoring = {f"{stage}_{family}" for stage in ("score", "by_topic") for family in ("plain", "guided", "topic")}
-    assert workspace.repro(*arguments) == scoring | CLOSING
+    assert workspace.pending(*arguments) == (scoring | CLOSING, set())
 
 
 def test_api_gives_the_evaluated_captions_from_a_moved_model(finished, dataset, weights, tmp_path):
@@ -94,8 +93,7 @@ def test_csv_keeps_names_as_text_and_a_bad_image_loses_nothing(sdrsic, finished,
     assert "0.png is damaged" in done.stderr
 
 
-def test_dvc_finds_the_curves(finished, capfd):
-    assert run_dvc(["plots", "show", "--json"], finished.root) == 0
-    plots = json.loads(capfd.readouterr().out)
+def test_dvc_finds_the_curves(finished):
+    plots = json.loads(finished.shell("dvc plots show --json"))
     assert "errors" not in plots
     assert {f"metrics/curves/{NAME}.csv", f"metrics/guidance/{NAME}.csv"} <= set(plots["data"])

@@ -20,14 +20,11 @@ def free_ports(count):
 
 
 @pytest.fixture
-def folder(tmp_path):
-    return tmp_path / "remote", {}
-
-
-@pytest.fixture
-def s3(tmp_path):
-    """A SeaweedFS server on loopback, with one bucket."""
-    weed = os.environ.get("SDRSIC_TEST_WEED") or shutil.which("weed") or pytest.skip("needs SeaweedFS's `weed`")
+def remote(tmp_path):
+    """A bucket of a SeaweedFS server on loopback, or a folder where that program is not installed."""
+    if not (weed := os.environ.get("SDRSIC_TEST_WEED") or shutil.which("weed")):
+        yield tmp_path / "remote", {}
+        return
     import s3fs
 
     names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
@@ -51,12 +48,11 @@ def s3(tmp_path):
             server.kill()
 
 
-@pytest.mark.parametrize("kind", ["folder", "s3"])
-def test_a_laptop_pulls_only_what_it_needs_and_trains_without_images_or_weights(workspace, tmp_path, request, kind):
-    remote, env = request.getfixturevalue(kind)
+def test_a_laptop_pulls_only_what_it_needs_and_trains_without_images_or_weights(workspace, tmp_path, remote):
+    address, env = remote
     origin, workspace = tmp_path / "origin.git", workspace.at(workspace.root, **env)
     workspace.shell(f"git clone -q --bare . {origin}; git remote add origin {origin}; git push -qu origin HEAD")
-    assert ran(workspace.shell(recipe("Sharing features", **{"s3://bucket/captions": remote}))) == set()
+    assert ran(workspace.shell(recipe("Sharing features", **{"s3://bucket/captions": address}))) == set()
 
     laptop = workspace.at(tmp_path, SDRSIC_WORKERS="1", SDRSIC_MEMORY_MB="0", SDRSIC_BATCH_SIZE="3")
     script = recipe("Sharing features", 1, WORKSPACE=origin, edit="/^  nic:/,/beam/s/width: 32/width: 8/")

@@ -86,6 +86,10 @@ class Workspace:
         assert "Traceback" not in done.stdout
         return done.stdout
 
+    def quick(self):
+        """The same workspace, where DVC writes its lock with a faster parser. This is for runs of many stages."""
+        return self.at(self.root, SDRSIC_TEST_QUICK_LOCK="1")
+
     def at(self, root, **env):
         return replace(self, root=root, env=self.env | env)
 
@@ -96,7 +100,7 @@ class Workspace:
         return copy
 
     def edit_code(self, file, old, new):
-        """In a copy of the library that takes the link's place."""
+        """Replace a text, or append one if `old` is empty, in a copy of the library that takes the link's place."""
         link = self.root / "sdrsic"
         if link.is_symlink():
             code = link.resolve()
@@ -104,7 +108,7 @@ class Workspace:
             shutil.copytree(code, link)
         text = (link / file).read_text()
         assert old in text
-        (link / file).write_text(text.replace(old, new))
+        (link / file).write_text(text.replace(old, new) if old else text + new)
 
     def contents(self, *folders):
         files = (path for folder in folders for path in (self.root / folder).rglob("*") if path.is_file())

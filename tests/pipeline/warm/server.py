@@ -1,6 +1,7 @@
 """Runs commands in forks of a process that has imported the heavy libraries, which is most of a tiny stage's time.
 
-The project's own code is imported anew in each fork, from the workspace. sitecustomize.py is the client.
+sitecustomize.py is the client. DVC is not patched, except under SDRSIC_TEST_QUICK_LOCK, which speeds up the fixtures
+and the longest runs. A workspace that has its own copy of the project's code imports that anew.
 """
 
 import gc
@@ -15,9 +16,11 @@ from collections import OrderedDict
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from pkgutil import walk_packages
 
 from ruamel.yaml import YAML
 
+PACKAGE = Path(__file__).resolve().parents[3] / "sdrsic"
 LIBRARIES = "torch", "torch._dynamo", "torchvision", "spacy", "gensim", "pandas", "scipy.sparse", "h5py"
 LIBRARIES += "matplotlib.figure", "transformers.models.dinov2.modeling_dinov2", "transformers.models.auto.modeling_auto"
 LIBRARIES += "dvc.cli.parser", "dvc.repo.reproduce", "dvc.repo.index", "dvc.parsing", "dvc.fs", "dvc_data.index"
@@ -43,6 +46,12 @@ def run(module, arguments, cwd, env, path):
     os.environ.clear()
     os.environ.update(env)
     sys.argv[1:], sys.path[:] = arguments, [cwd, *path]
+    if "SDRSIC_TEST_QUICK_LOCK" in env:
+        import_module("dvc.dvcfile").modify_yaml = modify_lock
+    is_copy = Path("sdrsic").exists() and Path("sdrsic").resolve() != PACKAGE
+    for name in [name for name in sys.modules if name.partition(".")[0] == "sdrsic"]:
+        if is_copy or name == module != "sdrsic":  # runpy warns of a module that is imported already
+            del sys.modules[name]
     try:
         runpy.run_module(module, run_name="__main__", alter_sys=True)
     except SystemExit as stop:
@@ -73,7 +82,9 @@ if __name__ == "__main__":
     gc.disable()
     for name in LIBRARIES:
         import_module(name)
-    import_module("dvc.dvcfile").modify_yaml = modify_lock
+    for module in walk_packages([str(PACKAGE)], "sdrsic."):
+        if not module.name.endswith("__main__"):
+            import_module(module.name)
     gc.freeze()
     with Server(sys.argv[1], Handler) as server:
         print("ready", flush=True)
