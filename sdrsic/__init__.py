@@ -1,9 +1,10 @@
-"""Captions for aerial and satellite images.
+"""Captions, tags and search for aerial and satellite images.
 
     import sdrsic
 
     sdrsic.load().caption("photo.tif")
-    model = sdrsic.train("my_images", start="ready")
+    sdrsic.index("imagery", "city")
+    rows = sdrsic.search("city", "swimming pools")
 
 The names in ``__all__`` are the whole public API; every submodule is internal.
 """
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from sdrsic.api.datasets import audit
 from sdrsic.api.indexes import index, search
 from sdrsic.api.maps import draw_map as map
-from sdrsic.api.models import load
+from sdrsic.api.models import caption, load
 from sdrsic.api.rows import read, to_geodataframe, write
 from sdrsic.api.scores import compare, score
 from sdrsic.api.training import train
@@ -23,18 +24,41 @@ from sdrsic.runtime.errors import SdrsicError
 
 if TYPE_CHECKING:
     from sdrsic.decoding.topics import TopicCaption
+    from sdrsic.indexing.index import Index
     from sdrsic.inference.model import Model
     from sdrsic.models.own import OwnDecoder
 
-__all__ = ["Model", "OwnDecoder", "SdrsicError", "TopicCaption", "index", "load", "map", "score", "search", "train"]
-__all__ += ["read", "to_geodataframe", "write"]
-__all__ += ["Workspace", "audit", "compare"]
+__all__ = [
+    "Index",
+    "Model",
+    "OwnDecoder",
+    "SdrsicError",
+    "TopicCaption",
+    "Workspace",
+    "audit",
+    "caption",
+    "compare",
+    "index",
+    "load",
+    "map",
+    "read",
+    "score",
+    "search",
+    "to_geodataframe",
+    "train",
+    "write",
+]
 
-_NEED_TORCH = {"Model": "inference.model", "OwnDecoder": "models.own", "TopicCaption": "decoding.topics"}
+_LAZY = {
+    "Index": "indexing.index",
+    "Model": "inference.model",
+    "OwnDecoder": "models.own",
+    "TopicCaption": "decoding.topics",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """Import torch only once a model is asked for."""
-    if name in _NEED_TORCH:
-        return getattr(import_module(f"{__name__}.{_NEED_TORCH[name]}"), name)
+    """Import a class only when it is asked for, since most of them need torch."""
+    if name in _LAZY:
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,7 +12,7 @@ from stages import run
 
 def main(dataset: str, encoder: str, name: str) -> None:
     captioner, scores = Captioner.load(MODELS / name, stage_device()), {}
-    matcher = Matcher(captioner, captioner.encoder)
+    matcher = Matcher.of(captioner, captioner.encoder)
     for split in HELD_OUT:
         captions = read_captions(TOKENS / dataset / f"{split}.json")
         features = Features(feature_file(dataset, encoder), list(captions), captioner.device)

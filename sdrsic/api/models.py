@@ -1,11 +1,13 @@
 """Opening a model, and captioning imagery with it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from sdrsic.api.arguments import Place, Scale, without_none
+from sdrsic.api.arguments import Place, Scale, as_imagery, as_paths, without_none
+from sdrsic.runtime.errors import SdrsicError
 
 if TYPE_CHECKING:
     from sdrsic.inference.model import Model
@@ -34,17 +36,86 @@ def load(
     The search is the model's own, unless ``beam`` asks for a beam search of that width, or ``consensus`` for the
     consensus of that many samples.
     """
-    from sdrsic.formats.model_folder import model_folder
-    from sdrsic.imagery.pixels import ImagerySettings
     from sdrsic.inference.model import open_model
-    from sdrsic.runtime.devices import pick_device
 
-    imagery = ImagerySettings.parse({"bands": bands, "scale": scale, "nodata": nodata}, "", Path("load()"))
-    copies = [os.fspath(copy) for copy in ([weights] if isinstance(weights, str | os.PathLike) else weights or [])]
-    return open_model(
-        model_folder(folder or "ready"),
-        pick_device(device),
-        copies,
+    imagery = as_imagery("load()", bands, scale, nodata)
+    search = without_none(beam=beam, consensus=consensus)
+    model = open_model(folder and Path(folder), device, as_paths(weights), imagery, search)
+    _ = model.encoder  # so that missing weights are reported now
+    return model
+
+
+def caption(
+    paths: Place | Sequence[Place],
+    output: Place | None = None,
+    *,
+    format: str | None = None,
+    overwrite: bool = False,
+    model: Place | None = None,
+    confidence: bool = False,
+    min_confidence: float | None = None,
+    tags: bool = False,
+    topics: bool = False,
+    topic: int | str | None = None,
+    attention: Place | None = None,
+    references: Place | None = None,
+    tile: int | None = None,
+    overlap: int | None = None,
+    bbox: Sequence[float] | None = None,
+    device: str | None = None,
+    weights: Place | Sequence[Place] | None = None,
+    bands: Sequence[int] | None = None,
+    scale: Scale | None = None,
+    nodata: float | None = None,
+    beam: int | None = None,
+    consensus: int | None = None,
+    on_error: Callable[[str], None] | None = None,
+) -> list[dict[str, Any]]:
+    """Caption images, scenes, folders, URLs and STAC items, and return the rows. The keywords are the command's flags.
+
+    The rows are also written to the file ``output``, or printed if that is ``"-"``. Call it again with the same file to
+    resume, to add new images, or to try again what failed. With ``tile``, ``overlap``, ``bbox`` or a format for maps,
+    each file is a scene that is captioned tile by tile.
+
+    A file that cannot be read is reported on standard error and does not stop the rest. At the end, ``on_error`` is
+    called with the message of each such file.
+    """
+    from sdrsic.imagery.ground import Box
+    from sdrsic.results.writing import Format, Output
+
+    file = None if output in (None, "-") else Path(output or "")
+    if references and format not in (None, Format.COCO):
+        raise SdrsicError("--references gives the images their ids in COCO's results. Use it with --format coco.")
+    out = Output(file, Format.COCO if references else format, overwrite, command="caption")
+
+    from sdrsic.inference.captioning import Options, Request, caption_files
+    from sdrsic.runtime.ranks import spread
+
+    imagery, search = as_imagery("caption()", bands, scale, nodata), without_none(beam=beam, consensus=consensus)
+    drawings = Path(attention) if attention else None
+    options = Options(
+        out.format,
         imagery,
-        without_none(beam=beam, consensus=consensus),
+        search,
+        confidence,
+        min_confidence,
+        tags,
+        drawings,
+        topics,
+        topic,
+        tile,
+        overlap,
+        Box.of(bbox),
     )
+    options.check()
+    if not (given := as_paths(paths)):
+        raise SdrsicError("There is nothing to caption. Give an image, a folder or a URL.")
+    annotations, folder = Path(references) if references else None, os.fspath(model) if model else None
+    request = Request(
+        given, options, out if output else None, overwrite, annotations, folder, device, as_paths(weights)
+    )
+    rows, errors = spread(partial(caption_files, request))
+    if on_error:
+        for message in errors:
+            on_error(message)
+    return rows

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sdrsic.results.writing import Format
 from sdrsic.runtime.errors import SdrsicError
 
 if TYPE_CHECKING:
@@ -55,6 +56,10 @@ Weights = Annotated[
 ]
 Tile = Annotated[int | None, _flag("--tile", "PIXELS", "A tile's side; by default, as trained.")]
 Overlap = Annotated[int | None, typer.Option(metavar="PIXELS", min=0, help="What neighbouring tiles share.")]
+Bbox = Annotated[str | None, _flag("--bbox", "W,S,E,N", "Only what meets this box, in degrees.")]
+Style = Annotated[Format | None, typer.Option("--format", help="By default, --output's suffix, or json.")]
+Output = Annotated[Path | None, _flag("--output", "FILE", "Write the rows here, in place of printing them.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace --output even if it is not this command's own.")]
 
 CheckContent = Annotated[
     bool,
@@ -76,6 +81,21 @@ def given(settings: "type[Settings]", **flags: Any) -> dict[str, Any]:
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         raise SdrsicError(f"--{str(problem['loc'][0]).replace('_', '-')} is {problem['input']!r}: {reason}.") from None
     return values
+
+
+def imagery(bands: str | None, scale: str | None, nodata: str | None) -> dict[str, Any]:
+    """Return the flags that say how to read rasters as keyword arguments."""
+    from sdrsic.imagery.pixels import ImagerySettings
+
+    return ImagerySettings.from_flags(bands, scale, nodata).model_dump()
+
+
+def box(text: str | None) -> tuple[float, ...] | None:
+    if text is None:
+        return None
+    from sdrsic.imagery.ground import Box
+
+    return Box.parse(text)
 
 
 def _weighed(text: str) -> tuple[str, float]:

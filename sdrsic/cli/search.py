@@ -7,17 +7,23 @@ import typer
 
 from sdrsic.api import indexes as api
 from sdrsic.cli import options
-from sdrsic.cli.caption import Format, format_for, require_plain_file
-from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import say
 
 
 def index(
     paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="Images, scenes, folders, URLs, STAC items or collections.")
+        list[str], typer.Argument(metavar="PATH...", help="Images, scenes, folders, URLs or STAC files; or an index.")
     ],
-    output: Annotated[Path, typer.Option(metavar="DIR", help="The index. Run again to resume, or to update it.")],
-    model: options.Model = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The index. Run again to resume, or to update it.")
+    ] = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A model folder. Default: the index's own, or the ready model.")
+    ] = None,
+    date: Annotated[
+        str | None, typer.Option("--date", metavar="DATE", help="When these images were taken, as 2020 or 2020-06-01.")
+    ] = None,
+    prune: Annotated[bool, typer.Option("--prune", help="Remove the rows of files that are missing here.")] = False,
     weights: options.Weights = None,
     tile: options.Tile = None,
     overlap: options.Overlap = None,
@@ -25,21 +31,20 @@ def index(
     scale: options.Scale = None,
     nodata: options.Nodata = None,
 ) -> None:
-    """Embed and caption images, or the tiles of scenes, so that they can be searched.
+    """Encode and describe images, or the tiles of scenes, so that they can be searched.
 
-    A second run does only the files that are new or have changed.
+    A second run does only the files that are new or have changed. With an index as the only path, its rows are
+    described again from their stored features, which needs no imagery.
 
     An unreadable file is reported and the rest are still indexed; the exit status is then 1.
     """
-    from sdrsic.imagery.pixels import ImagerySettings
-    from sdrsic.runtime.devices import keep_freed_memory
-
-    given = ImagerySettings.from_flags(bands, scale, nodata).model_dump()
-    keep_freed_memory()
-    done = api.index(paths, output, model=model, weights=weights, tile=tile, overlap=overlap, **given)
-    counts = {kind: done[kind] for kind in ("indexed", "unchanged", "removed")} | {"failed": len(done["errors"])}
-    files = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count) or "none"
-    say(f"Files: {files}. Rows in {output}: {done['rows']:,}, with {done['added']:,} new.")
+    settings = options.imagery(bands, scale, nodata) | {"tile": tile, "overlap": overlap, "date": date}
+    done = api.index(paths, output, model=model, weights=weights, prune=prune, **settings)
+    counts = {kind: done[kind] for kind in ("indexed", "unchanged", "moved", "missing", "removed")}
+    files = ", ".join(f"{n:,} {kind}" for kind, n in (counts | {"failed": len(done["errors"])}).items() if n)
+    anew = f" and {done['described']:,} described again" if done["described"] else ""
+    rows = f"Rows in {output or paths[0]}: {done['rows']:,}, with {done['added']:,} new{anew}."
+    say(f"Files: {files}. {rows}" if files else rows)
     if done["errors"]:
         raise typer.Exit(1)
 
@@ -47,38 +52,28 @@ def index(
 def search(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An index.")],
     text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="What to look for.")] = None,
-    like: Annotated[str | None, typer.Option(metavar="IMAGE", help="Look for what resembles this image.")] = None,
-    bbox: Annotated[str | None, typer.Option(metavar="W,S,E,N", help="Only in this box, in degrees.")] = None,
+    like: Annotated[
+        list[str] | None, typer.Option(metavar="IMAGE", help="Look for what resembles this image. May be repeated.")
+    ] = None,
+    bbox: options.Bbox = None,
     top: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="How many results. Default: 10, or all for --bbox alone.")
     ] = None,
-    style: Annotated[Format | None, typer.Option("--format", help="By default, --output's suffix, or json.")] = None,
-    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, in place of what is there.")] = None,
-    model: Annotated[Path | None, typer.Option(metavar="DIR", help="The index's model, if it has moved.")] = None,
+    style: options.Style = None,
+    output: options.Output = None,
+    overwrite: options.Overwrite = False,
+    model: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The model of a version 1 index, if it has moved.")
+    ] = None,
     weights: options.Weights = None,
 ) -> None:
-    """Find the images or tiles of an index that fit some words, resemble an image, or lie in a box.
+    """Rank the images or tiles of an index by some words or by examples, or list those in a box.
 
-    The best come first, and tiles that overlap count as one place.
+    The best come first, and tiles of one date that overlap count as one place.
     """
-    from sdrsic.inference.output import write_results
-
-    style = format_for(style, output, usual=Format.JSON)
-    if style == Format.COCO:
-        raise SdrsicError("COCO results hold no score. Use --format json or csv.")
-    if output:
-        require_plain_file(output)
-        if (
-            output.resolve() == (folder / "index.json").resolve()
-            or output.resolve().parent == (folder / "parts").resolve()
-        ):
-            raise SdrsicError(f"--output is {output}, which belongs to the index. Give a file elsewhere.")
-    box = None
-    if bbox is not None:
-        from sdrsic.imagery.ground import Box
-
-        box = Box.parse(bbox)
-    rows = api.search(folder, text, like=like, bbox=box, top=top, model=model, weights=weights)
-    write_results(rows, style, output)
+    writing = {"output": output or "-", "format": style, "overwrite": overwrite}
+    rows = api.search(
+        folder, text, like=like or None, bbox=options.box(bbox), top=top, model=model, weights=weights, **writing
+    )
     if output or not rows:
         say(f"Found {len(rows):,}" + (f", now in {output}." if output else "."))

@@ -121,6 +121,14 @@ class Captioner:
             scores = self.calibration.chance(self.signs(self.calibration, features, written)).tolist()
         return [(one.caption, score) for one, score in zip(written, scores, strict=True)]
 
+    @property
+    def tag_names(self) -> list[str]:
+        return []
+
+    def describe(self, features: Tensor) -> list[dict[str, Any]]:
+        """Return the columns that the heads give for each row of features."""
+        return [{"caption": text, "confidence": round(chance, 4)} for text, chance in self.caption_scored(features)]
+
     def signs(self, calibration: Calibration, features: Tensor, written: Sequence[Written]) -> Tensor:
         captions, ease, agreement = zip(*written, strict=True)
         fit = features.new_zeros(len(features))

@@ -3,89 +3,131 @@
 A vector has up to two parts. One is the encoder's own, which knows any word. The other is the match that was learnt on
 the training pairs, which knows aerial scenes better, but only as sentences in its captions' words: it takes a "car
 park" for a park. So it counts only for a text that is long enough, and less for each word that it has never seen.
+
+Only the learnt part needs torch, so a search without one does not wait for that import.
 """
 
+from __future__ import annotations
+
+import json
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
 
-from sdrsic.data.tokenizer import tokenize
-from sdrsic.decoding.captioner import BATCH, Captioner
-from sdrsic.encoders.text import TextTower
-from sdrsic.formats.dataset import Captions
-from sdrsic.formats.features import About, Features
-from sdrsic.formats.vocabulary import END, Ragged
-from sdrsic.metrics.confidence import content_words
+from sdrsic.encoders.text import BATCH, TextTower
+from sdrsic.formats.vocabulary import END, Ragged, Vocabulary
 from sdrsic.metrics.recall import recalls
-from sdrsic.runtime.devices import to_device
+from sdrsic.runtime.devices import pick_device, to_device
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import counted, wording
 
+if TYPE_CHECKING:
+    from sdrsic.decoding.captioner import Captioner
+    from sdrsic.formats.dataset import Captions
+    from sdrsic.formats.features import About, Features
+    from sdrsic.models.match import Match
+
+TEXTS_AT_ONCE = 256
 OWN = 4.0  # the weight of the encoder's own cosine, which varies far less than the learnt one
 DOUBT = 3  # the learnt part's weight is the share of known words to this power
-KEYWORDS, SENTENCE = 3, 6  # words, up to which it has no weight beside the encoder's, and from which all of it
+KEYWORDS, SENTENCE = 3, 6  # the learnt part has no weight up to the first number of words, and all from the second
+
+
+class LearntMatch:
+    """A model's image-text match with its vocabulary, applied to arrays and texts."""
+
+    def __init__(self, network: Match, vocabulary: Vocabulary) -> None:
+        self.network, self.vocabulary, self._device = network, vocabulary, network.mean.device
+        self.mean_image: np.ndarray = network.mean.cpu().numpy()
+
+    def images(self, features: np.ndarray) -> np.ndarray:
+        pooled = to_device(np.ascontiguousarray(features[:, : len(self.mean_image)]), self._device)
+        return self.network.images(pooled).detach().cpu().numpy()
+
+    def texts(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Return each text's vector, and the share of its content words that the match knows."""
+        from sdrsic.data.tokenizer import tokenize
+        from sdrsic.metrics.confidence import content_words
+
+        tokenized = list(map(tokenize, texts))
+        known = [[word for word in text.split() if word in self.vocabulary.ids] for text in tokenized]
+        ids = Ragged.of([[*self.vocabulary.encode(words), END] for words in known]).padded(np.arange(len(texts)))
+        shares = [
+            len(content_words(" ".join(words))) / max(len(content_words(text)), 1)
+            for words, text in zip(known, tokenized, strict=True)
+        ]
+        return self.network.texts(to_device(ids, self._device)).detach().cpu().numpy(), np.array(shares)
+
+    def to_bytes(self) -> bytes:
+        from safetensors.numpy import save
+
+        state = {name: value.cpu().numpy().copy() for name, value in self.network.state_dict().items()}
+        return save(state | {"vocabulary": np.frombuffer(json.dumps(self.vocabulary.words).encode(), np.uint8)})
+
+    @classmethod
+    def from_bytes(cls, content: bytes, device: str | None) -> Self:
+        from safetensors.torch import load
+
+        from sdrsic.models.match import Match
+
+        state = load(content)
+        vocabulary = Vocabulary(json.loads(state.pop("vocabulary").numpy().tobytes()))
+        network = Match(len(state["mean"]), len(vocabulary)).eval()
+        network.load_state_dict(state)
+        return cls(network.to(pick_device(device)), vocabulary)
 
 
 class Matcher:
-    def __init__(self, captioner: Captioner, encoder: About) -> None:
+    def __init__(self, tower: TextTower | None, learnt: LearntMatch | None, width: int) -> None:
+        """``width`` is that of the encoder's pooled features."""
+        self.tower, self.learnt, self._width = tower, learnt, width
+
+    @classmethod
+    def of(cls, captioner: Captioner, encoder: About) -> Self:
         """``encoder`` says where its weights are on this machine."""
-        self._captioner, self._match = captioner, captioner.match
-        self._tower = TextTower.of(encoder, captioner.device)
+        learnt = LearntMatch(captioner.match, captioner.vocabulary) if captioner.match else None
+        return cls(TextTower.of(encoder, captioner.device), learnt, captioner.width)
 
-    @torch.no_grad()
     def images(self, features: np.ndarray) -> np.ndarray:
-        """From a batch of the encoder's rows to unit rows. With neither part, they serve a search by example."""
-        pooled = to_device(np.ascontiguousarray(features[:, : self._captioner.width]), self._captioner.device)
-        parts = [F.normalize(pooled[:, : self._tower.width])] if self._tower else []
-        parts += [self._match.images(pooled)] if self._match else []
-        return _joined(parts or [pooled])
+        """Turn the encoder's rows into unit vectors. With neither part, they still serve a search by example."""
+        parts = [unit(features[:, : self.tower.width])] if self.tower else []
+        parts += [self.learnt.images(features)] if self.learnt else []
+        return unit(np.hstack(parts or [features[:, : self._width]]))
 
-    @torch.no_grad()
     def texts(self, texts: Sequence[str]) -> np.ndarray:
-        """Unit rows in the same space."""
-        lengths = np.interp([len(text.split()) for text in texts], (KEYWORDS, SENTENCE), (0, 1))
-        parts = [OWN * self._telling(self._tower(texts), lengths)] if self._tower else []
-        if self._match:
-            vocabulary, tokenized = self._captioner.vocabulary, list(map(tokenize, texts))
-            known = [[word for word in text.split() if word in vocabulary.ids] for text in tokenized]
-            ids = Ragged.of([[*vocabulary.encode(words), END] for words in known]).padded(np.arange(len(texts)))
-            learnt = self._match.texts(to_device(ids, self._captioner.device))
-            shares = [
-                len(content_words(" ".join(words))) / max(len(content_words(text)), 1)
-                for words, text in zip(known, tokenized, strict=True)
-            ]
-            if not (self._tower or any(shares)):
+        """Turn texts into unit vectors in the same space."""
+        if not self.learnt:
+            return self._own(texts)
+        learnt, shares = self.learnt.texts(texts)
+        if not self.tower:
+            if not shares.any():
                 raise SdrsicError(f"This model knows no word of {texts[0]!r}. Use its training captions' words.")
-            weights = lengths * np.power(shares, DOUBT) if self._tower else np.ones(len(texts))
-            parts.append(learnt * learnt.new_tensor(weights)[:, None])
-        if not parts:
+            return learnt
+        # A vague sentence fits every image, so a fraction of its projection on the mean image is subtracted.
+        lengths = np.interp([len(text.split()) for text in texts], (KEYWORDS, SENTENCE), (0, 1))
+        own, usual = self._own(texts), unit(self.learnt.mean_image[: self.tower.width])
+        own -= np.outer(own @ usual * lengths, usual)
+        return unit(np.hstack([OWN * own, learnt * (lengths * shares**DOUBT)[:, None]]))
+
+    def _own(self, texts: Sequence[str]) -> np.ndarray:
+        if not self.tower:
             raise SdrsicError(
                 "This model cannot search by words: its encoder has no text tower, and it has learnt no `match`. "
                 "Search with --like IMAGE, or make an index with the ready model."
             )
-        return _joined(parts)
-
-    def _telling(self, texts: Tensor, shares: np.ndarray) -> Tensor:
-        """Less these shares of their part along the mean training image, by which a vague sentence fits them all."""
-        if not self._match:
-            return texts
-        usual = F.normalize(self._match.mean[: texts.shape[1]], dim=0)
-        return texts - torch.outer(texts @ usual * texts.new_tensor(shares), usual)
+        return self.tower.vectors(texts) if len(texts) <= BATCH else self.tower(texts).cpu().numpy()
 
 
-def _joined(parts: list[Tensor]) -> np.ndarray:
-    return F.normalize(torch.cat(parts, 1)).cpu().numpy()
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return (vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)).astype(np.float32)
 
 
 def measure_recall(matcher: Matcher, features: Features, captions: Captions) -> dict[str, float]:
-    """Of one split, with every caption as a query, repeated or not."""
+    """Score the search on one split, with every caption as a query, repeated or not."""
     images = np.concatenate([matcher.images(features[block].cpu().numpy()) for block in features.blocks()])
     owners, queries = zip(*((n, text) for n, texts in enumerate(captions.values()) for text in texts), strict=True)
     distinct, rows = np.unique(queries, return_inverse=True)
-    blocks = np.split(distinct, range(BATCH, len(distinct), BATCH))
-    shown = counted(wording("Embedding captions"), blocks)
-    texts = np.concatenate([matcher.texts(block.tolist()) for block in shown])
+    blocks = counted(wording("Embedding captions"), np.array_split(distinct, 1 + len(distinct) // TEXTS_AT_ONCE))
+    texts = np.concatenate([matcher.texts(block.tolist()) for block in blocks])
     return recalls((texts @ images.T)[rows], np.array(owners))

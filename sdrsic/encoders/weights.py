@@ -6,6 +6,7 @@ There is no fallback to random weights, and features that were made with other o
 import hashlib
 import logging
 import re
+from collections.abc import Sequence
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any, Literal
@@ -291,3 +292,26 @@ def _flat(about: About) -> About:
 def _with_pooling(network: About) -> About:
     """A stored network that names no pooling has the usual one. Settings, which have no statistics, say nothing."""
     return {"pooling": wording("the usual one")} | network if "mean" in network else network
+
+
+def with_weights(encoder: About, copies: Sequence[str], folder: Path) -> About:
+    """Return an encoder's description with the place of its weights on this machine. ``folder`` is what stores it."""
+    networks = [encoder, *encoder.get("joined", [])]
+    if copies and len(copies) != len(networks):
+        names = " and ".join(str(network.get("weights")) for network in networks)
+        raise SdrsicError(f"{folder} was trained on {names}. Give one copy of the weights for each, in that order.")
+    places = copies or [_locate(str(network.get("weights")), folder) for network in networks]
+    first, *joined = (network | {"weights": place} for network, place in zip(networks, places, strict=True))
+    return first | {"joined": joined}
+
+
+def _locate(weights: str, folder: Path) -> str:
+    """A relative path in params.yaml is relative to the workspace, which is one of the model's parent folders."""
+    for root in (*folder.resolve().parents, Path()):
+        if (path := root / Path(weights).expanduser()).exists():
+            return str(path.absolute())
+    if is_downloaded(weights):
+        return weights
+    raise SdrsicError(
+        f"{folder} was trained on the encoder weights {weights}, which are not here. Give --weights PATH."
+    )

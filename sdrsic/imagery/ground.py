@@ -1,6 +1,7 @@
 """Where a raster and its tiles lie on the Earth: their GeoJSON polygons (RFC 7946), and which of them a box meets."""
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -101,6 +102,10 @@ class Box(NamedTuple):
             f"--bbox is {text!r}: it should be WEST,SOUTH,EAST,NORTH in degrees of longitude and latitude, "
             "as in --bbox 13.37,52.50,13.41,52.52."
         )
+
+    @classmethod
+    def of(cls, edges: Sequence[float] | None) -> Self | None:
+        return None if edges is None else cls.parse(",".join(map(str, edges)))
 
     def holds(self, longitude: float, latitude: float) -> bool:
         return (longitude - self.west) % 360 <= self.span and self.south <= latitude <= self.north

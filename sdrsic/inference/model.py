@@ -1,12 +1,13 @@
-"""A model folder and its encoder, applied to images and scenes."""
+"""A model: an encoder and the heads that read its features, applied to images and scenes."""
 
+import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import tee
+from itertools import chain
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,19 +15,23 @@ from PIL import Image
 
 from sdrsic.decoding.captioner import Captioner, say_cut
 from sdrsic.decoding.consensus import UNIFORM
-from sdrsic.decoding.matching import Matcher
-from sdrsic.decoding.topics import TopicCaption
+from sdrsic.decoding.topics import TopicCaption, TopicCaptioner, without_repeats
 from sdrsic.encoders.encoder import Encoder
-from sdrsic.encoders.extract import encode_batches, encode_images, encode_one
-from sdrsic.encoders.weights import is_downloaded
-from sdrsic.formats.model_folder import ABOUT
+from sdrsic.encoders.extract import batch_size, prefetch
+from sdrsic.encoders.weights import with_weights
+from sdrsic.formats.model_folder import ABOUT, model_folder
+from sdrsic.imagery.ground import Box
 from sdrsic.imagery.images import ImageLike
 from sdrsic.imagery.pixels import ImagerySettings, Notes
-from sdrsic.inference.batch import Step, name_of
-from sdrsic.inference.describing import draw_attention, under_topics, with_confidence
-from sdrsic.inference.output import Row
+from sdrsic.imagery.plan import Piece, Plan, find_imagery
+from sdrsic.imagery.sources import public_name
+from sdrsic.inference.attention import draw_attention
+from sdrsic.inference.loop import Describe, Job, Outcome, count_tiles, describe_pieces, run_jobs
 from sdrsic.models.base import DecoderSettings
+from sdrsic.results.rows import Row
+from sdrsic.runtime.devices import pick_device, to_device
 from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import sha256
 from sdrsic.runtime.progress import say
 from sdrsic.topics.lda import TopicModel
 
@@ -39,32 +44,29 @@ UNCALIBRATED = (
 class Model:
     """A trained captioner with the encoder that it was trained on. Get one from ``load`` or ``train``."""
 
-    def __init__(
-        self, encoder: Encoder, captioner: Captioner, lda: TopicModel | None = None, folder: Path = Path()
-    ) -> None:
-        self.encoder, self.captioner, self.lda, self.folder = encoder, captioner, lda, folder
+    def __init__(self, captioner: Captioner, folder: Path, weights: Sequence[str], imagery: ImagerySettings) -> None:
+        """``weights`` are local copies for the encoder's networks, and ``imagery`` overrides how it reads images."""
+        self.captioner, self.folder, self._weights, self._imagery = captioner, folder.absolute(), weights, imagery
         self._notes = Notes()
 
     def caption(self, image: ImageLike) -> str:
-        """Caption one image: a path, a PIL image or an array."""
+        """Caption one image: a path, a URL, a PIL image or an array."""
         return self.caption_many([_single(image, "caption")])[0]
 
     def caption_many(self, images: Iterable[ImageLike]) -> list[str]:
         """Caption several images, in order. This is faster than one at a time."""
         if isinstance(images, str) or getattr(images, "ndim", 4) < 4:
             raise TypeError("caption_many() takes several images; see caption()")
-        return [row["caption"] for row in self._rows(images, 0)]
+        return [row["caption"] for row in self._rows(images, self.describer())]
 
     def describe(self, images: ImageLike | Iterable[ImageLike], *, min_confidence: float = 0) -> list[Row]:
-        """A dict for each image, with its ``caption`` and ``confidence``, after the ``image`` if that is a path.
+        """Return a dict for each image with its ``caption``, its ``confidence`` and, if the model has them, ``tags``.
 
-        Below ``min_confidence`` the caption is empty.
+        An image that is given as a path also has that path as ``image``. Below ``min_confidence`` the caption is empty.
         """
         self.say_uncalibrated()
         given = cast(Iterable[ImageLike], [images] if _is_single(images) else images)
-        images, names = tee(given)
-        paths = ({"image": os.fspath(name)} if isinstance(name, str | os.PathLike) else {} for name in names)
-        return [path | row for row, path in zip(self._rows(images, min_confidence), paths, strict=True)]
+        return self._rows(given, self.describer(min_confidence))
 
     def caption_scene(
         self,
@@ -75,40 +77,22 @@ class Model:
         bbox: Sequence[float] | None = None,
         min_confidence: float = 0,
     ) -> list[Row]:
-        """The same for each tile of a raster, with its ``x``, ``y``, ``width``, ``height`` and GeoJSON ``geometry``."""
-        from sdrsic.imagery.ground import Box
-        from sdrsic.inference.scenes import Scenes
-
+        """Describe each tile of a raster, adding its ``x``, ``y``, ``width``, ``height`` and GeoJSON ``geometry``."""
         self.say_uncalibrated()
-        describe, rows = with_confidence(self.captioner, min_confidence), []
-        box = None if bbox is None else Box.parse(" ".join(map(str, bbox)))
-        scenes = Scenes([os.fspath(path)], self.encoder, tile, overlap, box, None, self.captioner.tile_metres)
-        for places, features in encode_batches(self.encoder, _readable(scenes.steps(0)), name_of):
-            rows += [place | row for place, (row,) in zip(places, describe(features), strict=True)]
-        return rows
-
-    @cached_property
-    def matcher(self) -> Matcher:
-        return Matcher(self.captioner, self.encoder.about)
-
-    def say_uncalibrated(self) -> None:
-        if not self.captioner.calibration:
-            self._notes.tell(self.folder.name, [UNCALIBRATED])
-
-    def _rows(self, images: Iterable[ImageLike], least: float) -> Iterator[Row]:
-        describe, lengths = with_confidence(self.captioner, least), Counter[int]()
-        for batch in encode_images(self.encoder, images):
-            for (row,) in describe(batch):
-                lengths[len(row["caption"].split())] += 1
-                yield row
-        say_cut(self.captioner.settings, lengths, self.folder)
+        plan, found = self.plan(tile=tile, overlap=overlap, box=Box.of(bbox)), find_imagery([os.fspath(path)])
+        if found.errors:
+            raise SdrsicError(found.errors[0])
+        jobs = [Job(scene, range(len(scene))) for scene in map(plan.scene, found.sources)]
+        if not count_tiles(jobs):
+            raise plan.outside(job.scene for job in jobs)
+        finished = chain.from_iterable(run_jobs(jobs, plan, self.encoder, self.describer(min_confidence)))
+        return list(_rows_or_error(tile.outcome for tile in finished))
 
     def draw_attention(self, image: ImageLike) -> Image.Image:
-        """The image, followed by a copy for each word of its caption that shows where that word looked."""
-        look = with_confidence(self.captioner, attention=True)
-        pixels = self.encoder.pixels(_single(image, "draw_attention"))
-        [[row]] = look(encode_one(self.encoder, pixels))
-        return draw_attention(Image.fromarray(pixels), row["caption"], row["attention"])
+        """Draw the image, followed by a copy for each word of its caption that shows where that word looked."""
+        describe, picture = self.describer(attention=True), self.plan().picture(_single(image, "draw_attention"))
+        [row] = _rows_or_error(chain(*describe_pieces([Piece({}, picture)], self.encoder, describe)))
+        return draw_attention(picture, row["caption"], row["attention"])
 
     @property
     def topics(self) -> list[tuple[str, ...]]:
@@ -116,14 +100,93 @@ class Model:
         return list(self.captioner.topics)
 
     def caption_topics(self, image: ImageLike) -> list[TopicCaption]:
-        """One caption for each topic found in the image, the likeliest first, without repeats."""
-        under = under_topics(self.captioner, self.lda)
-        return under(*encode_images(self.encoder, [_single(image, "caption_topics")]))[0]
+        """Write one caption for each topic found in the image, the likeliest first, without repeats."""
+        return list(map(_topic_caption, self._rows([_single(image, "caption_topics")], self.topic_describer())))
 
     def caption_topic(self, image: ImageLike, topic: int | str) -> TopicCaption:
-        """The caption under one topic, given by its number or by a word."""
-        under = under_topics(self.captioner, self.lda, topic)
-        return under(*encode_images(self.encoder, [_single(image, "caption_topic")]))[0][0]
+        """Write the caption under one topic, which is given by its number or by a word."""
+        return _topic_caption(self._rows([_single(image, "caption_topic")], self.topic_describer(topic))[0])
+
+    def _rows(self, images: Iterable[ImageLike], describe: Describe) -> list[Row]:
+        plan = self.plan(whole=True)
+
+        def read(image: ImageLike) -> Piece:
+            name = {"image": public_name(image)} if isinstance(image, str | os.PathLike) else {}
+            return Piece(name, plan.picture(image))
+
+        pieces = prefetch(read, images, 2 * batch_size(self.encoder))
+        rows = list(_rows_or_error(chain.from_iterable(describe_pieces(pieces, self.encoder, describe))))
+        self.say_cut(rows)
+        return rows
+
+    # The rest is internal: captioning to a file and indexing are built from it.
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        """It is loaded on first use, so that describing stored features does without it."""
+        about = with_weights(self.captioner.encoder, self._weights, self.folder)
+        return Encoder.from_about(about, self.folder / ABOUT, self.captioner.device, self._imagery)
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the files that make the model what it is."""
+        files = (file for kind in (ABOUT, "*.safetensors", "*.py") for file in sorted(self.folder.glob(kind)))
+        return hashlib.sha256("".join(map(sha256, files)).encode()).hexdigest()
+
+    def plan(self, **tiling: Any) -> Plan:
+        """Return the plan that reads and tiles imagery to suit this model."""
+        return Plan(self.encoder.imagery, size=self.encoder.size, metres=self.captioner.tile_metres, **tiling)
+
+    def describer(self, min_confidence: float = 0, attention: bool = False) -> Describe:
+        """Return the function that gives one row for each image's features, with the columns of all the heads."""
+        captioner = self.captioner
+        if not 0 <= min_confidence <= 1:
+            raise SdrsicError(f"--min-confidence is {min_confidence}: it should be from 0 to 1.")
+        if attention and not captioner.attends:
+            raise SdrsicError(
+                f"This model is a `{captioner.settings.architecture}`, which has no attention to draw. "
+                "Use an `attention` or `transformer` model."
+            )
+
+        def describe(batch: np.ndarray) -> list[list[Row]]:
+            features = self._on_device(batch)
+            rows = captioner.describe(features)
+            if attention:
+                maps = captioner.look(features, [row["caption"] for row in rows])
+                rows = [row | {"attention": own} for row, own in zip(rows, maps, strict=True)]
+            return [[row if row["confidence"] >= min_confidence else row | {"caption": ""}] for row in rows]
+
+        return describe
+
+    def topic_describer(self, topic: int | str | None = None) -> Describe:
+        """Return the function that gives a row for ``topic``, or else for each topic that an image is found to have."""
+        if not self.captioner.topics:
+            raise SdrsicError(
+                f"This model is a `{self.captioner.settings.architecture}`, which has no topics. "
+                "Use one that grid.models.topic trained."
+            )
+        topical = TopicCaptioner(self.captioner, TopicModel.load(self.folder))
+        asked = None if topic is None else topical.resolve(topic)
+
+        def describe(batch: np.ndarray) -> list[list[Row]]:
+            features = self._on_device(batch)
+            wanted = topical.found(features) if asked is None else [[asked]] * len(features)
+            found = map(without_repeats, topical.under(features, wanted))
+            return [[vars(one) | {"probability": round(one.probability, 4)} for one in own] for own in found]
+
+        return describe
+
+    def _on_device(self, features: np.ndarray) -> torch.Tensor:
+        """Leave out a grid that the captioner does not read."""
+        captioner = self.captioner
+        return to_device(features if captioner.attends else features[:, : captioner.width], captioner.device)
+
+    def say_uncalibrated(self) -> None:
+        if not self.captioner.calibration:
+            self._notes.tell(self.folder.name, [UNCALIBRATED])
+
+    def say_cut(self, rows: Iterable[Row]) -> None:
+        say_cut(self.captioner.settings, Counter(len(row["caption"].split()) for row in rows), self.folder)
 
 
 def _is_single(image: object) -> bool:
@@ -137,30 +200,31 @@ def _single(image: ImageLike, method: str) -> ImageLike:
     return image
 
 
-def _readable(steps: Iterable[Step]) -> Iterator[tuple[Row, np.ndarray]]:
-    for place, pixels in steps:
-        if isinstance(pixels, SdrsicError):
-            raise pixels
-        if pixels is not None:
-            yield place, pixels
+def _rows_or_error(outcomes: Iterable[Outcome]) -> Iterator[Row]:
+    for outcome in outcomes:
+        if outcome.error:
+            raise outcome.error
+        yield from outcome.rows
+
+
+def _topic_caption(row: Row) -> TopicCaption:
+    return TopicCaption(**{name: value for name, value in row.items() if name != "image"})
 
 
 def open_model(
-    folder: Path, device: torch.device, copies: Sequence[str], imagery: ImagerySettings, search: dict[str, int]
+    name: str | Path | None,
+    device: str | None,
+    weights: Sequence[str],
+    imagery: ImagerySettings,
+    search: dict[str, int] | None = None,
 ) -> Model:
-    """``copies`` are local weights for the encoder's networks. ``imagery`` and ``search`` override the model's own."""
-    captioner = _searching(Captioner.load(folder, device), search, folder)
-    parts = [captioner.encoder, *captioner.encoder.get("joined", [])]
-    if copies and len(copies) != len(parts):
-        names = " and ".join(str(part.get("weights")) for part in parts)
-        raise SdrsicError(f"{folder} was trained on {names}. Give one copy of the weights for each, in that order.")
-    found = copies or [_locate(str(part.get("weights")), folder) for part in parts]
-    first, *joined = (part | {"weights": place} for part, place in zip(parts, found, strict=True))
-    encoder = Encoder.from_about(first | {"joined": joined}, folder / ABOUT, device, imagery)
-    return Model(encoder, captioner, TopicModel.load(folder) if captioner.topics else None, folder.absolute())
+    """Open a model folder, or the ready model. ``imagery`` and ``search`` override the model's own settings."""
+    folder = model_folder(name or "ready")
+    return Model(_with_search(Captioner.load(folder, pick_device(device)), search, folder), folder, weights, imagery)
 
 
-def _searching(captioner: Captioner, search: dict[str, int], folder: Path) -> Captioner:
+def _with_search(captioner: Captioner, search: dict[str, int] | None, folder: Path) -> Captioner:
+    """Return the captioner with the ``beam`` or ``consensus`` that ``search`` gives in place of its own."""
     settings = captioner.settings
     if not search:
         return captioner
@@ -173,15 +237,3 @@ def _searching(captioner: Captioner, search: dict[str, int], folder: Path) -> Ca
         say(f"{folder} does not hold its training captions' n-grams, so the consensus weighs all n-grams alike.")
         captioner.rarity = UNIFORM
     return captioner.searching(asked)
-
-
-def _locate(weights: str, folder: Path) -> str:
-    """A relative path in params.yaml is relative to the workspace, which is one of the model's parent folders."""
-    for root in (*folder.resolve().parents, Path()):
-        if (path := root / Path(weights).expanduser()).exists():
-            return str(path)
-    if is_downloaded(weights):
-        return weights
-    raise SdrsicError(
-        f"{folder} was trained on the encoder weights {weights}, which are not here. Give --weights PATH."
-    )

@@ -101,6 +101,7 @@ FORMATS = {
     Format.GPKG: Layout((".gpkg",), placed=True),
     Format.GEOPARQUET: Layout((".parquet", ".geoparquet"), placed=True),
 }
+TABLES = (Format.CSV, Format.GEOJSON, Format.GPKG, Format.GEOPARQUET)  # the formats in which people correct captions
 # These are the suffixes of formats that sdrsic does not write.
 OTHER_MAPS = ".shp .dbf .kml .kmz .gml .gpx .fgb .gdb .tab .mif .dxf .topojson .geojsonl .geojsons .mbtiles"
 OTHER_FILES = (

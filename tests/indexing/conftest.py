@@ -1,46 +1,35 @@
+import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from sdrsic import api
 from sdrsic.cli import app
-from sdrsic.decoding.matching import Matcher
-from sdrsic.imagery.pixels import ImagerySettings
-from sdrsic.indexing import build
-from sdrsic.inference.model import Model
+from sdrsic.encoders.text import TextTower
+from sdrsic.indexing import update
 from tests.imagery.server import serving
-from tests.inference.conftest import Colours
+from tests.inference.conftest import use_colours
 
 WORDS = {"red": [1, 0, 0], "green": [0, 1, 0], "blue": [0, 0, 1]}
+MODELS = {"model": {}, "better": {"prefix": "new "}, "foreign": {"encoder": "second"}}
 
 
 def use_stub(monkeypatch):
-    """Parts have four tiles, an embedding is a mean colour, and the default model is the folder `model`."""
-    monkeypatch.setenv("SDRSIC_BATCH_SIZE", "2")
-    monkeypatch.setattr(build, "PART", 4)
-    monkeypatch.setattr(Matcher, "__init__", lambda *_: None)
-    monkeypatch.setattr(Matcher, "images", lambda self, rows: rows / np.linalg.norm(rows, axis=1, keepdims=True))
-    monkeypatch.setattr(Matcher, "texts", lambda self, texts: np.array([WORDS[text] for text in texts], np.float32))
-    colours = Colours()
-    colours.loads = 0
-
-    def load(folder, device=None, weights=None, beam=None, consensus=None, **given):
-        colours.loads += 1
-        colours.imagery = colours.trained.overridden(ImagerySettings(**given))
-        return Model(colours, colours, folder=Path(folder or "model").absolute())
-
-    monkeypatch.setattr(api, "load", load)
-    return colours
+    """Four tiles are saved at a time, an embedding is a mean colour, and the words are three colours."""
+    tower = SimpleNamespace(width=3, vectors=lambda texts: np.array([WORDS[text] for text in texts], np.float32))
+    monkeypatch.setattr(TextTower, "of", lambda *_: tower)
+    monkeypatch.setattr(update, "SAVE_EVERY", 4)
+    return use_colours(monkeypatch)
 
 
 @pytest.fixture
 def stub(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ("model", "other"):
+    for name, about in MODELS.items():
         Path(name).mkdir()
-        Path(name, "model.json").write_text(f'"{name}"')
+        Path(name, "model.json").write_text(json.dumps(about))
     Path("in").mkdir()
     return use_stub(monkeypatch)
 

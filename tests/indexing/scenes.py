@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from sdrsic import Index
 from tests.imagery.rasters import UTM, write_raster
-from tests.inference.layers import read_layer
 
 RED, GREEN, BLUE, BLANK = (200, 10, 10), (10, 200, 10), (10, 10, 200), (0, 0, 0)
 
@@ -19,7 +19,7 @@ def write_scene(path, rows, **profile):
 
 
 def stored(folder="index"):
-    return sorted(read_layer(f"{folder}/parts"), key=lambda row: (row["image"], row["y"], row["x"]))
+    return sorted(Index(folder).rows(), key=lambda row: (row["image"], row.get("y"), row.get("x")))
 
 
 def captions(folder="index"):
@@ -27,4 +27,4 @@ def captions(folder="index"):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in Path(folder, "parts").iterdir()}
+    return {path.name: path.read_bytes() for path in Path(folder).glob("*/*")}

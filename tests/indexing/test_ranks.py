@@ -22,7 +22,6 @@ def work(name):
     """The summary, each command's exit status, and how many images each rank encoded for each."""
     with pytest.MonkeyPatch.context() as patch:
         stub = use_stub(patch)
-        stub.caption_scored = lambda rows: [(" ".join(f"{n:.2f}" for n in row), 0.5) for row in rows.tolist()]
         results, counts = [sdrsic.index("in", name)], [sum(stub.batches)]
         for options in ([f"--output={name}.csv"], [f"--output={name}.json", "--tile=16"]):
             stub.batches = []

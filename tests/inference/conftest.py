@@ -1,25 +1,25 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from sdrsic import api
 from sdrsic.cli import app
+from sdrsic.decoding.captioner import Captioner
 from sdrsic.encoders.encoder import Encoder
-from sdrsic.imagery.pixels import PLAIN, ImagerySettings
-from sdrsic.inference.model import Model
+from sdrsic.imagery.pixels import PLAIN
 from tests.helpers import CPU
 from tests.imagery.server import serving
 
 
 class Colours(Encoder):
-    """An encoder and a captioner in one: a caption is the image's mean colour. It can be made to fail like Ctrl-C."""
+    """An encoder whose features are an image's mean colour. It can be made to fail like Ctrl-C."""
 
-    resize, attends, width, settings, calibration, tile_metres = "bilinear", False, 3, None, True, None
-
-    about = {"precision": "float32"}
+    resize, about, tile_metres, calibration = "bilinear", {"precision": "float32"}, None, True
 
     def __init__(self):
-        self.device, self.size, self.trained, self.batches, self.stop_at = CPU, 16, PLAIN, [], None
+        self.device, self.size, self.trained, self.batches, self.stop_at, self.loads = CPU, 16, PLAIN, [], None, 0
 
     def encode(self, pixels):
         if len(self.batches) == self.stop_at:
@@ -28,8 +28,42 @@ class Colours(Encoder):
         self.batches.append(len(pixels))
         return pixels.mean((1, 2), np.float32)
 
-    def caption_scored(self, features):
-        return [(" ".join(f"{value:.0f}" for value in row), 1 / len(features)) for row in features.tolist()]
+
+class Namer:
+    """A captioner that writes the features as numbers, after its folder's prefix if that has one."""
+
+    attends, width, settings, device, match, topics, tag_names = False, 3, None, CPU, None, (), ["red"]
+
+    def __init__(self, folder, colours):
+        own = json.loads((folder / "model.json").read_text())
+        self.prefix, self.tile_metres, self.calibration = (
+            own.get("prefix", ""),
+            colours.tile_metres,
+            colours.calibration,
+        )
+        preprocessing = {"size": 16, "imagery": colours.trained.model_dump()}
+        weights = {"weights": "tests/colours", "weights_sha256": own.get("encoder", "first")}
+        self.encoder = {"encoder": "colours", **weights, "preprocessing": preprocessing}
+
+    def describe(self, features):
+        captions = [self.prefix + " ".join(f"{value:.0f}" for value in row) for row in features.tolist()]
+        tags = [{"red": 0.9} if red > 150 else {} for red, *_ in features.tolist()]
+        return [{"caption": text, "confidence": 0.5, "tags": own} for text, own in zip(captions, tags, strict=True)]
+
+
+def use_colours(monkeypatch):
+    """Every model folder holds a Namer on these Colours, and `model` stands for the ready one."""
+    colours = Colours()
+
+    def load_encoder(about, source, device, given):
+        colours.imagery, colours.loads = colours.trained.overridden(given), colours.loads + 1
+        return colours
+
+    monkeypatch.setenv("SDRSIC_BATCH_SIZE", "2")
+    monkeypatch.setattr(Encoder, "from_about", load_encoder)
+    monkeypatch.setattr(Captioner, "load", lambda folder, _: Namer(folder, colours))
+    monkeypatch.setattr("sdrsic.inference.model.model_folder", lambda name: Path("model" if name == "ready" else name))
+    return colours
 
 
 @pytest.fixture
@@ -48,16 +82,10 @@ def invoke(tmp_path, monkeypatch):
 
 @pytest.fixture
 def stub(tmp_path, monkeypatch):
-    colours = Colours()
-    (tmp_path / "model").mkdir()
-    (tmp_path / "model/model.json").write_text("{}")
-
-    def load(folder, weights, beam, consensus, **given):
-        colours.imagery = colours.trained.overridden(ImagerySettings(**given))
-        return Model(colours, colours, folder=folder)
-
-    monkeypatch.setattr(api, "load", load)
-    return colours
+    monkeypatch.chdir(tmp_path)
+    Path("model").mkdir()
+    Path("model/model.json").write_text("{}")
+    return use_colours(monkeypatch)
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from sdrsic import api
+import sdrsic as api
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.decoding.export import export
 from sdrsic.encoders.encoder import Encoder
@@ -32,6 +32,8 @@ def test_captions_that_stop_at_the_limit_are_counted_once(invoke, weights, capsy
     settings = parse_model({"architecture": "nic", "width": 16, "max_length": 1}, "model")
     Captioner(settings, VOCABULARY, encoder.about, encoder.width, CPU).save(Path("model"))
     Image.new("RGB", (32, 32), "green").save("a.png")
-    assert invoke("a.png", "a.png", "a.png").stderr.count("model: 3 of 3 captions stop at the limit") == 1
+    for name in ("b.png", "c.png"):
+        Path(name).write_bytes(Path("a.png").read_bytes())
+    assert invoke("a.png", "b.png", "c.png").stderr.count("model: 3 of 3 captions stop at the limit") == 1
     api.load("model").caption("a.png")
     assert "model: 1 of 1 captions stop at the limit" in capsys.readouterr().err

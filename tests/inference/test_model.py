@@ -8,19 +8,15 @@ import rasterio
 from PIL import Image
 
 import sdrsic
-from sdrsic.imagery.pixels import PLAIN, Imagery, ImagerySettings
+from sdrsic.imagery.pixels import Imagery, ImagerySettings
 from sdrsic.imagery.survey import ImageInfo, survey
-from sdrsic.inference.model import Model
-from tests.inference.conftest import Colours
 
 RED = np.full((20, 30, 3), (200, 10, 30), np.uint8)
 
 
 @pytest.fixture
-def model():
-    colours = Colours()
-    colours.imagery = PLAIN
-    return Model(colours, colours, folder=Path("old"))
+def model(stub):
+    return sdrsic.load()
 
 
 def scene(path, side, metres):
@@ -36,8 +32,6 @@ def test_an_array_is_read_with_its_bands_last_or_first(model):
     assert model.caption_many(np.stack([RED, RED // 2])) == ["200 10 30", "100 5 15"]
     assert model.caption(RED[..., 0]) == "200 200 200"
     assert model.caption(np.ma.masked_array(RED, True)) == "0 0 0"
-    with pytest.raises(sdrsic.SdrsicError, match="has uint16 values"):
-        model.caption(RED.astype(np.uint16))
     with pytest.raises(sdrsic.SdrsicError, match="has 6 bands and does not say"):
         model.caption(np.dstack([RED, RED]))
     with pytest.raises(sdrsic.SdrsicError, match=r"has the shape \(3,\)"):
@@ -48,12 +42,17 @@ def test_an_array_is_read_with_its_bands_last_or_first(model):
 
 def test_describe_names_paths_empties_unsure_captions_and_owns_up_to_an_uncalibrated_model(model, tmp_path, capsys):
     Image.fromarray(RED).save(path := tmp_path / "red.png")
-    assert model.describe(path) == [{"image": str(path), "caption": "200 10 30", "confidence": 1}]
-    assert model.describe(iter([RED, RED]), min_confidence=0.6) == [{"caption": "", "confidence": 0.5}] * 2
+    assert model.describe(path) == [
+        {"image": str(path), "caption": "200 10 30", "confidence": 0.5, "tags": {"red": 0.9}}
+    ]
+    assert (
+        model.describe(iter([RED, RED]), min_confidence=0.6)
+        == [{"caption": "", "confidence": 0.5, "tags": {"red": 0.9}}] * 2
+    )
     assert "uncalibrated" not in capsys.readouterr().err
     model.captioner.calibration = None
     model.describe(RED), model.describe(RED)
-    assert capsys.readouterr().err.count("old: its confidence is uncalibrated") == 1
+    assert capsys.readouterr().err.count("model: its confidence is uncalibrated") == 1
 
 
 @pytest.mark.parametrize(

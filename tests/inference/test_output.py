@@ -1,14 +1,17 @@
 import csv
-import hashlib
 import io
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 from pycocotools.coco import COCO
 
-from sdrsic.inference.output import Tally, open_output, writer_for
+import sdrsic
+from sdrsic.imagery.rasters import Raster
+from sdrsic.inference import journal
+from sdrsic.results.writing import Output
 from sdrsic.runtime.errors import SdrsicError
 from tests.helpers import room_for
 from tests.imagery.rasters import UTM, noise, write_raster
@@ -36,19 +39,26 @@ def test_printed_captions_come_before_the_run_ends(invoke, stub, folder):
 
 
 @pytest.mark.parametrize("style", ["text", "csv", "json", "coco"])
-def test_a_resumed_folder_equals_an_unbroken_one_and_remembers_its_errors(invoke, stub, folder, style):
-    expected = invoke("in", f"--format={style}", status=1).stdout_bytes
-    command = ("in", f"--format={style}", "--output=out/captions")
+def test_a_resumed_folder_equals_an_unbroken_one_and_tries_failed_files_again(invoke, stub, folder, style):
+    Path("in/1.png").rename("bad")
+    Image.new("RGB", (4, 4), (1, 0, 0)).save("in/1.png")
+    invoke("in", f"--format={style}", "--output=whole")
+    mended, command = Path("in/1.png").read_bytes(), ("in", f"--format={style}", "--output=out/captions")
+    Path("bad").replace("in/1.png")
     stub.batches, stub.stop_at = [], 2
     invoke(*command, status=130)
-    for notice in ("resuming after 5 of 8", "already complete"):
-        done = invoke(*command, status=1)
-        assert notice in done.stderr and "in/1.png is damaged" in done.stderr
-        assert Path("out/captions").read_bytes() == expected and stub.batches == [2, 2, 2, 1]
+    done = invoke(*command, status=1)
+    assert "resuming after 4 of 7" in done.stderr and "in/1.png is damaged" in done.stderr
+    assert "already complete" not in invoke(*command, status=1).stderr
+    Path("in/1.png").write_bytes(mended)
+    invoke(*command)
+    assert "already complete" in invoke(*command).stderr
+    assert Path("out/captions").read_bytes() == Path("whole").read_bytes() and stub.batches == [2, 2, 2, 1, 1]
 
 
 @pytest.mark.parametrize("stop_at", [0, 1, 3])
-def test_resumed_scenes_equal_unbroken_ones_even_if_killed_while_writing(invoke, stub, stop_at):
+def test_resumed_scenes_equal_unbroken_ones_even_if_killed_while_writing(invoke, stub, stop_at, monkeypatch):
+    monkeypatch.setattr(journal, "PATIENCE", 0)
     values = noise(32, 48, 3, high=3000, dtype="uint16")
     values[:16, 16:32] = 0
     scenes = [write_raster(name, values, **UTM) for name in ("a.tif", "b.tif")]
@@ -57,83 +67,44 @@ def test_resumed_scenes_equal_unbroken_ones_even_if_killed_while_writing(invoke,
     invoke(*scenes, f"--output={out}", status=130)
     if stop_at:
         assert len(json.loads(out.read_bytes())["features"]) == 2 * stop_at
-    out.write_bytes(out.read_bytes()[:-4] + b',\n{"type": "Feat' * 1000)
+    with Path(".out.geojson.journal").open("a") as file:
+        file.write('["b.tif", "cut sho')
     invoke(*scenes, f"--output={out}")
     assert out.read_bytes() == expected and sum(stub.batches) == 10
 
 
-def test_a_full_disk_loses_nothing(invoke, stub, folder):
-    expected = invoke("in", "--format=json", status=1).stdout_bytes
-    with room_for(len(expected) - 20), pytest.raises(SdrsicError, match=r"out\.json"):
+def test_the_tiles_of_an_outage_are_done_by_the_next_run(invoke, stub, monkeypatch):
+    write_raster("scene.tif", noise(16, 64, 3), **UTM)
+    expected, read = invoke("scene.tif", "--format=geojson").stdout_bytes, Raster.read
+
+    def failing(raster, imagery, tile):
+        if tile.x == 16:
+            raise SdrsicError("scene.tif cannot be read.")
+        return read(raster, imagery, tile)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Raster, "read", failing)
+        assert "3 captioned, 1 failed" in invoke("scene.tif", "--output=out.geojson", status=1).stderr
+    assert "resuming after 3 of 4" in invoke("scene.tif", "--output=out.geojson").stderr
+    assert Path("out.geojson").read_bytes() == expected
+
+
+def test_a_full_disk_leaves_a_whole_document_and_loses_nothing(invoke, stub, folder):
+    invoke("in", "--output=whole.json", status=1)
+    with room_for(700), pytest.raises(SdrsicError, match=r"out\.json.*run this again"):
         invoke("in", "--output=out.json")
-    assert "resuming" in invoke("in", "--output=out.json", status=1).stderr
-    assert Path("out.json").read_bytes() == expected
-
-
-def batches(style):
-    """A writer, and the text of three batches of two rows, each longer than a progress record."""
-    writer = writer_for(style, tiled=False, by_topic=False, alone=False)
-    rows = [{"image": f"{number}.png", "caption": "é " * 80, "geometry": None} for number in range(6)]
-    return writer, [writer.rows(rows[start : start + 2], start) for start in (0, 2, 4)]
-
-
-def save(path, writer, texts, errors=()):
-    with open_output(path, "job", writer.head, writer.tail, False) as out:
-        for step in range(out.tally.steps, len(texts)):
-            out.add(texts[step], Tally(steps=step + 1, errors=errors[: step + 1]))
-        out.add("", out.tally, last=True)
-
-
-def document(writer, texts):
-    return (writer.head + "".join(texts) + writer.tail).encode()
-
-
-@pytest.mark.parametrize("style", ["text", "csv", "json", "coco", "geojson"])
-@pytest.mark.parametrize("whole", [0, 1, 2])
-@pytest.mark.parametrize("failing", ["a row", "the last byte", "the record"])
-def test_a_failed_write_leaves_a_document_of_whole_batches_that_resumes(tmp_path, style, whole, failing):
-    (writer, texts), path = batches(style), tmp_path / "out"
-    needed = len(document(writer, texts[: whole + 1]))
-    room = {"a row": needed - 100, "the last byte": needed - 1, "the record": needed}[failing]
-    errors = ("",) * whole + ("long" * needed,) if failing == "the record" else ()
-    with room_for(room), pytest.raises(SdrsicError, match="progress" if errors else "out cannot be written"):
-        save(path, writer, texts, errors)
-    assert path.read_bytes() == document(writer, texts[:whole])
-    save(path, writer, texts)
-    assert path.read_bytes() == document(writer, texts)
-
-
-@pytest.mark.parametrize("room", [0, 300])
-def test_without_room_for_an_empty_document_there_is_no_file(tmp_path, room):
-    (writer, texts), path = batches("json"), tmp_path / "out"
-    writer = writer._replace(head="[" + " " * 400)
-    with room_for(room), pytest.raises(SdrsicError, match="run this again"):
-        save(path, writer, texts)
-    assert not path.exists()
-    save(path, writer, texts)
-    assert path.read_bytes() == document(writer, texts)
-
-
-@pytest.mark.parametrize("steps", [0, 1])
-def test_a_record_of_format_1_resumes_a_file_that_is_cut_in_a_row(tmp_path, steps):
-    (writer, texts), path = batches("json"), tmp_path / "out"
-    vouched = (writer.head + texts[0]).encode() * steps
-    path.write_bytes(document(writer, texts)[: len(vouched) + 30])
-    record = {"format": 1, "job": "job", "size": len(vouched), "sha256": hashlib.sha256(vouched).hexdigest()}
-    record |= {"finished": False, "steps": steps, "rows": 2 * steps, "empty": 0, "failed": 0, "errors": []}
-    (tmp_path / ".out.progress").write_text(json.dumps(record))
-    save(path, writer, ["not written again"] * steps + texts[steps:])
-    assert path.read_bytes() == document(writer, texts)
+    assert json.loads(Path("out.json").read_text())[0]["caption"] == "0 0 0"
+    stub.batches = []
+    invoke("in", "--output=out.json", status=1)
+    assert Path("out.json").read_bytes() == Path("whole.json").read_bytes() and sum(stub.batches) < 7
 
 
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        (lambda: Path(".out.csv.progress").unlink(), [], "already exists"),
-        (lambda: Path(".out.csv.progress").write_text("{"), [], "is damaged"),
         (lambda: Path("out.csv").write_bytes(Path("out.csv").read_bytes().upper()), [], "was changed"),
-        (lambda: Path("model/model.json").write_text("[]"), [], "another model"),
-        (lambda: Image.new("RGB", (99, 99)).save("in/0.png"), [], "other images"),
+        (lambda: Path("model/model.json").write_text("{ }"), [], "another model"),
+        (lambda: Path("in/0.png").unlink(), [], r"other images, which would go: in/0\.png"),
         (lambda: None, ["--bands=3,2,1"], "other options"),
     ],
 )
@@ -149,43 +120,30 @@ def test_a_file_that_is_not_this_runs_is_kept_until_overwrite(invoke, stub, fold
     assert Path("out.csv").read_bytes() == invoke("in", "--format=csv", *options, status=1).stdout_bytes
 
 
-@pytest.mark.parametrize("stop_at", [None, 1])
-@pytest.mark.parametrize("options", [["--format=json"], ["--format=json", "--tile=16"]])
-def test_a_folders_new_files_are_added_after_the_earlier_ones(invoke, stub, folder, stop_at, options):
-    stub.stop_at, command = stop_at, ("in", "--output=out.json", *options)
-    invoke(*command, status=130 if stop_at else 1)
-    for red, name in ((20, "in/00.png"), (30, "in/-.png")):
-        Image.new("RGB", (4, 4), (red, 0, 0)).save(name)
-        assert "adding 1 new file" in invoke(*command, status=1).stderr
-    assert "already complete" in invoke(*command, status=1).stderr
-    reds = [int(row["caption"].split()[0]) for row in json.loads(Path("out.json").read_text())]
-    assert reds[-7:] == [3, 4, 5, 6, 7, 20, 30] and len(set(reds)) == len(reds) == sum(stub.batches)
-    Path("in/00.png").unlink()
-    with pytest.raises(SdrsicError, match="other images"):
-        invoke(*command)
+@pytest.mark.parametrize("file", ["out.json", "out.gpkg", "out.parquet"])
+def test_new_files_follow_the_earlier_ones_and_changed_ones_are_done_again(invoke, stub, file):
+    Path("in").mkdir()
+    for name, red in (("b", 10), ("c", 20), ("a", 30), ("b", 40)):
+        write_raster(f"in/{name}.tif", np.full((16, 16, 3), red, np.uint8), **UTM)
+        invoke("in", f"--output={file}")
+    assert [row["caption"] for row in sdrsic.read(file)] == ["40 40 40", "20 20 20", "30 30 30"]
+    Path(file).unlink()
+    invoke("in", f"--output={file}")
+    assert len(sdrsic.read(file)) == 3 and stub.batches == [1] * 4
 
 
-def test_a_record_that_lists_no_images_resumes_and_then_takes_new_ones(invoke, stub, folder):
-    stub.stop_at, record = 1, Path(".out.csv.progress")
-    invoke("in", "--output=out.csv", status=130)
-    stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(Path("in").iterdir())]
-    options = "(<Format.CSV: 'csv'>, False, None, ImagerySettings(bands=None, scale=None, nodata=None), False, None)"
-    job = f"([{hashlib.sha256(b'{}').hexdigest()!r}], {stamps}, {options})"
-    released = {name: value for name, value in json.loads(record.read_text()).items() if name not in ("images", "made")}
-    record.write_text(json.dumps(released | {"job": hashlib.sha256(job.encode()).hexdigest()}))
-    Path(".out.csv.images").unlink()
-    assert "resuming after 3 of 8" in invoke("in", "--output=out.csv", status=1).stderr
-    Image.new("RGB", (4, 4), (9, 0, 0)).save("in/9.png")
-    invoke("in", "--output=out.csv", status=1)
-    assert Path("out.csv").read_bytes() == invoke("in", "--format=csv", status=1).stdout_bytes
+def test_a_table_carries_what_the_model_wrote_and_python_gets_the_same_rows(invoke, folder):
+    errors = []
+    rows = sdrsic.caption("in", "out.csv", tags=True, on_error=errors.append)
+    assert list(rows[0]) == ["image", "caption", "tags", "model_caption", "content"]
+    assert [{"tags": {}} | row for row in sdrsic.read("out.csv")] == rows and "in/1.png is damaged" in errors[0]
+    assert all(row["model_caption"] == row["caption"] for row in rows)
 
 
 def test_two_runs_cannot_share_a_file_and_leave_no_lock(invoke, folder):
-    with open_output(Path("out/a.csv"), "job", "head", "", False):
-        with pytest.raises(SdrsicError, match="Another process"):
-            invoke("in", "--output=out/a.csv", "--overwrite")
-        assert Path("out/a.csv").read_text() == "head" and Path("out/.a.csv.lock").exists()
-    assert sorted(path.name for path in Path("out").iterdir()) == [".a.csv.progress", "a.csv"]
+    with journal.Journal(Output("out/a.csv"), [], "job", False), pytest.raises(SdrsicError, match="Another process"):
+        invoke("in", "--output=out/a.csv", "--overwrite")
+    assert not list(Path("out").iterdir())
 
 
 def test_no_cell_is_a_formula(invoke, stub):
@@ -217,7 +175,8 @@ def test_a_suffix_gets_its_format_or_a_refusal(invoke, folder, options, message)
 def test_a_jsonl_file_has_a_record_on_each_line(invoke, folder):
     invoke("in/2.png", "in/3.png", "--output=x.jsonl")
     rows = [{"image": f"in/{number}.png", "caption": f"{number} 0 0"} for number in (2, 3)]
-    assert list(map(json.loads, Path("x.jsonl").read_text().splitlines())) == rows
+    found = map(json.loads, Path("x.jsonl").read_text().splitlines())
+    assert [{name: row[name] for name in ("image", "caption")} for row in found] == rows
 
 
 def test_with_references_pycocotools_loads_the_results(invoke, folder):

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 import sdrsic
 from benchmarks.unfamiliar import KINDS
 from sdrsic.cli import app
+from sdrsic.decoding.matching import Matcher
 from sdrsic.encoders import weights
 from sdrsic.encoders.text import TOKENIZER
 from sdrsic.formats.model_folder import READY
@@ -17,6 +18,11 @@ from sdrsic.formats.model_folder import READY
 @pytest.fixture(scope="module")
 def model():
     return sdrsic.load()
+
+
+@pytest.fixture(scope="module")
+def matcher(model):
+    return Matcher.of(model.captioner, model.encoder.about)
 
 
 def test_it_is_small_and_pinned_and_holds_no_caption():
@@ -34,22 +40,22 @@ def test_what_is_no_aerial_image_has_a_low_confidence_and_can_be_left_empty(mode
         KINDS[name](np.random.default_rng(2)).save(tmp_path / f"{name}.png")
     rows = model.describe(sorted(tmp_path.iterdir()))
     assert all(row["caption"] and row["confidence"] < 0.3 for row in rows)
-    monkeypatch.setattr("sdrsic.inference.model.open_model", lambda folder, *_: model if folder == READY else None)
+    monkeypatch.setattr("sdrsic.inference.captioning.open_model", lambda folder, *_: None if folder else model)
     done = CliRunner().invoke(app, ["caption", str(tmp_path), "--confidence", "--min-confidence=0.3", "--format=json"])
     assert json.loads(done.stdout) == [row | {"caption": ""} for row in rows]
     assert "Left 3 of 3 captions empty" in done.stderr and "uncalibrated" not in done.stderr
 
 
-def test_words_that_no_training_caption_has_find_their_image(model):
+def test_words_that_no_training_caption_has_find_their_image(model, matcher):
     images = [draw(np.random.default_rng(2)) for draw in (KINDS["document"], KINDS["noise"])]
     queries = ["typewritten paragraphs", "television static"]
     assert not set(" ".join(queries).split()) & set(model.captioner.vocabulary.words)
-    vectors = model.matcher.images(model.encoder.encode(np.stack(list(map(model.encoder.pixels, images)))))
-    assert (model.matcher.texts(queries) @ vectors.T).argmax(1).tolist() == [0, 1]
+    vectors = matcher.images(model.encoder.encode(np.stack(list(map(model.encoder.pixels, images)))))
+    assert (matcher.texts(queries) @ vectors.T).argmax(1).tolist() == [0, 1]
 
 
-def test_keywords_are_left_to_the_encoder_and_a_sentence_loses_what_fits_every_image(model):
-    own, learnt = np.split(model.matcher.texts(["red tile roofs", "many cars are in a parking lot"]), [768], 1)
+def test_keywords_are_left_to_the_encoder_and_a_sentence_loses_what_fits_every_image(model, matcher):
+    own, learnt = np.split(matcher.texts(["red tile roofs", "many cars are in a parking lot"]), [768], 1)
     assert not learnt[0].any() and np.linalg.norm(learnt[1]) > 0.2
     usual = model.captioner.match.mean[:768].numpy()
     keywords, sentence = own @ usual / np.linalg.norm(usual)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from sdrsic import api
+import sdrsic as api
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.formats.dataset import write_image_list
 from sdrsic.formats.features import Features

@@ -91,7 +91,7 @@ def test_an_unfamiliar_image_gets_a_low_confidence_however_readily_it_is_caption
 
 def test_the_match_finds_images_by_the_words_that_it_knows_and_refuses_others(trained):
     captioner, features, test = trained
-    matcher = Matcher(captioner, captioner.encoder)
+    matcher = Matcher.of(captioner, captioner.encoder)
     for text, fits in zip(
         ("a river", "a forest"),
         matcher.texts(["The River!", "forest"]) @ matcher.images(features.numpy()).T,

@@ -1,0 +1,112 @@
+"""What an index is bound to. Its encoder and its tiling never change, and any model of that encoder may describe it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sdrsic.encoders.text import TextTower
+from sdrsic.encoders.weights import with_weights
+from sdrsic.formats.features import About
+from sdrsic.formats.model_folder import READY
+from sdrsic.imagery.pixels import ImagerySettings
+from sdrsic.imagery.plan import Plan
+from sdrsic.indexing.manifest import Manifest, ModelRecord
+from sdrsic.indexing.parts import FEATURES, Part
+from sdrsic.inference.model import Model, open_model
+from sdrsic.runtime.errors import SdrsicError
+
+if TYPE_CHECKING:
+    from sdrsic.indexing.update import Request
+
+# What an encoder's description says about where it ran and what it was trained on, which changes no feature.
+INCIDENTAL = {"weights", "revision", "precision", "views", "varied", "imagery"}
+
+
+class Binding(NamedTuple):
+    model: Model
+    manifest: Manifest  # as it will be after the update, but for its parts
+    plan: Plan
+
+
+def bind(asked: "Request", recorded: Manifest | None, parts: Sequence[Part]) -> Binding:
+    """Open the model, and check it and the flags against what the index was made with."""
+    folder, copies = asked.folder, [str(Path(copy).absolute()) for copy in asked.weights]
+    if recorded and not copies:
+        copies = [recorded.locate(copy, folder) for copy in recorded.model.weights]
+    place = asked.model or (_own_folder(recorded, folder) if recorded else None)
+    model = open_model(place, asked.device, copies, asked.imagery)
+    captioner, encoder = model.captioner, with_weights(model.captioner.encoder, copies, model.folder)
+    is_ready = model.folder.resolve() == READY.resolve()
+    record = ModelRecord(folder=None if is_ready else str(model.folder.resolve()), sha256=model.digest, weights=copies)
+    given = {"imagery": asked.imagery, "tile": asked.tile, "overlap": asked.overlap or 0}
+    manifest = Manifest(model=record, tile_metres=captioner.tile_metres, **given)
+    if recorded:
+        _require_same_flags(asked, recorded)
+        if any(part.has_features for part in parts):
+            _require_same_encoder(recorded, encoder, record, folder)
+            encoder |= {"preprocessing": recorded.encoder["preprocessing"]}
+        elif recorded.model.sha256 not in (model.digest, ""):
+            _require_same_text_space(recorded, encoder, record, folder, asked.device)
+        manifest = recorded.model_copy(
+            update={"tile_metres": recorded.tile_metres if recorded.encoder else captioner.tile_metres}
+        )
+    match = f"{FEATURES}/match-{model.digest[:24]}.safetensors" if captioner.match else None
+    described = {"encoder": encoder, "feature_width": captioner.width, "tags": captioner.tag_names, "match": match}
+    manifest = manifest.model_copy(update=described | {"model": record})
+    return Binding(model, manifest, manifest.plan())
+
+
+def version1_model(manifest: Manifest, folder: Path, given: str | Path | None, device: str | None) -> Model:
+    """Open the very model that made a version 1 index, since only that knows its encoder and its match."""
+    model = open_model(given or _own_folder(manifest, folder), device, [], ImagerySettings())
+    if model.digest != manifest.model.sha256:
+        raise SdrsicError(
+            f"{folder} was made with {manifest.model.name}, and {model.folder} is another. Give that one as --model."
+        )
+    return model
+
+
+def _own_folder(manifest: Manifest, folder: Path) -> str | None:
+    place = manifest.model.folder and manifest.locate(manifest.model.folder, folder)
+    if place and not Path(place).is_dir():
+        raise SdrsicError(
+            f"{folder} was described by {manifest.model.name}, which is not there. Give its copy as --model, "
+            "or another model of the same encoder."
+        )
+    return place
+
+
+def _require_same_flags(asked: "Request", recorded: Manifest) -> None:
+    given = {"tile": asked.tile, "overlap": asked.overlap, **asked.imagery.model_dump()}
+    for name, value in {"tile": recorded.tile, "overlap": recorded.overlap, **recorded.imagery.model_dump()}.items():
+        if given[name] not in (None, value):
+            shown = ",".join(f"{number:g}" for number in value) if isinstance(value, list) else value
+            made = f"without --{name}" if value is None else f"with --{name} {shown}"
+            raise SdrsicError(f"{asked.folder} was made {made}. Leave out --{name}, or give another --output.")
+
+
+def _require_same_encoder(recorded: Manifest, encoder: About, model: ModelRecord, folder: Path) -> None:
+    if _essentials(recorded.encoder) != _essentials(encoder):
+        raise _other_encoder(recorded, model, folder)
+
+
+def _require_same_text_space(
+    old: Manifest, encoder: About, model: ModelRecord, folder: Path, device: str | None
+) -> None:
+    """Rows without features can stay beside another model's only if the same words still find them."""
+    former = old.encoder or version1_model(old, folder, None, device).captioner.encoder
+    if former["weights_sha256"] != encoder["weights_sha256"] or not TextTower.of(encoder):
+        raise _other_encoder(old, model, folder)
+
+
+def _other_encoder(recorded: Manifest, model: ModelRecord, folder: Path) -> SdrsicError:
+    return SdrsicError(
+        f"{folder} holds the features of the encoder of {recorded.model.name}, and {model.name} has another encoder. "
+        "Give a model of the same encoder as --model, or make a new index with another --output."
+    )
+
+
+def _essentials(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _essentials(one) for name, one in value.items() if name not in INCIDENTAL and one}
+    return list(map(_essentials, value)) if isinstance(value, list) else value
