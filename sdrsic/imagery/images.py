@@ -41,6 +41,7 @@ from sdrsic.imagery.sources import (
     is_local,
     projection_file,
     public_name,
+    raw_driver,
     require_file,
     unreadable,
 )
@@ -217,7 +218,7 @@ def open_picture(path: str | os.PathLike[str]) -> Iterator[Image.Image | None]:
         try:
             image = _open_quietly(path)
         except UnidentifiedImageError:
-            if driver_of(path) in (None, "PNG", "JPEG", "WEBP", "BMP", "GIF"):
+            if (driver_of(path) or raw_driver(path)) in (None, "PNG", "JPEG", "WEBP", "BMP", "GIF"):
                 raise damaged(str(path)) from None
             yield None
             return

@@ -4,6 +4,8 @@ Each file is opened with no driver but its own, and the network is closed to all
 in separate files are joined in place, by a VRT that exists only in memory.
 """
 
+import logging
+import re
 import time
 import uuid
 import warnings
@@ -26,18 +28,19 @@ from sdrsic.imagery import archives, urls
 from sdrsic.imagery.images import QUIETLY
 from sdrsic.imagery.sources import (
     DRIVERS,
-    HEADER,
-    MARKUP,
     Band,
     Source,
+    could_name_others,
     damaged,
     distrust,
     driver_of,
+    is_local,
     is_trusting,
     is_url,
     projection_file,
     public_name,
     rasters_of,
+    raw_driver,
     require_file,
     split_part,
     unreadable,
@@ -60,6 +63,16 @@ UNMISTAKABLE = ("GTiff", "JP2OpenJPEG", "PNG", "HFA")  # no file of these can al
 LONGEST_PRJ = 1 << 16  # bytes
 
 Guard = Callable[[], AbstractContextManager[None]]
+
+
+def _hide_secrets(record: logging.LogRecord) -> bool:
+    if "://" in (message := record.getMessage()):
+        record.msg, record.args = urls.without_secrets(message), ()
+    return True
+
+
+for _logger in ("rasterio._env", "rasterio._err"):  # where GDAL's own warnings quote whole URLs
+    logging.getLogger(_logger).addFilter(_hide_secrets)
 
 
 class Opened(NamedTuple):
@@ -99,9 +112,10 @@ def _open_file(address: str, stack: ExitStack) -> Opened:
     """Check the files that GDAL would open along with this one, and then open it."""
     name, (file, part) = public_name(address), split_part(address)
     safe = [driver for driver in DRIVERS if driver != "VRT" or is_trusting()]
+    layer = {"table": part} if part else {}
     if is_url(file):
         # GDAL caches a URL's bytes, and its failures, for good. A new fragment, which is never sent, avoids that.
-        return _open(name, f"/vsicurl/{file.replace(' ', '%20')}#{uuid.uuid4().hex}", safe, stack, [file])
+        return _open(name, f"/vsicurl/{file.replace(' ', '%20')}#{uuid.uuid4().hex}", safe, stack, [file], **layer)
     require_file(file)
     if archives.is_archive(file):
         if part not in archives.members(file):
@@ -113,11 +127,11 @@ def _open_file(address: str, stack: ExitStack) -> Opened:
     *others, _ = rasters_of(Path(file))
     for other in [] if is_trusting() else map(str, others):
         _open(other, str(Path(other).absolute()), _own_driver(other), stack).dataset.close()
-    return _open(name, str(Path(file).absolute()), _own_driver(file), stack, **({"table": part} if part else {}))
+    return _open(name, str(Path(file).absolute()), _own_driver(file), stack, (), **layer)
 
 
 def _own_driver(file: str) -> list[str]:
-    if driver := driver_of(file):
+    if driver := driver_of(file) or raw_driver(file):
         return [driver]
     raise damaged(file)
 
@@ -156,20 +170,21 @@ def _guarded(name: str, remote: Sequence[str], allowed: str | None) -> Iterator[
     except (SdrsicError, MemoryError):
         raise
     except Exception as error:  # some of GDAL's errors have no public class
-        if remote and time.monotonic() - start >= urls.SILENCE:
-            raise urls.stalled(name) from None
+        is_slow = time.monotonic() - start >= urls.SILENCE
         for url in remote:
-            urls.remote_version(url)  # GDAL does not tell what the server answered, so this raises that
-        raise unreadable(name, error.__cause__ or error) from None
+            urls.check_server(url)  # because GDAL does not tell what the server answered
+        if remote and is_slow:
+            raise urls.stalled(name) from None
+        raise unreadable(name, re.sub(r"/vsicurl/|#[0-9a-f]{32}", "", str(error.__cause__ or error))) from None
 
 
 def _join(source: Source, files: dict[str, Opened], stack: ExitStack) -> Opened:
     """Open a VRT of the source's bands, on the grid of the finest one."""
     for address, file in files.items():
-        if file.dataset.driver not in UNMISTAKABLE and (is_url(address) or _has_markup(address)):
+        if file.dataset.driver not in UNMISTAKABLE and (not is_local(address) or could_name_others(Path(address))):
             distrust(source.name, wording(f"needs {public_name(address)}, whose format could name other sources"))
     address, finest = max(((key, file.dataset) for key, file in files.items()), key=lambda pair: pair[1].width)
-    if not all(same_ground(finest, file.dataset) for file in files.values()):
+    if not all(_same_ground(finest, file.dataset) for file in files.values()):
         raise SdrsicError(
             f"{some(list(map(public_name, files)))} differ in their grid, so they cannot be joined into one scene. "
             "Join them with `gdalbuildvrt -separate`, and give that file."
@@ -194,15 +209,7 @@ def _join(source: Source, files: dict[str, Opened], stack: ExitStack) -> Opened:
     return Opened(dataset, guard, memory.name)
 
 
-def _has_markup(address: str) -> bool:
-    file, part = split_part(address)
-    if archives.is_archive(file):
-        return bool(MARKUP.match(archives.read_member(file, part, HEADER)))
-    with Path(file).open("rb") as opened:
-        return driver_of(file) != "VRT" and bool(MARKUP.match(opened.read(HEADER)))  # a VRT's sources are checked
-
-
-def same_ground(one: Any, other: Any) -> bool:
+def _same_ground(one: Any, other: Any) -> bool:
     """Tell whether two datasets cover the same ground, to within half of the coarser one's pixel."""
     slack = max(*one.res, *other.res) / 2
     return bool(one.crs == other.crs and np.allclose(one.bounds, other.bounds, rtol=0, atol=slack))

@@ -36,6 +36,7 @@ WINDOW, PIXELS = 256, 4096  # the side of a window that is sampled, and the pixe
 WINDOWS, FEW_WINDOWS, MOST_WINDOWS = 256, 16, 1 << 14  # that set a stretch, that check a scale, and that are searched
 LISTED = 5  # the files whose scale is printed
 
+COLOURS = ("red", "green", "blue")
 COLOUR_NAMES = (r"r|(?!.*(edge|infra)).*\bred\b.*", r"g|.*\bgreen\b.*", r"b|(?!.*coastal).*\bblue\b.*")
 SENSOR_NAMES = (r".*\bb0?4\b.*", r".*\bb0?3\b.*", r".*\bb0?2\b.*")  # Sentinel-2's, and Landsat 8's and 9's
 
@@ -186,9 +187,19 @@ class Bands:
         return [roles.format(shown, self.count)]
 
 
+def _words(name: str) -> str:
+    return re.sub(r"[\W_]+", " ", name).strip().lower()
+
+
+def colour_named(name: str) -> str | None:
+    """Return red, green or blue, if a band's name or description speaks of just that one."""
+    found = [colour for colour, form in zip(COLOURS, COLOUR_NAMES, strict=True) if re.fullmatch(form, _words(name))]
+    return found[0] if len(found) == 1 else None
+
+
 def named_colours(names: Sequence[str]) -> tuple[int, ...] | None:
     """The red, green and blue bands, if their descriptions name each just once."""
-    plain = [re.sub(r"[\W_]+", " ", name).strip().lower() for name in names]
+    plain = list(map(_words, names))
     words = set(" ".join(plain).split())
     unclear = "b1" in words and not {"b8a", "b11"} & words  # a mere count, or an earlier Landsat, whose red is B3
     for patterns in [COLOUR_NAMES] if unclear else [COLOUR_NAMES, SENSOR_NAMES]:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 from xml.etree import ElementTree
 
-from sdrsic.imagery.archives import companions, is_archive
+from sdrsic.imagery.archives import checksums, is_archive
 from sdrsic.imagery.urls import remote_version, without_secrets
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import remembered_sha256, sha256
@@ -122,14 +122,14 @@ def _content(address: str) -> object:
     file, part = split_part(address)
     require_file(path := Path(file))
     if is_archive(file):
-        return list(companions(file, part).values())
+        return checksums(file, part)
     tags = [found for sidecar in beside(path, TAGS) for found in PLACING_TAGS.findall(sidecar.read_bytes())]
     unmerged = [log for log in beside(path, "-wal") if log.stat().st_size]  # a GeoPackage's latest changes
     return list(map(remembered_sha256, [path, *files_of(path), *_placing_files(path), *unmerged])), tags, part
 
 
 def _placing_files(path: Path) -> list[Path]:
-    return [*world_files(path), *filter(None, [projection_file(path)])]
+    return [*world_files(path), *filter(None, [projection_file(path)]), *_headers(path)]
 
 
 def public_name(address: str | os.PathLike[str]) -> str:
@@ -185,6 +185,21 @@ def driver_of(path: str | os.PathLike[str]) -> str | None:
     return next((driver for driver, magic in DRIVERS.items() if re.match(magic, start, re.DOTALL)), None)
 
 
+def raw_driver(path: str | os.PathLike[str]) -> str | None:
+    """Return the driver for a file of bare values, which a header beside it describes."""
+    return next(("ENVI" if _start(file).startswith(b"ENVI") else "EHdr" for file in _headers(Path(path))), None)
+
+
+def _headers(path: Path) -> list[Path]:
+    return [*beside(path.with_suffix(""), ".hdr", ".HDR"), *beside(path, ".hdr", ".HDR")]
+
+
+def could_name_others(path: Path) -> bool:
+    """Tell whether GDAL, left to choose a driver, might read the file as something whose sources are not checked."""
+    driver = driver_of(path)
+    return driver in (None, "GPKG", "MBTiles", "NITF") or (driver != "VRT" and bool(MARKUP.match(_start(path))))
+
+
 def _start(path: str | os.PathLike[str]) -> bytes:
     try:
         with Path(path).open("rb") as file:
@@ -222,7 +237,7 @@ def rasters_of(path: Path) -> list[Path]:
         if file in found or file.resolve() in within:  # GDAL refuses a VRT that is among its own sources
             return
         driver = driver_of(file)
-        if within and (driver is None or (driver != "VRT" and MARKUP.match(_start(file)))):
+        if within and could_name_others(file):
             distrust(str(path), wording(f"needs {file}, which is damaged or in a format that could name other sources"))
         for tags in beside(file, TAGS):
             _parse(tags)  # GDAL would pass over a damaged one, and its nodata with it
@@ -287,6 +302,6 @@ def damaged(name: str) -> SdrsicError:
     return SdrsicError(f"{name} is damaged or not an image. Save it as TIFF, PNG, JPEG or WebP.")
 
 
-def unreadable(name: str, error: BaseException) -> SdrsicError:
+def unreadable(name: str, error: BaseException | str) -> SdrsicError:
     fix = "Check the address, and that its server sends ranges" if is_url(name) else "Replace it with a sound copy"
     return SdrsicError(f"{public_name(name)} cannot be read ({without_secrets(str(error)).rstrip('.')}). {fix}.")

@@ -13,7 +13,7 @@ from sdrsic.runtime.progress import wording
 if TYPE_CHECKING:
     from requests import Response
 
-SILENCE = 15  # seconds without an answer, after which a request is given up
+SILENCE = 10  # seconds without an answer, after which a request is given up. A tile may wait for four requests.
 RETRIES, PAUSE = 3, 1.0  # how often a busy server is asked again, and the first pause in seconds, which then doubles
 BUSY = (429, 500, 502, 503, 504)
 START = 1 << 14  # the bytes of a file that are fetched to tell whether it has changed
@@ -94,6 +94,15 @@ def remote_version(url: str) -> str:
         size = told.get("Content-Range", "").rpartition("/")[2] or told.get("Content-Length")
         start = hashlib.sha256(next(response.iter_content(START), b"")).hexdigest()
     return f"{without_secrets(url)} {size} {told.get('ETag') or told.get('Last-Modified')} {start}"
+
+
+def check_server(url: str) -> None:
+    """Raise Unreachable, with the cause, unless the server sends the file's first and last byte."""
+    with fetching(url, {"Range": "bytes=0-0"}) as response:
+        size = response.headers.get("Content-Range", "").rpartition("/")[2]
+    if size.isdecimal():
+        with fetching(url, {"Range": f"bytes={int(size) - 1}-{int(size) - 1}"}):
+            pass
 
 
 def refused(url: str, status: int) -> Unreachable:
