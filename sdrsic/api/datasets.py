@@ -18,4 +18,4 @@ def audit(path: Place, **reading: Any) -> dict[str, Any]:
 
     settings = DatasetSettings.parse(without_none(**reading), "", Path("audit()"))
     with unpacked(Path(path), settings) as place:
-        return findings.audit(examine(place, settings))
+        return findings.audit(examine(place, settings, anywhere=True))

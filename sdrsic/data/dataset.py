@@ -1,6 +1,7 @@
 """A user's dataset folder: its annotations, the file of each image, the split, and all that is odd about them."""
 
 import hashlib
+import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -17,10 +18,13 @@ from sdrsic.data.annotations import Annotations, load_annotations
 from sdrsic.data.reading import CONTROL, NO_PAIRS, Entry, Problem, ReadOptions, are_pair, is_image, noted, stem
 from sdrsic.data.splits import draw_split, split_of_folder
 from sdrsic.formats.dataset import SPLITS
-from sdrsic.imagery.images import open_picture, read_pixels, walk
+from sdrsic.imagery.images import open_picture, read_pixels, require_few_pixels, walk
 from sdrsic.imagery.pixels import Imagery, ImagerySettings
+from sdrsic.imagery.sources import is_local
 from sdrsic.imagery.survey import ImageInfo, inspect_image
+from sdrsic.imagery.tiles import Tile
 from sdrsic.results.files import printable
+from sdrsic.results.reading import ImageFinder, MissingImage
 from sdrsic.runtime.devices import workers
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import progress
@@ -59,16 +63,20 @@ class Dataset:
     weights: dict[str, float] = field(default_factory=dict)  # of the images that a weighed file lists
 
 
-def examine(path: Path, settings: DatasetSettings) -> Dataset:
-    """Read a folder, or a file and the images around it. What would stop training is noted and not refused."""
+def examine(path: Path, settings: DatasetSettings, anywhere: bool = False) -> Dataset:
+    """Read a folder, or a file and the images around it. What would stop training is noted and not refused.
+
+    With ``anywhere``, a table may also name images outside its folder, and tiles of them, as sdrsic's own tables do.
+    """
     others = settings.model_copy(update={"annotations": [n for n in settings.annotations if n not in settings.weigh]})
     annotations = load_annotations(path, others, [path / name for name in settings.weigh])
     files = list(walk(annotations.folder))
     weights = _overrule(annotations, settings.weigh, files)
     entries = sorted(annotations.entries, key=lambda entry: entry.name)
-    paths, problems = locate(entries, files)
+    paths, problems = _locate_rows(path, entries, files) if anywhere and path.is_file() else locate(entries, files)
     entries = _grouped(path, _split_by_folder(entries, paths, settings), paths, settings)
-    infos, hashes, unreadable = _inspect(annotations.folder, paths)
+    tiles = {entry.name: entry.guess.tile for entry in entries if anywhere and entry.guess and entry.guess.tile}
+    infos, hashes, unreadable = _inspect(annotations.folder, paths, tiles)
     paths = {name: paths[name] for name in infos}
     if settings.skip_unreadable and paths:
         entries = [entry for entry in entries if entry.name in paths]
@@ -149,13 +157,17 @@ def _grouped(path: Path, entries: list[Entry], paths: dict[str, str], settings: 
     return [replace(entry, group=paths.get(entry.name, entry.name).rpartition("/")[0] or ".") for entry in entries]
 
 
-def _inspect(folder: Path, paths: dict[str, str]) -> tuple[dict[str, ImageInfo], dict[str, str], list[str]]:
+def _inspect(
+    folder: Path, paths: dict[str, str], tiles: dict[str, Tile]
+) -> tuple[dict[str, ImageInfo], dict[str, str], list[str]]:
     """What the readable images are like, their hashes, and what is wrong with each of the others."""
 
-    def look(path: str) -> tuple[ImageInfo, str] | str:
-        if CONTROL.search(path):
+    def look(name: str) -> tuple[ImageInfo, str] | str:
+        if CONTROL.search(path := paths[name]):
             return f"{path} has a control character or a byte that is not UTF-8 in its path. Rename it."
         try:
+            if name in tiles or not is_local(path):
+                return _inspect_tile(path, tiles.get(name))
             info = inspect_image(folder / path)
             return info, _hash_pixels(folder / path, info)
         except SdrsicError as error:
@@ -166,13 +178,46 @@ def _inspect(folder: Path, paths: dict[str, str]) -> tuple[dict[str, ImageInfo],
     infos, hashes, unreadable, names = {}, {}, [], list(paths)
     with ThreadPoolExecutor(workers()) as pool, progress("Checking images", len(names)) as advance:
         for batch in (names[start : start + BATCH] for start in range(0, len(names), BATCH)):
-            for name, result in zip(batch, pool.map(look, map(paths.__getitem__, batch)), strict=True):
+            for name, result in zip(batch, pool.map(look, batch), strict=True):
                 if isinstance(result, str):
                     unreadable.append(result)
                 else:
                     infos[name], hashes[name] = result
             advance(len(batch))
     return infos, hashes, unreadable
+
+
+def _inspect_tile(path: str, tile: Tile | None) -> tuple[ImageInfo, str]:
+    from sdrsic.imagery.rasters import open_raster
+
+    with open_raster(path) as raster:
+        tile, bands = tile or Tile(0, 0, raster.width, raster.height), raster.bands
+        tile.require_within(raster.name, raster.width, raster.height)
+        require_few_pixels(raster.name, tile.width, tile.height, raster.pixel_bytes)
+        pixels = raster.read(Imagery(bands=[1, 2, 3] if bands.count > 2 else [1]), tile).values.tobytes()
+    info = ImageInfo(tile.width, tile.height, bands.count, raster.dtype, None, bands)
+    return info, hashlib.sha256(f"{tile.width}:".encode() + pixels).hexdigest()
+
+
+def _locate_rows(table: Path, entries: Sequence[Entry], files: Sequence[str]) -> tuple[dict[str, str], list[Problem]]:
+    """Find images as `map` and `train` do. Any other table's names are also matched within its folder."""
+    finder, paths, missing, unclear = ImageFinder(table), {}, [], []
+    for entry in entries:
+        try:
+            paths[entry.name] = finder.find(entry.guess._asdict() if entry.guess else {"image": entry.name})
+        except MissingImage:
+            missing.append(entry.name)
+        except SdrsicError as error:
+            unclear.append(str(error))
+    if all(entry.guess and not entry.split for entry in entries):
+        return paths, [
+            *noted("missing_images", missing, "{} [image is|images are] missing."),
+            *noted("ambiguous_images", unclear, "{} [row does|rows do] not match one file."),
+        ]
+    inside = f"{os.path.abspath(table.parent)}{os.sep}"  # noqa: PTH100 (links stay as they are)
+    outside = {name: path for name, path in paths.items() if not path.startswith(inside)}
+    within, problems = locate([entry for entry in entries if entry.name not in outside], files)
+    return within | outside, problems
 
 
 def _hash_pixels(path: Path, info: ImageInfo) -> str:

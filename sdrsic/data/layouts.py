@@ -35,6 +35,7 @@ from sdrsic.data.tables import (
     read_table,
     split_in,
 )
+from sdrsic.results import reading as results
 from sdrsic.results.files import TITLE_ROWS, Numbered, as_text, filled, require_path
 from sdrsic.runtime.errors import SdrsicError, some
 
@@ -303,6 +304,22 @@ def read_xlsx(file: AnnotationFile) -> list[Entry] | None:
     return entries
 
 
+def read_layer(file: AnnotationFile) -> list[Entry] | None:
+    """A layer for a GIS, such as the GeoJSON or GeoPackage that `sdrsic caption` writes."""
+    if file.path.suffix.lower() == ".json" and not (
+        isinstance(file.json, dict) and file.json.get("type") == "FeatureCollection"
+    ):
+        return None
+    try:
+        records = results.read_records(file.path)
+    except SdrsicError as error:  # a dataset's folder may hold any other layers
+        file.hint = str(error)
+        return None
+    return read_records(
+        file, [{name: cell for name, cell in record.items() if name != "geometry"} for record in records]
+    )
+
+
 def pair_sidecars(texts: Sequence[str], images: Sequence[str]) -> dict[str, str]:
     """The image of each text file that has one. Where two differ only in suffix, it is the name that they share."""
     beside: dict[tuple[str, str], list[str]] = {}
@@ -340,6 +357,7 @@ LAYOUTS: Layouts = {
     "karpathy": ((".json",), read_karpathy),
     "nwpu": ((".json",), read_nwpu),
     "coco": ((".json",), read_coco),
+    "geojson": ((".json",), read_layer),
     "records": ((".json", ".jsonl", ".ndjson"), read_json_records),
     "flickr": ((".txt", ".token", ".csv", ".tsv"), read_flickr),
     "delimited": ((".csv", ".tsv", ".tab", ".txt"), read_delimited),
@@ -350,6 +368,7 @@ LAYOUTS: Layouts = {
 FURTHER_LAYOUTS: Layouts = {
     "by_id": ((".json",), read_by_id),
     "one_record": ((".json",), read_one_record),
+    "layer": ((".geojson", ".gpkg", ".shp", ".fgb", ".geoparquet"), read_layer),
     "cvat": ((".xml",), read_cvat),
     "parallel": ((".txt",), read_parallel),
     "webdataset": ((embedded.TAR,), embedded.read),

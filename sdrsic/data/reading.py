@@ -105,6 +105,7 @@ class Guess(NamedTuple):
     image: str
     tile: Tile | None
     confidence: float | None
+    content: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

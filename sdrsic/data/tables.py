@@ -26,6 +26,8 @@ from sdrsic.data.reading import (
 )
 from sdrsic.imagery.tiles import Tile
 from sdrsic.results.files import TITLE_ROWS, Numbered, as_text
+from sdrsic.results.reading import FORMULA, typed_row
+from sdrsic.results.rows import tile_of
 from sdrsic.runtime.errors import SdrsicError, some
 
 QUOTED = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
@@ -63,6 +65,9 @@ ASKED = re.compile(r"(prompt|question|instruction|query|input|prefix)s?")
 NUMBER = ("imageid", "imgid", "cocoid")
 SPLIT = ("split", "subset", "set", "partition")
 
+# A table with an image, a caption and one of these sets of columns is one that sdrsic wrote.
+OURS = ({"confidence"}, {"modelcaption"}, {"probability", *Tile._fields})
+
 Row = Sequence[object]
 
 
@@ -88,11 +93,15 @@ def read_table(file: AnnotationFile, header: Row, numbered: Iterable[Numbered], 
     texts = [[captions_in(row[column], separator, where) for row, where in table] for column in columns.captions]
 
     keys = list(map(key, names))
-    guessed = file.columns[:2] == ["image", "caption"] and "confidence" in keys
+    guessed = list(map(key, file.columns[:2])) == ["image", "caption"] and any(marks <= set(keys) for marks in OURS)
     entries: dict[str, Entry] = {}
     for (row, where), image, *cells in zip(table, images, *(texts if separator else map(joined, texts)), strict=True):
         name = as_name(image, where)
-        guess = _guess(name, dict(zip(keys, row, strict=True)), where) if guessed else None
+        guess = (
+            _guess(name, dict(zip(keys, row, strict=True)) | dict(zip(names, row, strict=True)), where)
+            if guessed
+            else None
+        )
         if guess and guess.tile:
             name = f"{name} at {guess.tile.x},{guess.tile.y}"
         split = None if columns.split is None else file.split(split_in(row[columns.split], names[columns.split]), where)
@@ -111,13 +120,12 @@ def read_table(file: AnnotationFile, header: Row, numbered: Iterable[Numbered], 
 
 
 def _guess(image: str, cells: Mapping[str, object], where: str) -> Guess:
-    """A spreadsheet may have given the confidence a decimal comma, and kept the quote before a name like a formula."""
-    place, confidence = [text for name in Tile._fields if (text := as_text(cells.get(name)))], None
-    with suppress(ValueError):
-        confidence = float(as_text(cells["confidence"]).replace(",", "."))
-    if (tiled := len(place) == len(Tile._fields)) and not all(text.isdecimal() and len(text) < 10 for text in place):
-        raise SdrsicError(f"{where} has no whole numbers for its tile's {', '.join(Tile._fields)}. Restore them.")
-    return Guess(re.sub(r"^'(?=[=+@-])", "", image), Tile(*map(int, place)) if tiled else None, confidence)
+    """Read the tile and the file's content as any other command would."""
+    place = Tile._fields if cells.keys() >= set(Tile._fields) else ()
+    row = typed_row({name: cells.get(name) for name in (*place, "content")}, where)
+    with suppress(SdrsicError):  # a column of that name may be the user's own
+        row |= typed_row({"confidence": cells.get("confidence")}, where)
+    return Guess(FORMULA.sub("", image), tile_of(row), row.get("confidence"), row.get("content"))
 
 
 def _number(row: Row, column: int | None) -> int | str | None:

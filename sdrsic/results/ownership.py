@@ -1,6 +1,7 @@
 """The guard on outputs: a command replaces only what it wrote itself and nobody has edited since.
 
-A hidden record beside each output, ``.NAME.sdrsic``, holds the command that wrote it and a hash of what it wrote.
+A hidden record beside each output, ``.NAME.sdrsic``, holds the command that wrote it and a hash of what it wrote. For
+a table it also holds each image's ``content``, so that a replaced image is noticed even if the table lacks that column.
 """
 
 import os
@@ -29,6 +30,7 @@ class OwnedFile:
 
     def __init__(self, path: Path, command: str, overwrite: bool = False) -> None:
         self.name, self.command, self._overwrite = path, command, overwrite
+        self.contents: dict[str, str] = {}  # of the images that the next write names
         self.path = Path(os.path.realpath(path))  # a link stays a link, and its target is written
         if path.exists() and not path.is_file():
             raise SdrsicError(f"--output is {path}, which is not a plain file. Give the name of a file to write.")
@@ -61,7 +63,7 @@ class OwnedFile:
         """
         self._require_ours(existing := self.existing())
         ours = [existing.digest] if existing and not self._objection(existing) else []
-        record = {"format": FORMAT, "command": self.command, "sha256": [*ours, digest]}
+        record = {"format": FORMAT, "command": self.command, "sha256": [*ours, digest], "contents": self.contents}
         write_json(_record_path(self.path), record, indent=None)
         self._overwrite = False  # the permission was for what was there at first, and not for later edits
 
@@ -79,6 +81,11 @@ class OwnedFile:
                 f"This would replace {existing.description}, and {objection}. "
                 "Give another --output, or replace it with --overwrite."
             )
+
+
+def recorded_contents(path: Path) -> dict[str, str]:
+    """Return the ``content`` that each of a table's images had when the table was written."""
+    return _read_record(Path(os.path.realpath(path))).get("contents", {})
 
 
 def _record_path(path: Path) -> Path:

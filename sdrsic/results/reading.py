@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from platformdirs import user_cache_path
 
-from sdrsic.imagery import sources
+from sdrsic.imagery.finding import source_of
+from sdrsic.imagery.sources import is_url, public_name, split_part
 from sdrsic.imagery.tiles import Tile
 from sdrsic.results.cells import PARSERS, order_dates
 from sdrsic.results.files import TITLE_ROWS, Numbered, SavedFile, as_text, printable, require_path
+from sdrsic.results.ownership import recorded_contents
 from sdrsic.results.rows import COLUMNS, Row, as_geojson
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.progress import say
@@ -52,7 +54,7 @@ def read_rows(source: RowSource) -> list[Row]:
     Geometries come in longitude and latitude, whatever CRS they were in. The user's own columns are kept.
     """
     name = printable(os.fspath(source)) if isinstance(source, str | os.PathLike) else "The table"
-    rows = [_typed(record, f"{name}: {place}") for place, record in _records(source)]
+    rows = [typed_row(record, f"{name}: {place}") for place, record in _records(source)]
     dates = order_dates({row["date"] for row in rows if "date" in row})
     for row in rows:
         if dates.get(row.get("date", "")):
@@ -67,7 +69,8 @@ def read_records(source: RowSource) -> list[dict[str, Any]]:
     return [dict(record) for _, record in _records(source)]
 
 
-def _typed(record: Mapping[str, Any], where: str) -> Row:
+def typed_row(record: Mapping[str, Any], where: str) -> Row:
+    """Return a record with each known column in its type. ``where`` names the record in an error."""
     row: Row = {}
     for name, cell in zip(_names(tuple(record)), record.values(), strict=True):
         cell = cell.tolist() if hasattr(cell, "tolist") else cell  # NumPy's numbers and arrays
@@ -247,6 +250,10 @@ def _unreadable(file: SavedFile, error: Exception) -> SdrsicError:
     return SdrsicError(f"{file} cannot be read ({printable(str(error).splitlines()[0])}). {FIX}")
 
 
+class MissingImage(SdrsicError):
+    """No file has the name that a row gives."""
+
+
 class ImageFinder:
     """The one rule for which file a row means. ``table`` is the file that the rows came from, if there is one.
 
@@ -257,6 +264,7 @@ class ImageFinder:
     def __init__(self, table: str | os.PathLike[str] | None = None) -> None:
         home = Path(table).absolute().parent if table else None
         self._folders = [home, Path.cwd(), home.parent] if home else [Path.cwd()]
+        self._recorded = recorded_contents(Path(table)) if table else {}
         self._found: dict[tuple[str, str | None], str | SdrsicError] = {}
 
     def find(self, row: Mapping[str, Any], column: str = "image") -> str:
@@ -264,8 +272,7 @@ class ImageFinder:
 
         This raises SdrsicError if the file is missing, was replaced, or could be either of two files.
         """
-        content = row.get("content", "") if column == "image" else ""
-        key = row[column], content if CONTENT.fullmatch(content) else None
+        key = row[column], self.content(row, column)
         if key not in self._found:
             try:
                 self._found[key] = self._search(*key)
@@ -275,34 +282,38 @@ class ImageFinder:
             raise found.with_traceback(None)
         return found
 
+    def content(self, row: Mapping[str, Any], column: str = "image") -> str | None:
+        """Return the hash that the row's file had when it was described, if that is known."""
+        content = (column == "image" and row.get("content")) or self._recorded.get(row[column], "")
+        return content if CONTENT.fullmatch(content) else None
+
     def _search(self, name: str, content: str | None) -> str:
-        shown = printable(sources.public_name(name))
+        shown = printable(public_name(name))
         spellings = dict.fromkeys([name, name.replace("\\", "/")])  # the table may come from Windows
         places = [os.path.abspath(folder / spelt) for folder in self._folders for spelt in spellings]  # noqa: PTH100
-        present = [name] if sources.is_url(name) else list(filter(_exists, dict.fromkeys(places)))
+        present = [name] if is_url(name) else list(filter(_exists, dict.fromkeys(places)))
         if content:
             for place in (*present, *filter(_exists, _remembered(content))):
-                if sources.Source(place).content() == content:
+                if source_of(place).content() == content:
                     return place
             if present:
                 raise SdrsicError(f"{shown} is not the file that these rows describe: it was replaced or edited since.")
         if not present:
-            raise SdrsicError(f"{shown} does not exist, here or beside the table. Run this where the rows were made.")
-        files = [sources.split_part(place)[0] for place in present]
-        if rival := next((other for other in files[1:] if not _are_same(files[0], other)), None):
+            raise MissingImage(f"{shown} does not exist, here or beside the table. Run this where the rows were made.")
+        if rival := next((other for other in present[1:] if not _are_same(present[0], other)), None):
             raise SdrsicError(
-                f"{shown} could be {printable(files[0])} or {printable(rival)}, which differ. Move the table to the "
+                f"{shown} could be {printable(present[0])} or {printable(rival)}, which differ. Move the table to the "
                 "folder where its paths start, and run this there."
             )
         return present[0]
 
 
 def _exists(name: str) -> bool:
-    return os.path.isfile(sources.split_part(name)[0])  # noqa: PTH113 (a name may be too long for pathlib)
+    return os.path.isfile(split_part(name)[0])  # noqa: PTH113 (a name may be too long for pathlib)
 
 
 def _are_same(one: str, other: str) -> bool:
-    return Path(one).samefile(other) or sources.Source(one).content() == sources.Source(other).content()
+    return os.path.realpath(one) == os.path.realpath(other) or source_of(one).content() == source_of(other).content()
 
 
 def remember_images(paths: Mapping[str, str]) -> None:

@@ -150,7 +150,9 @@ class Output:
             for text in self._texts(rows, columns):
                 sys.stdout.write(text)
                 sys.stdout.flush()
-        elif self.format == Format.GPKG:
+            return
+        rows = _noting_contents(rows, self._file.contents)
+        if self.format == Format.GPKG:
             self._layer.write(list(rows), columns)
         else:
             with self._file.replacing() as scratch, scratch.open("wb") as file:
@@ -170,6 +172,13 @@ class Output:
             yield (layout.between if number else head) + layout.row(row, columns)
             head = ""
         yield head + layout.tail
+
+
+def _noting_contents(rows: Rows, contents: dict[str, str]) -> Rows:
+    for row in rows:
+        if "image" in row and row.get("content"):
+            contents[row["image"]] = row["content"]
+        yield row
 
 
 def _choose_format(path: Path | None, asked: str | None, usual: str) -> Format:
