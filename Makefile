@@ -29,11 +29,12 @@ test-gpu:  ## check a CUDA GPU against the CPU and write gpu.json; installs noth
 
 install: $(INSTALLED)  ## set up .venv
 
-bench: $(INSTALLED)  ## write speed.json; give UCM=, CORPUS= and RSICD= to time real data
+bench: $(INSTALLED)  ## write speed.json; give UCM=, CORPUS=, RSICD= and NAIP= to time real data, and ROUGE=1 for more
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
 	$(BIN)/python -m benchmarks.speed --out $(FIGURES)/speed.json \
 		$(if $(UCM),--ucm "$(UCM)") $(if $(CORPUS),--corpus "$(CORPUS)") \
-		$(if $(RSICD),--rsicd "$(RSICD)") $(if $(WORKSPACE),--workspace "$(WORKSPACE)")
+		$(if $(RSICD),--rsicd "$(RSICD)") $(if $(NAIP),--naip "$(NAIP)") \
+		$(if $(WORKSPACE),--workspace "$(WORKSPACE)") $(if $(ROUGE),,--no-rouge)
 	$(if $(RECORD),$(BIN)/python -m benchmarks.tables)
 
 scale: $(INSTALLED)  ## write scale.json

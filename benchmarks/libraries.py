@@ -4,10 +4,11 @@ Every function returns its part of speed.json.
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
@@ -25,11 +26,13 @@ from torchvision import transforms
 
 import sdrsic
 from benchmarks.contests import Figures, compared, contest, least_cosine
+from benchmarks.search import large_index
 from benchmarks.timing import Work, gflop, matrix_products, once, race
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import batch_size, extract
 from sdrsic.encoders.weights import EncoderSettings, find_weights
 from sdrsic.formats.dataset import write_image_list
+from sdrsic.formats.model_folder import READY
 from sdrsic.runtime.devices import has_bfloat16, pick_device, workers
 
 CPU = torch.device("cpu")
@@ -40,6 +43,24 @@ model = transformers.SiglipVisionModel.from_pretrained(sys.argv[1])
 pixels = transformers.AutoImageProcessor.from_pretrained(sys.argv[1])(Image.open(sys.argv[2]), return_tensors="pt")
 with torch.inference_mode():
     model(**pixels)"""
+EMBED = """import sys, numpy, rasterio, torch, transformers
+from pathlib import Path
+folder, images, out, precision = sys.argv[1:]
+model = transformers.SiglipVisionModel.from_pretrained(folder, dtype=getattr(torch, precision))
+processor, paths, rows = transformers.AutoImageProcessor.from_pretrained(folder), sorted(Path(images).iterdir()), []
+for start in range(0, len(paths), 16):
+    batch = [rasterio.open(path).read([1, 2, 3]) for path in paths[start : start + 16]]
+    with torch.inference_mode():
+        rows.append(model(processor(batch, return_tensors="pt").pixel_values.to(model.dtype)).pooler_output.float())
+numpy.save(out, torch.nn.functional.normalize(torch.cat(rows)).numpy())"""
+FIRST_SEARCH = """import sys, numpy, pyarrow.parquet, torch, transformers
+folder, index, text = sys.argv[1:]
+ids = transformers.AutoTokenizer.from_pretrained(folder)(text, padding="max_length", max_length=64, return_tensors="pt")
+with torch.inference_mode():
+    vector = transformers.SiglipTextModel.from_pretrained(folder)(ids.input_ids).pooler_output[0].numpy()
+table = pyarrow.parquet.read_table(f"{index}/parts", columns=["image", "embedding"])
+scores = numpy.stack(table["embedding"].to_numpy())[:, : len(vector)] @ vector
+print(table["image"].take(numpy.argsort(-scores)[:10]).to_pylist())"""
 # A process starts with its parent's peak, so a small one stands between.
 PEAK = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, capture_output=True)
@@ -119,19 +140,22 @@ def runtimes(tower: Tower, images: Tensor, scratch: Path) -> dict[str, Backbone]
     }
 
 
-def ready_model(paths: Sequence[Path], scratch: Path) -> Figures:
-    """On the CPU, whatever else the machine has."""
+def ready_model(paths: Sequence[Path], tiles: Sequence[Path], scratch: Path) -> Iterator[Figures]:
+    """Race it on the CPU, whatever else the machine has. ``paths`` are captioned, and ``tiles`` are indexed."""
     transformers.logging.set_verbosity_error()
     encoder = sdrsic.load(device="cpu").encoder
     folder = find_weights(encoder.about["weights"], encoder.about["revision"], "transformers").parent
     figures, work = _backbones(encoder, folder, paths[:: max(len(paths) // 16, 1)][:16], scratch)
-    for part in (_first_caption(folder, paths[0], work), _captioning(encoder, paths[:TILES], scratch, work)):
-        figures |= part | {"details": figures["details"] | part["details"]}
-    return figures
+    yield figures
+    yield _first_caption(folder, paths[0], work)
+    yield _captioning(encoder, paths[:TILES], scratch, work)
+    yield _indexing(folder, tiles[:TILES], scratch, work)
+    yield _first_search(folder, scratch / "index")
+    yield large_index(scratch / "index", scratch)
 
 
 def _backbones(encoder: Encoder, folder: Path, paths: Sequence[Path], scratch: Path) -> tuple[Figures, float]:
-    """One batch whose pixels are in memory. Also returns the network's GFLOP for an image."""
+    """One batch whose pixels are in memory. Also return the GFLOP that the product spends on an image."""
     pixels, images = np.stack(list(map(encoder.pixels, paths))), torch.stack(list(Images(paths, encoder)))  # type: ignore[call-overload]
     tower = Tower(folder, torch.float32)
     libraries: dict[str, Backbone] = {"transformers": tower}
@@ -140,7 +164,7 @@ def _backbones(encoder: Encoder, folder: Path, paths: Sequence[Path], scratch: P
     peers = libraries | runtimes(tower, images, scratch)
     rivals = {name: once(partial(peer, images), len(paths)) for name, peer in peers.items()}
     rivals |= {"product": once(lambda: encoder.encode(pixels), len(paths)), "matrix": matrix_products(CPU)}
-    seconds, work = race("The ready model's encoder", 3, rivals), gflop(once(lambda: tower(images[:1])))
+    seconds, work = race("The ready model's encoder", 3, rivals), gflop(once(lambda: encoder.encode(pixels[:1])))
 
     exact, details = tower(images), dict[str, Figures]()
     for key, names in (("backbone_vs_transformers", libraries), ("backbone_vs_runtime", peers.keys() - libraries)):
@@ -181,3 +205,43 @@ def _captioning(encoder: Encoder, paths: Sequence[Path], scratch: Path, work: fl
     seconds["baseline"], key = seconds["before"] + seconds["after"], "caption_share_of_encoder"
     details = compared(f"{len(paths)} tiles", 1, seconds, work * len(paths))
     return {key: seconds["baseline"] / seconds["product"], "caption_peak_mb": peaks[0], "details": {key: details}}
+
+
+def _indexing(folder: Path, tiles: Sequence[Path], scratch: Path, work: float) -> Figures:
+    """Race two new processes once. Ours also captions and tags each tile, and stores its place and features."""
+    (images := scratch / "tiles").mkdir()
+    for number, tile in enumerate(tiles):
+        shutil.copyfile(tile, images / f"{number}{tile.suffix}")
+    ours, theirs, key = list[int](), list[int](), "index_vs_transformers"
+    precision = "bfloat16" if has_bfloat16() else "float32"
+    rivals = {
+        "baseline": _process("-c", EMBED, folder, images, scratch / "embeddings.npy", precision, peaks=theirs),
+        "product": _process("-m", "sdrsic", "index", images, "--output", scratch / "index", peaks=ours),
+        "matrix": matrix_products(CPU),
+    }
+    seconds, rows = race("Indexing", 1, rivals, warm_up=False), len(sdrsic.Index(scratch / "index"))
+    size = sum(file.stat().st_size for file in (scratch / "index").rglob("*") if file.is_file())
+    details = compared(f"{len(tiles)} files", 1, seconds, work * rows) | {"rows": rows, "from": tiles[0].parent.name}
+    figures = {
+        key: seconds["baseline"] / seconds["product"],
+        "index_peak_mb": ours[0],
+        "index_kb_a_tile": size / rows / 1e3,
+    }
+    return figures | {"details": {key: details}} | _describing_again(scratch, seconds["product"])
+
+
+def _describing_again(scratch: Path, indexing_s: float) -> Figures:
+    """Time a new process that describes the index with another model, for which a marked copy of the ready one stands."""
+    index, model = (shutil.copytree(one, scratch / f"other-{one.name}") for one in (scratch / "index", READY))
+    with (model / "model.json").open("a") as file:
+        file.write("\n")
+    again = _process("-m", "sdrsic", "index", index, "--model", model, peaks=[])
+    return {"describe_again_vs_index": indexing_s / race("Describing again", 1, {"again": again}, False)["again"]}
+
+
+def _first_search(folder: Path, index: Path) -> Figures:
+    ours, theirs = list[int](), list[int]()
+    product = _process("-m", "sdrsic", "search", index, "swimming pools", peaks=ours)
+    baseline = _process("-c", FIRST_SEARCH, folder, index, "swimming pools", peaks=theirs)
+    figures = contest("first_search_vs_transformers", "process", 3, product, baseline, 0)
+    return figures | {"first_search_peak_mb": max(ours), "first_search_peer_peak_mb": max(theirs)}

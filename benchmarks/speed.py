@@ -68,7 +68,7 @@ def with_random_features(annotations: Path, like: Features, scratch: Path) -> tu
     return scratch, scratch / "random.h5"
 
 
-def measure(rsicd: Path | None, scratch: Path, rouge: bool) -> Iterator[Figures]:
+def measure(rsicd: Path | None, naip: Path | None, scratch: Path, rouge: bool) -> Iterator[Figures]:
     """In the workspace, on the first dataset, corpus, encoder and seed of its grid."""
     grid, device = Grid.of(param("grid")), pick_device()
     if "nic" not in grid.models.plain or not grid.corpora:
@@ -98,7 +98,8 @@ def measure(rsicd: Path | None, scratch: Path, rouge: bool) -> Iterator[Figures]
     images = [paths.RAW / dataset / path for _, path in read_image_list(paths.DATASETS / dataset / "images.csv")]
     resnet50 = EncoderSettings.parse(param("encoders", "resnet50"), "encoders.resnet50")
     yield libraries.against_timm(resnet50, images[:: max(len(images) // 64, 1)][:64], scratch)
-    yield libraries.ready_model(images[:: max(len(images) // libraries.TILES, 1)], scratch)
+    tiles = sorted(naip.glob("*.tif")) if naip else images
+    yield from libraries.ready_model(*(own[:: max(len(own) // libraries.TILES, 1)] for own in (images, tiles)), scratch)
 
     summarizer = SummarizerSettings.parse(param("summarizer"), "summarizer")
     yield contests.summarizer(paths.RAW / corpus, summarizer)
@@ -113,19 +114,22 @@ def main() -> None:
     parser.add_argument("--ucm", type=Path, help="UCM-Captions' folder; without it, the generated demo is timed")
     parser.add_argument("--corpus", type=Path, help="a headline corpus, which --ucm needs")
     parser.add_argument("--rsicd", type=Path, help="RSICD's annotations")
+    parser.add_argument(
+        "--naip", type=Path, help="a folder of GeoTIFF tiles to index, in place of the dataset's images"
+    )
     parser.add_argument("--workspace", type=Path, help="where the pipeline runs; an up-to-date one saves that time")
     parser.add_argument("--no-rouge", action="store_true", help="do not pretrain the dense summarizer, the longest job")
     parser.add_argument("--out", type=Path, default=paths.METRICS / "speed.json")
     args = parser.parse_args()
     workspace = (args.workspace or Path(".work") / ("bench-ucm" if args.ucm else "bench-demo")).resolve()
-    out, rsicd = args.out.resolve(), args.rsicd and args.rsicd.resolve()
+    out, rsicd, naip = (path and path.resolve() for path in (args.out, args.rsicd, args.naip))
 
     prepare(workspace, args.ucm, args.corpus)
     keep_freed_memory()  # for the baselines too, which it also speeds up
     results: Figures = {}
     details: Figures = {}
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(workspace):
-        for figures in measure(rsicd, Path(scratch), not args.no_rouge):
+        for figures in measure(rsicd, naip, Path(scratch), not args.no_rouge):
             details |= figures.pop("details", {})
             results |= figures
             say(str(rounded(figures)))

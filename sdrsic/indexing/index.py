@@ -68,17 +68,12 @@ class Index:
             raise SdrsicError("There is nothing to search for. Give some words, --like IMAGE or --bbox W,S,E,N.")
         if top is not None and top < 1:
             raise SdrsicError(f"--top is {top}: it should be at least 1.")
-        top = top and min(top, len(self))
-        allowed = self.meeting(box) if (box := Box.of(bbox)) else np.ones(len(self), bool)
         if text is None and like is None:
-            numbers = np.flatnonzero(allowed)
-            order = np.argsort(-self.column("confidence")[numbers], kind="stable")[:top]
-            rows = [row | {"score": None} for row in self.rows(numbers[order])]
-        else:
-            vector = self.example_vector(like) if text is None else self.text_vectors([text])[0]
-            rough = np.where(allowed, self.rough_scores(vector), -np.inf)
-            rows = best_places(rough, ROUNDING, lambda some: self.embeddings(some) @ vector, self.rows, top or TOP)
-        return [{"image": row["image"], "score": row["score"]} | row for row in rows]
+            numbers = np.flatnonzero(self._within(bbox))
+            order = np.argsort(-self.column("confidence")[numbers], kind="stable")[: min(top or len(self), len(self))]
+            return [{"image": row["image"], "score": None} | row for row in self.rows(numbers[order])]
+        Box.of(bbox)  # a mistake in it is told before anything is loaded
+        return self.rank(self.example_vector(like) if text is None else self.text_vectors([text])[0], bbox, top or TOP)
 
     def rows(self, numbers: Sequence[int] | np.ndarray | None = None) -> list[Row]:
         """Return all the rows, or those with these numbers, each with the path where its image is now."""
@@ -89,6 +84,15 @@ class Index:
         return [found[place] | {"image": self._locate(found[place]["image"])} for place in range(len(wanted))]
 
     # The rest is internal: search, find, overview and the map are built from it. Rows are known by their numbers.
+
+    def rank(self, vector: np.ndarray, bbox: Sequence[float] | None = None, top: int = TOP) -> list[Row]:
+        """Return the rows whose embeddings have the highest product with a unit vector, each place once."""
+        rough = np.where(self._within(bbox), self.rough_scores(vector), -np.inf)
+        rows = best_places(rough, ROUNDING, lambda some: self.embeddings(some) @ vector, self.rows, min(top, len(self)))
+        return [{"image": row["image"], "score": row["score"]} | row for row in rows]
+
+    def _within(self, bbox: Sequence[float] | None) -> np.ndarray:
+        return self.meeting(box) if (box := Box.of(bbox)) else np.ones(len(self), bool)
 
     def column(self, name: str) -> np.ndarray:
         return np.concatenate([part.table[name].to_numpy() for part in self.parts])
@@ -136,7 +140,7 @@ class Index:
         return shapely.from_wkb(self._gather(lambda part, own: part.table["geometry"].take(own).to_numpy(), numbers))
 
     def lookup(self, rows: Sequence[Mapping[str, Any]]) -> list[int | None]:
-        """Return each row's number here, or None. A row is known by its file's content if it has one, else by its path."""
+        """Return each row's number here, or None. A row is known by its `content`, or else by its image's path."""
         import pyarrow.compute as pc
 
         paths = [absolute(row["image"]) for row in rows]

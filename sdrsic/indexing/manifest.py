@@ -73,7 +73,7 @@ class Manifest(Settings):
         return f"pending{self.updates + 1}-"
 
     def plan(self, flags: bool = True) -> "Plan":
-        """Return the plan by which the index's files are read and tiled. ``flags`` heeds its bands, scale and nodata."""
+        """Return the plan that reads and tiles the index's files. ``flags`` heeds its bands, scale and nodata."""
         from sdrsic.imagery.plan import Plan
 
         preprocessing = self.encoder.get("preprocessing", {"size": 224})

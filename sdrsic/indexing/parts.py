@@ -28,6 +28,7 @@ STORED_FEATURES = ("pooled", "cells", "cell_scales")
 SPANS, MODEL = b"sdrsic", b"model"  # keys of a part's metadata
 UNIT = 2**15 - 2**8  # an embedding's numbers are stored as whole multiples of 1 / UNIT, in two bytes
 COARSE_STEP = 2**8 / UNIT  # what the first byte alone resolves
+FULL = 16_384  # rows, from which a part is no longer joined with others
 EMPTY = np.zeros((0, 0), np.float32)
 
 

@@ -17,7 +17,7 @@ from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.indexing.binding import Binding, bind
 from sdrsic.indexing.inventory import Inventory, as_stored
 from sdrsic.indexing.manifest import Manifest, is_index
-from sdrsic.indexing.parts import EMPTY, FEATURES, LAYER, Part, Span, pending_parts
+from sdrsic.indexing.parts import EMPTY, FEATURES, FULL, LAYER, Part, Span, pending_parts
 from sdrsic.indexing.version1 import read_version1
 from sdrsic.inference.loop import Failures, Finished, Job, count_tiles, run_jobs
 from sdrsic.runtime.devices import keep_freed_memory, rank
@@ -27,7 +27,6 @@ from sdrsic.runtime.progress import progress, say
 from sdrsic.runtime.torchrun import from_first
 
 SAVE_EVERY = 256  # tiles, which is the most that a killed run loses
-FULL = 16_384  # rows, from which a part is no longer joined with others
 
 
 class Request(NamedTuple):

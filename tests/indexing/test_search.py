@@ -102,16 +102,15 @@ def test_only_overlaps_of_one_date_count_once_and_only_in_a_ranking(place, dates
     assert not place or len(sdrsic.search("index", bbox=(14, -1, 16, 1))) == 18
 
 
-def test_the_nearest_are_those_of_an_exact_search_even_among_very_close_rows(monkeypatch):
+def test_the_nearest_are_those_of_an_exact_search_even_among_very_close_rows():
     vectors = unit(10 + np.random.default_rng(0).normal(size=(2000, 64)) * np.linspace(0.5, 5, 2000)[:, None])
     names = list(map(str, range(0, 2000, 400)))
     for name, own in zip(names, np.split(vectors, 5), strict=True):
         Part.of([{"image": str(int(name) + n)} for n in range(400)], own, [], "").write(Path("index"), name)
     Manifest(model=ModelRecord(folder=None, sha256=""), parts=names).write(Path("index"))
     index = sdrsic.Index("index")
-    monkeypatch.setattr(index, "example_vector", lambda number: vectors[number])
     for number in range(0, 2000, 100):
-        scores = [row["score"] for row in index.search(like=number)]
+        scores = [row["score"] for row in index.rank(vectors[number])]
         assert scores == pytest.approx(np.sort(vectors @ vectors[number])[::-1][:10], abs=1e-4)
 
 
