@@ -231,7 +231,7 @@ def _indexing(folder: Path, tiles: Sequence[Path], scratch: Path, work: float) -
 
 
 def _describing_again(scratch: Path, indexing_s: float) -> Figures:
-    """Time a new process that describes the index with another model, for which a marked copy of the ready one stands."""
+    """Time a new process that describes the index with another model, which is a marked copy of the ready one."""
     index, model = (shutil.copytree(one, scratch / f"other-{one.name}") for one in (scratch / "index", READY))
     with (model / "model.json").open("a") as file:
         file.write("\n")
