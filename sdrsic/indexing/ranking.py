@@ -11,6 +11,7 @@ import shapely.geometry
 from sdrsic.results.rows import Row, tile_of
 from sdrsic.runtime.devices import workers
 
+BLOCK = 256  # rows whose bytes become floats at once, which is few enough to stay in a core's cache
 SAME_PLACE = 0.2  # the share of the smaller of two tiles from which their overlap makes them one place
 SPARE = 4  # candidates for each result at first; more are taken if overlaps leave too few
 
@@ -19,7 +20,12 @@ def products(codes: Sequence[np.ndarray], vector: np.ndarray) -> np.ndarray:
     """Multiply matrices of bytes by a vector, and return the products of all their rows in turn."""
 
     def multiply(matrix: np.ndarray) -> np.ndarray:
-        return np.einsum("nd,d->n", matrix, vector, dtype=np.float32, casting="safe")
+        result, floats = np.empty(len(matrix), np.float32), np.empty((BLOCK, len(vector)), np.float32)
+        for start in range(0, len(matrix), BLOCK):
+            block = matrix[start : start + BLOCK]
+            floats[: len(block)] = block
+            np.dot(floats[: len(block)], vector, out=result[start : start + BLOCK])
+        return result
 
     with ThreadPoolExecutor(workers()) as pool:
         return np.concatenate(list(pool.map(multiply, codes)))
