@@ -26,10 +26,12 @@ encoders:  # weights: torchvision's IMAGENET1K_V1, a Hugging Face repository at 
     architecture: resnet50
     weights: timm/resnet50.a1_in1k
     revision: 767268603ca0cb0bfe326fa87277f19c419566ef
+    resize: bilinear  # as in the recorded results; these weights' own filter is bicubic
   resnet18:
     architecture: resnet18
     weights: timm/resnet18.a1_in1k
     revision: 491b427b45c94c7fb0e78b5474cc919aff584bbf
+    resize: bilinear
   dinov2_small:
     architecture: transformers
     weights: facebook/dinov2-small
@@ -51,6 +53,13 @@ encoders:  # weights: torchvision's IMAGENET1K_V1, a Hugging Face repository at 
     weights: google/siglip2-base-patch16-224
     revision: 75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2
     grid: 4
+  siglip2_fast:  # the ready model's: half the arithmetic, and cells that words can be compared with
+    architecture: transformers
+    weights: google/siglip2-base-patch16-224
+    revision: 75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2
+    image_size: 160
+    grid: 4
+    cells: head
   siglip2_varied:  # with a second view of each image, as another sensor might have taken it
     architecture: transformers
     weights: google/siglip2-base-patch16-224

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from sdrsic.encoders.networks import IMAGENET, FrozenNetwork
-from sdrsic.encoders.weights import LIBRARIES, EncoderSettings
+from sdrsic.encoders.weights import EncoderSettings, Filter
 from sdrsic.formats.features import About, Layout
 from sdrsic.imagery.images import ImageLike, open_rgb
 from sdrsic.imagery.pixels import PLAIN, Imagery, ImagerySettings, Notes
@@ -31,7 +31,7 @@ class Preprocessing(Settings):
     """The whole image is resized to a square: a crop could cut off what its captions describe."""
 
     size: int
-    resize: Literal["bilinear", "bicubic"] = "bilinear"
+    resize: Filter = "bilinear"
     mean: list[float] = IMAGENET["mean"]
     std: list[float] = IMAGENET["std"]
     imagery: Imagery = PLAIN
@@ -45,12 +45,11 @@ class Encoder:
     def __init__(
         self, settings: EncoderSettings, device: torch.device, imagery: Imagery = PLAIN, stored: Sequence[About] = ()
     ) -> None:
-        """``stored`` has each network's statistics and pooling, where those are not to be its weights' own."""
+        """If ``stored`` gives each network's statistics and pooling, they are used in place of its weights' own."""
         self.device, self.imagery, self.views, self.varied = device, imagery, settings.views, settings.varied
-        self.resize = "bicubic" if settings.architecture in LIBRARIES else "bilinear"
         own, *others = stored or [{}] * len(settings.networks())
         first = FrozenNetwork(settings, settings.image_size, settings.grid, device, own)
-        self.size = first.size
+        self.size, self.resize = first.size, settings.resize or first.resize
         joined = zip(settings.join, others, strict=True)
         self._join([first, *(FrozenNetwork(part, self.size, settings.grid, device, its) for part, its in joined)])
 
@@ -75,21 +74,15 @@ class Encoder:
 
     @classmethod
     def from_about(cls, about: About, source: Path, device: torch.device, given: ImagerySettings) -> Self:
-        """The encoder that made the features that ``source`` describes. ``given`` overrides how it reads images."""
+        """Rebuild the encoder that ``about``, read from ``source``, describes. ``given`` overrides its imagery."""
         preprocessing = Preprocessing.parse(about.get("preprocessing"), "encoder.preprocessing", source)
-        names = {"architecture": "encoder", "weights": "weights", "revision": "revision", "sha256": "weights_sha256"}
-        parts = [about, *about.get("joined", [])]
-        first, *joined = ({name: part.get(key) for name, key in names.items()} for part in parts)
-        values = first | {"image_size": preprocessing.size, "grid": about.get("grid", 0), "join": joined}
-        settings = EncoderSettings.parse(values, "encoder", source)
-        stored = [about | preprocessing.model_dump(), *parts[1:]]
-        encoder = cls(settings, device, preprocessing.imagery.overridden(given), stored)
-        encoder.notes, encoder.resize = Notes(), preprocessing.resize
-        encoder._join(encoder.networks)
+        stored = [about | preprocessing.model_dump(), *about.get("joined", [])]
+        encoder = cls(EncoderSettings.of(about, source), device, preprocessing.imagery.overridden(given), stored)
+        encoder.notes = Notes()
         return encoder
 
     def only(self, numbers: Sequence[int]) -> Self:
-        """The encoder of some of these networks, given by their places. They get the same pixels as they do here."""
+        """Return the encoder of some of these networks, given by their places. They get the same pixels as here."""
         if list(numbers) == list(range(len(self.layouts))):
             return self
         encoder = copy.copy(self)
@@ -100,11 +93,11 @@ class Encoder:
         return self.resized(open_rgb(image, self.imagery, self.notes))
 
     def resized(self, image: Image.Image) -> np.ndarray:
-        """(size, size, 3) bytes. They stay bytes until they reach the device, which is a quarter of the traffic."""
+        """Return (size, size, 3) bytes. They become floats only on the device, so a quarter as much is sent."""
         return np.asarray(image.resize((self.size, self.size), Image.Resampling[self.resize.upper()]))
 
     def encode(self, pixels: np.ndarray) -> np.ndarray:
-        """(B, size, size, 3) bytes to a row for each image: view by view, the pooled features and then the cells."""
+        """Turn (B, size, size, 3) bytes into rows. Each has, view by view, the pooled features and then the cells."""
         images, (_, *further) = to_busy_device(pixels, self.device), VIEWS[: self.views]
         views: Iterable[Tensor] = (_turned(images, *view) for view in further)
         if self.varied:
@@ -117,6 +110,15 @@ class Encoder:
                 parts += [*pooled, torch.cat(cells, 2).flatten(1)]
             rows = from_device(torch.cat(parts, 1))
         return rows()
+
+    def patch_map(self, pixels: np.ndarray, block: int) -> np.ndarray:
+        """Turn (B, size, size, 3) bytes into the first network's patch tokens (B, rows, columns, channels).
+
+        They are those after ``block`` blocks, and the later blocks are not computed. The network must be a SigLIP.
+        """
+        with QUEUEING:
+            tokens = from_device(self.networks[0].patch_map(to_busy_device(pixels, self.device), block))
+        return tokens()
 
 
 def _turned(images: Tensor, turns: int, mirrored: bool) -> Tensor:

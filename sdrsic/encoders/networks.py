@@ -5,13 +5,14 @@ import math
 import pickle
 import re
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -22,6 +23,7 @@ from sdrsic.encoders.weights import (
     CONFIG,
     LIBRARIES,
     SHARD_INDEX,
+    Filter,
     NetworkSettings,
     find_weights,
     read_configuration,
@@ -42,6 +44,7 @@ CLASSIFIERS = {"vgg": "classifier.6", "densenet": "classifier"}  # by how the na
 UNUSED = ("head.fc.", "aux1.", "aux2.", "AuxLogits.")  # timm's VGG classifier, and heads that only help training
 OLD_DENSENET = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])")  # as in torchvision's own files
 TIMM_VGG = {"pre_logits.fc1": "classifier.0", "pre_logits.fc2": "classifier.3"}  # stored as convolutions
+DEVICE_ERROR = re.compile(r"CUDA|CUBLAS|CUDNN|cuDNN|MPS backend|out of memory|allocate memory")
 MIXED = {"mixed bfloat16": torch.bfloat16, "mixed float16": torch.float16}  # a card's precisions, by their products
 
 Seen = tuple[Tensor, Tensor]  # a vector for each image (B, F), and its feature map (B, C, H, W)
@@ -54,22 +57,30 @@ class FrozenNetwork:
     def __init__(
         self, settings: NetworkSettings, size: int | None, grid: int, device: torch.device, stored: About
     ) -> None:
-        """``stored`` has the statistics and pooling that features were made with. If it is empty, the weights say."""
+        """``stored`` has the statistics and pooling of earlier features. If it is empty, the weights' own are used."""
         path = find_weights(settings.weights, settings.revision, settings.architecture)
         self.about: About = settings.origin() | {"weights_sha256": settings.require_hash(path)}
         inputs = stored or _own_inputs(settings, path)
         self.size = size = size or inputs["size"]
+        self.resize: str | None = inputs.get("resize")
         self.normalisation: dict[str, list[float]] = {name: inputs[name] for name in ("mean", "std")}
         self.device, self.grid = device, grid
         self._mean, self._std = (255 * torch.tensor(inputs[name], device=device) for name in ("mean", "std"))
         is_transformers = settings.architecture == "transformers"
-        tower = siglip.tower_config(read_json(path.with_name(CONFIG)), size) if is_transformers else None
+        config = siglip.tower_config(read_json(path.with_name(CONFIG))) if is_transformers else None
         self.precision = choose_precision(device, settings.architecture in LIBRARIES)
         dtype = torch.bfloat16 if self.precision == "bfloat16" else torch.float32
-        if tower:
-            self._see, width = _from_siglip(path, tower, device, dtype)
-            self.layout = Layout(2 * width, grid, width * bool(grid))
+        self._tower = None
+        if config:
+            pooled_grid = grid if settings.cells == "head" else 0
+            self._tower = tower = siglip.ImageTower(_siglip_blocks(path, config, device, dtype), size, pooled_grid)
+            self._see: Backbone = by_threads(tower) if device.type == "cpu" else tower
+            self.layout = Layout(2 * tower.width, grid, tower.width * bool(grid))
             return
+        if settings.cells == "head":
+            raise SdrsicError(
+                f"`cells: head` needs SigLIP's attention head, which {settings.weights} lacks. Remove it."
+            )
         if settings.architecture in LIBRARIES:
             self._see, probed = _from_library(settings.architecture, path, size, device, dtype)
             mean_alone = "pooling" in stored if stored else _lacks_summary(*probed)
@@ -82,10 +93,9 @@ class FrozenNetwork:
 
     @torch.no_grad()
     def __call__(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, S, S, 3) bytes to (B, F) and (B, G², C). Nothing here waits for a card."""
-        images = ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)  # channels last
-        with torch.autocast("cuda", MIXED[self.precision]) if self.precision in MIXED else nullcontext():
-            pooled, found = self._see(images)
+        """Turn (B, S, S, 3) bytes into (B, F) and (B, G², C). Nothing here waits for a GPU."""
+        with self._autocast():
+            pooled, found = self._see(self._normalised(pixels))
         if "pooling" in self.about:
             pooled = found.float().mean((2, 3))
         if not self.grid:
@@ -96,16 +106,37 @@ class FrozenNetwork:
         stored = cells.clamp(-limit, limit).half().float()
         return pooled.float(), stored.where(cells.isfinite(), torch.nan)
 
+    def patch_map(self, pixels: Tensor, block: int) -> Tensor:
+        """Turn (B, S, S, 3) bytes into the patches' tokens (B, rows, columns, C) after so many blocks."""
+        if not (tower := self._tower):
+            raise SdrsicError(f"This needs a SigLIP encoder, such as the ready model's, not {self.about['weights']}.")
+        if not 0 <= block <= tower.blocks.depth:
+            raise SdrsicError(f"The encoder has {tower.blocks.depth} blocks, so it has no block {block}.")
+        with self._autocast():
+            return tower.tokens(self._normalised(pixels), block).float().unflatten(1, (tower.side, tower.side))
+
+    def _normalised(self, pixels: Tensor) -> Tensor:
+        return ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)  # channels last
+
+    def _autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast("cuda", MIXED[self.precision]) if self.precision in MIXED else nullcontext()
+
 
 def choose_precision(device: torch.device, of_library: bool) -> str:
-    """The fastest that keeps the features. On a CPU, the papers' convnets stay in float32."""
+    """Choose the fastest precision that keeps the features. On a CPU, the papers' convnets stay in float32."""
     if device.type == "cuda" and not wants_float32():
         return "mixed bfloat16" if has_bfloat16(device) else "mixed float16"
     return "bfloat16" if of_library and has_bfloat16(device) else "float32"
 
 
+def is_device_error(error: Exception) -> bool:
+    """Tell whether an error is the GPU's or the memory's, and so says nothing about the weights."""
+    kinds = torch.OutOfMemoryError, torch.AcceleratorError, MemoryError
+    return isinstance(error, kinds) or bool(DEVICE_ERROR.search(str(error)))
+
+
 def _own_inputs(settings: NetworkSettings, weights: Path) -> About:
-    """The ``size``, ``mean`` and ``std`` that the weights were trained with. Unless they say, torchvision's."""
+    """Return the ``size``, ``resize``, ``mean`` and ``std`` of the weights' training, or else torchvision's."""
     config = read_configuration(settings, weights)
     try:
         if settings.architecture == "transformers":
@@ -113,16 +144,19 @@ def _own_inputs(settings: NetworkSettings, weights: Path) -> About:
         usual = {"mean": [0.5] * 3, "std": [0.5] * 3} if settings.architecture in INCEPTIONS else IMAGENET
         size = INCEPTION_SIZE if settings.architecture == "inception_v3" else USUAL_SIZE
         statistics = {name: _per_channel(config.get(name, values)) for name, values in usual.items()}
-        return {"size": int(config.get("input_size", [size])[-1]), **statistics}
+        resize = config.get("interpolation")
+        if resize not in get_args(Filter):  # timm also has "random", for training
+            resize = "bicubic" if settings.architecture == "timm" else "bilinear"
+        return {"size": int(config.get("input_size", [size])[-1]), "resize": resize, **statistics}
     except (LookupError, TypeError, ValueError, ZeroDivisionError):
         raise SdrsicError(
-            f"{weights.parent} does not give its images' size, mean and deviation in a known form. "
+            f"{weights.parent} does not give its images' size, filter, mean and deviation in a known form. "
             "Save it again, with its image processor."
         ) from None
 
 
 def _processor_inputs(config: dict[str, Any], folder: Path) -> About:
-    """The size is what reaches the network: that of the crop, if there is one."""
+    """Read the same from transformers' image processor. If it crops, the size is that of the crop."""
     if config.get("do_flip_channel_order") or config.get("rescale_offset"):
         raise SdrsicError(f"{folder} wants its channels flipped or offset, which is not done here. Try timm's copy.")
     crop = None if config.get("do_center_crop") is False else config.get("crop_size")
@@ -133,7 +167,9 @@ def _processor_inputs(config: dict[str, Any], folder: Path) -> About:
     white = 255 if config.get("do_rescale") is False else 255 * config.get("rescale_factor", 1 / 255)
     statistics = {name: [x / white for x in _per_channel(values)] for name, values in (("mean", mean), ("std", std))}
     model = read_json(folder / CONFIG)
-    return {"size": int(side or model.get("vision_config", model).get("image_size", USUAL_SIZE)), **statistics}
+    side = int(side or model.get("vision_config", model).get("image_size", USUAL_SIZE))
+    resize = Image.Resampling(config.get("resample", Image.Resampling.BICUBIC)).name.lower()
+    return {"size": side, "resize": resize, **statistics}
 
 
 def _per_channel(values: float | list[float]) -> list[float]:
@@ -141,7 +177,7 @@ def _per_channel(values: float | list[float]) -> list[float]:
 
 
 def _lacks_summary(pooled: Tensor, found: Tensor) -> bool:
-    """Whether a transformer's summary is only its first patch, as I-JEPA's, or their mean once more, as Swin's."""
+    """Tell whether a transformer's summary is only its first patch (I-JEPA), or their mean again (Swin)."""
     if pooled.shape[1] != 2 * found.shape[1]:
         return False
     summary, found = pooled[:, : found.shape[1]].float(), found.float()
@@ -149,7 +185,7 @@ def _lacks_summary(pooled: Tensor, found: Tensor) -> bool:
 
 
 def _from_torchvision(architecture: str, weights: Path, device: torch.device) -> Backbone:
-    """The features that its classifier would get, and the map that they were pooled from."""
+    """Return a backbone that gives the features that the classifier would get, and the map before pooling."""
     network = speed_up(plain_network(architecture, weights), device)
     maps: list[Tensor] = []
     if hasattr(network, "avgpool"):
@@ -160,7 +196,7 @@ def _from_torchvision(architecture: str, weights: Path, device: torch.device) ->
 
 
 def plain_network(architecture: str, weights: Path) -> nn.Module:
-    """torchvision's network as it comes, without its classifier."""
+    """Load torchvision's network as it comes, without its classifier."""
     import torchvision
 
     options = {"aux_logits": False, "init_weights": False} if architecture in INCEPTIONS else {}
@@ -189,7 +225,9 @@ def _read_state(path: Path) -> dict[str, Tensor]:
         with path.open("rb") as file:
             is_safetensors = file.read(9)[8:] == b"{"
         return load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
-    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError):
+    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError) as error:
+        if is_device_error(error):
+            raise
         raise SdrsicError(f"{path} is damaged, or is neither a safetensors file nor a PyTorch state dict.") from None
 
 
@@ -200,23 +238,22 @@ def _renamed(key: str, value: Tensor) -> tuple[str, Tensor]:
     return OLD_DENSENET.sub(r"\1\2", key), value
 
 
-def _from_siglip(
+def _siglip_blocks(
     weights: Path, config: dict[str, Any], device: torch.device, dtype: torch.dtype
-) -> tuple[Backbone, int]:
-    """With its width."""
-    state = _read_shards(weights)
-    try:
-        tower, width = siglip.image_tower(state, config, (device, dtype))
-    except KeyError as error:
-        raise SdrsicError(f"{weights.parent} has no weights for {error.args[0]}. Download or save it again.") from None
-    see = by_threads(tower) if device.type == "cpu" else tower
-    return lambda images: _with_patches(*see(images)), width
+) -> siglip.TorchBlocks:
+    """Load the image tower's weights. In their stored type on a CPU, they are mapped from the file and not copied."""
+    state = {
+        name.removeprefix("vision_model."): value.to(device, dtype)
+        for name, value in _read_shards(weights).items()
+        if not name.startswith("text_model.")
+    }
+    return siglip.TorchBlocks(state, config, weights.parent)
 
 
 def _from_library(
     library: str, weights: Path, size: int, device: torch.device, dtype: torch.dtype
 ) -> tuple[Backbone, Seen]:
-    """With what it saw in one image, shown twice. So a model that is no backbone, or takes another size, fails here."""
+    """Return the backbone and its output for a trial image, so that a model that does not suit fails at once."""
     folder = weights.parent
     try:
         backbone = (_from_timm if library == "timm" else _from_transformers)(weights, size, device, dtype)
@@ -226,6 +263,8 @@ def _from_library(
     except SdrsicError:
         raise
     except Exception as error:  # each model has errors of its own
+        if is_device_error(error):
+            raise
         reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
         raise SdrsicError(
             f"{library} cannot run {folder} as a vision backbone on images of {size} pixels ({reason}). "
@@ -303,6 +342,6 @@ def _from_timm(weights: Path, size: int, device: torch.device, dtype: torch.dtyp
 
 
 def _with_patches(summary: Tensor, patches: Tensor) -> Seen:
-    """A transformer's own summary (B, F), followed by the mean of its patches (B, H * W, C)."""
+    """Pool a transformer's output as its own summary (B, F), followed by the mean of its patches (B, H * W, C)."""
     side = math.isqrt(patches.shape[1])
     return torch.cat([summary.float(), patches.float().mean(1)], 1), patches.mT.unflatten(2, (side, side))

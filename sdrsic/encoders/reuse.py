@@ -33,6 +33,7 @@ class Identity(NamedTuple):
 
     weights: tuple[str, str, str | None]  # the architecture, its weights' hash and its pooling, which decide its width
     preprocessing: About
+    cells: str | None  # what pools them, if not the mean
 
 
 class Loan(NamedTuple):
@@ -189,6 +190,7 @@ def _identities(about: About) -> list[Identity]:
         Identity(
             (network["encoder"], network["weights_sha256"], network.get("pooling")),
             pixels | {"mean": network["mean"], "std": network["std"]},
+            network.get("cells"),
         )
         for network in networks
     ]

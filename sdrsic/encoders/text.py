@@ -1,66 +1,132 @@
-"""The text tower that a SigLIP encoder was pretrained with. It knows words that no training caption has."""
+"""The text tower that a SigLIP encoder was pretrained with. It knows words that no training caption has.
 
-from collections.abc import Sequence
+A search does not wait for torch: this file imports it only when it is asked for tensors.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
+import numpy as np
 
-from sdrsic.encoders.weights import CONFIG, find_model, is_hub_name
-from sdrsic.formats.features import About
+from sdrsic.encoders.blocks import DEFAULTS, Array, Blocks, NumpyBlocks
+from sdrsic.encoders.tokens import TOKENIZER, token_ids
+from sdrsic.encoders.weights import CONFIG, find_model, is_hub_name, shards
 from sdrsic.runtime.devices import has_bfloat16
+from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import read_json
 
-TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
+if TYPE_CHECKING:
+    import torch
+
+    from sdrsic.formats.features import About
+
 BATCH = 16
-
-
-def _configuration(network: About) -> dict[str, Any] | None:
-    """That of a network which has a text tower."""
-    if network["encoder"] != "transformers":
-        return None
-    config = read_json(find_model(network["weights"], network.get("revision"), (CONFIG,)).with_name(CONFIG))
-    return config if config.get("model_type") == "siglip" else None
+PREFIX = "text_model."
+WORDS, POSITIONS = "embeddings.token_embedding.weight", "embeddings.position_embedding.weight"
+STORED_TYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}  # NumPy has no bfloat16, so its bits are read as integers
 
 
 def fetch_tokenizer(network: About) -> None:
-    """Download what a search by words needs besides the weights."""
-    if is_hub_name(network["weights"]) and _configuration(network):
-        find_model(network["weights"], network.get("revision"), TOKENIZER)
+    """Download and prepare what a search by words needs besides the weights."""
+    if is_hub_name(network["weights"]) and (tower := TextTower.of(network)):
+        tower.token_ids([""])
 
 
 class TextTower:
     """Its vectors lie in the space of the image tower's summary, which is the first ``width`` pooled features."""
 
-    def __init__(self, encoder: About, width: int, device: torch.device) -> None:
-        self._weights, self.width, self._device = (encoder["weights"], encoder.get("revision")), width, device
+    def __init__(self, encoder: About, config: dict[str, Any], device: torch.device | None) -> None:
+        self._weights, self._device = (encoder["weights"], encoder.get("revision")), device
+        self._config = DEFAULTS | config.get("text_config", {})
+        self.width: int = (DEFAULTS | config.get("vision_config", {}))["hidden_size"]
 
     @classmethod
-    def of(cls, encoder: About, device: torch.device) -> Self | None:
-        """That of the encoder's first network, if it has one."""
-        config = _configuration(encoder)
-        return cls(encoder, config.get("vision_config", {}).get("hidden_size", 768), device) if config else None
+    def of(cls, encoder: About, device: torch.device | None = None) -> Self | None:
+        """Return the tower of the encoder's first network, or None if it has none. No weights are read yet."""
+        if encoder["encoder"] != "transformers":
+            return None
+        config = read_json(find_model(encoder["weights"], encoder.get("revision"), (CONFIG,)).with_name(CONFIG))
+        return cls(encoder, config, device) if config.get("model_type") == "siglip" else None
+
+    def vectors(self, texts: Sequence[str]) -> np.ndarray:
+        """Return a unit row for each text, computed by NumPy. For a few texts, this is the quickest way."""
+        rows = np.concatenate(self._run(self._numpy_blocks, np.asarray, texts))
+        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+    def __call__(self, texts: Sequence[str]) -> torch.Tensor:
+        """Return the same rows as a tensor, computed by torch on the device. For many texts, this is quicker."""
+        import torch
+
+        parts = self._run(self._torch_blocks, self._tensor, texts)
+        return torch.nn.functional.normalize(torch.cat(parts).float())
+
+    def token_ids(self, texts: Sequence[str]) -> np.ndarray:
+        return token_ids(self._file.parent, texts, self._config.get("max_position_embeddings", 64))
+
+    def _run(self, blocks: Blocks[Array], convert: Callable[[np.ndarray], Array], texts: Sequence[str]) -> list[Array]:
+        """Return the texts' vectors in batches. Of the table of words, only the texts' own rows are read from disk."""
+        ids, batches = self.token_ids(texts), []
+        for start in range(0, len(ids), BATCH):
+            x = convert(_float32(self._stored[WORDS][ids[start : start + BATCH]])) + blocks[POSITIONS]
+            last = blocks.run(x, blocks.depth)[:, -1]
+            batches.append(blocks.linear(blocks.norm(last, "final_layer_norm"), "head"))
+        return batches
 
     @cached_property
-    def _loaded(self) -> tuple[Any, Any]:
-        import transformers
+    def _file(self) -> Path:
+        return find_model(*self._weights, (CONFIG, *TOKENIZER))
 
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        folder = find_model(*self._weights, (CONFIG, *TOKENIZER)).parent
-        model = transformers.SiglipTextModel.from_pretrained(folder, attn_implementation="eager").eval()
-        if self._device.type == "cpu" and has_bfloat16():
-            layers = getattr(model, "text_model", model).encoder.bfloat16()  # the vocabulary's table stays on disk
-            layers.layers[0].register_forward_pre_hook(lambda _, given: (given[0].bfloat16(), *given[1:]))
-            layers.layers[-1].register_forward_hook(lambda _, __, output: output.float())
-        return transformers.AutoTokenizer.from_pretrained(folder), model.to(self._device)
+    @cached_property
+    def _stored(self) -> dict[str, np.ndarray]:
+        state = {name: array for shard in shards(self._file) for name, array in _mapped(shard).items()}
+        if WORDS not in state or self._config["hidden_act"] != DEFAULTS["hidden_act"]:
+            raise SdrsicError(f"{self._file.parent} does not hold SigLIP's text tower, so it cannot search by words.")
+        return state
 
-    @torch.no_grad()
-    def __call__(self, texts: Sequence[str]) -> Tensor:
-        """Unit rows. It was trained on lower case, padded to its full length, and reads no more than that."""
-        tokenizer, model = self._loaded
-        fitted = {"padding": "max_length", "truncation": True, "max_length": model.config.max_position_embeddings}
-        ids = tokenizer([text.lower() for text in texts], return_tensors="pt", **fitted)["input_ids"]
-        return F.normalize(torch.cat([model(part.to(self._device)).pooler_output for part in ids.split(BATCH)]))
+    def _layers(self, convert: Callable[[np.ndarray], Array]) -> dict[str, Array]:
+        return {name: convert(_float32(array)) for name, array in self._stored.items() if name != WORDS}
+
+    @cached_property
+    def _numpy_blocks(self) -> NumpyBlocks:
+        return NumpyBlocks(self._layers(np.asarray), self._config, self._file.parent)
+
+    @cached_property
+    def _torch_blocks(self) -> Blocks[torch.Tensor]:
+        from sdrsic.encoders.siglip import TorchBlocks
+
+        return TorchBlocks(self._layers(self._tensor), self._config, self._file.parent)
+
+    def _tensor(self, array: np.ndarray) -> torch.Tensor:
+        import torch
+
+        tensor = torch.as_tensor(array, device=self._device)
+        return tensor.bfloat16() if tensor.is_cpu and has_bfloat16() else tensor
+
+
+def _mapped(file: Path) -> dict[str, np.ndarray]:
+    """Map the text tower's arrays in a safetensors file into memory. For NumPy, that format's library copies them."""
+    try:
+        content = np.asarray(np.memmap(file, np.uint8, "c"))
+        start = 8 + int.from_bytes(content[:8], "little")
+        header, data = json.loads(content[8:start].tobytes()), content[start:]
+        return {
+            name.removeprefix(PREFIX): data[slice(*entry["data_offsets"])]
+            .view(STORED_TYPES[entry["dtype"]])
+            .reshape(entry["shape"])
+            for name, entry in header.items()
+            if name.startswith(PREFIX) and name.endswith(("weight", "bias"))
+        }
+    except (OSError, ValueError, KeyError):
+        raise SdrsicError(f"{file} is missing or damaged. Download or save it again.") from None
+
+
+def _float32(array: np.ndarray) -> np.ndarray:
+    """Convert without a copy where none is needed. A bfloat16 is the upper half of a float32."""
+    if array.dtype == np.uint16:
+        return (array.astype(np.uint32) << 16).view(np.float32)
+    return array.astype(np.float32, copy=False)

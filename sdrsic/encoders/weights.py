@@ -1,24 +1,29 @@
-"""Which weights an encoder has: the settings that name them, and finding them at torchvision, the hub or a path.
+"""The settings that name an encoder's weights, and the code that finds them at torchvision, the hub or a path.
 
 There is no fallback to random weights, and features that were made with other ones are refused.
 """
+
+from __future__ import annotations
 
 import hashlib
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator
 
 from sdrsic.formats.dataset import fingerprint
-from sdrsic.formats.features import About, Features
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import read_json, remembered_sha256
 from sdrsic.runtime.params import Settings
 from sdrsic.runtime.progress import say, wording
+
+if TYPE_CHECKING:  # that module imports torch, which a search does without
+    from sdrsic.formats.features import About, Features
 
 HUB_FILE, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 CONFIG, PREPROCESSOR, PROCESSOR = "config.json", "preprocessor_config.json", "processor_config.json"
@@ -30,6 +35,7 @@ SHARD_NAME = re.compile(r"[\w.-]+\.safetensors")
 FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 INCEPTION_SMALLEST = 75
 
+Filter = Literal["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]  # Pillow's, for resizing
 Architecture = Literal[
     "vgg16",
     "vgg19",
@@ -53,9 +59,10 @@ class NetworkSettings(Settings):
     weights: str = Field(min_length=1)  # torchvision's name for them, a Hugging Face repository, or a local path
     revision: str | None = Field(default=None, pattern="^[0-9a-f]{40}$")  # a commit of that repository
     sha256: str | None = Field(default=None, pattern="^[0-9a-f]{64}$")
+    cells: Literal["mean", "head"] = "mean"  # what pools a cell's patches: their mean, or SigLIP's attention head
 
     def require_hash(self, weights: Path) -> str:
-        """That of the file, or for shards that of their hashes, written one after the other."""
+        """Check and return the weights' SHA-256. For shards it is the hash of their hashes, one after the other."""
         files = shards(weights)
         if absent := [file.name for file in files if not file.is_file()]:
             raise SdrsicError(f"{weights.parent} lacks {some(absent)} of its weights. Download or save it again.")
@@ -70,7 +77,9 @@ class NetworkSettings(Settings):
         return digest
 
     def origin(self) -> About:
+        """Return these settings under the names that stored features give them."""
         known = {"weights": self.weights, "revision": self.revision, "weights_sha256": self.sha256}
+        known["cells"] = None if self.cells == "mean" else self.cells
         return {"encoder": self.architecture} | {name: value for name, value in known.items() if value}
 
 
@@ -78,6 +87,7 @@ class EncoderSettings(NetworkSettings):
     """params.yaml's ``encoders.NAME``: its first network, and what all its networks share."""
 
     image_size: int | None = Field(default=None, ge=32, le=2048)  # by default, that of the first network's weights
+    resize: Filter | None = None  # by default, the filter of the first network's weights
     grid: int = Field(default=0, ge=0, le=32)  # cells along a side of the cached feature map; 0 caches none
     views: Literal[1, 2, 4, 8] = 1  # the image, and its turns and mirror images to train on
     vary: bool = False  # those further views also differ in scale, sharpness, colour and compression
@@ -90,19 +100,30 @@ class EncoderSettings(NetworkSettings):
             raise ValueError(f"inception_v3 needs at least {INCEPTION_SMALLEST}")
         return size
 
+    @classmethod
+    def of(cls, about: About, source: Path) -> Self:
+        """Return the settings that give one view of the features that ``about``, read from ``source``, describes."""
+        names = {"encoder": "architecture", "weights_sha256": "sha256"}
+        keys = ("encoder", "weights", "revision", "weights_sha256", "cells")
+        parts = [about, *about.get("joined", [])]
+        first, *joined = ({names.get(key, key): part[key] for key in keys if key in part} for part in parts)
+        pixels = {"image_size": about["preprocessing"]["size"], "resize": about["preprocessing"].get("resize")}
+        return cls.parse(first | pixels | {"grid": about.get("grid", 0), "join": joined}, "encoder", source)
+
     @property
     def varied(self) -> int | None:
-        """How many views are."""
+        """Count the views that differ from the image by more than a turn. It is None if there are none."""
         return self.vary * (self.views - 1) or None
 
     def networks(self) -> list[NetworkSettings]:
         return [self, *self.join]
 
     def expects(self) -> About:
-        """What these settings say of their features' attributes. What they leave to the weights, a file may keep."""
+        """Return the attributes that their features must have. Those that the weights decide are left out."""
         layout = {"grid": self.grid or None, "views": self.views if self.views > 1 else None, "varied": self.varied}
         joined = [network.origin() for network in self.join]
-        preprocessing = {"size": self.image_size} if self.image_size else {}
+        given = {"size": self.image_size, "resize": self.resize}
+        preprocessing = {name: value for name, value in given.items() if value}
         return self.origin() | layout | {"preprocessing": preprocessing, "joined": joined}
 
 
@@ -115,7 +136,7 @@ def is_downloaded(weights: str) -> bool:
 
 
 def find_weights(weights: str, revision: str | None = None, architecture: str = "") -> Path:
-    """The file that ``weights`` names. One that is not local is downloaded once and then read from a cache.
+    """Find the file that ``weights`` names. One that is not local is downloaded once and then read from a cache.
 
     For sharded weights it is their index. For a backbone of one of the ``LIBRARIES``, its other files are beside it.
     """
@@ -134,7 +155,7 @@ def find_weights(weights: str, revision: str | None = None, architecture: str = 
 
 
 def find_model(weights: str, revision: str | None, beside: tuple[str, ...]) -> Path:
-    """The weights file of a hub repository or a folder, with the files ``beside`` it."""
+    """Find the weights file of a hub repository or a folder, and make sure that the files ``beside`` it are there."""
     if is_hub_name(weights):
         for file in (*beside, HUB_FILE):
             path = _require_from_hub(weights, revision, file)
@@ -159,7 +180,7 @@ def _within(folder: Path, file: str) -> Path:
 
 
 def shards(weights: Path) -> list[Path]:
-    """The files that hold the tensors: this one, or those that it is the index of, in the order of their names."""
+    """List the files that hold the tensors: this one, or if it is an index, those that it names, in sorted order."""
     if weights.name != SHARD_INDEX:
         return [weights]
     match read_json(weights):
@@ -169,13 +190,19 @@ def shards(weights: Path) -> list[Path]:
 
 
 def read_configuration(settings: NetworkSettings, weights: Path) -> dict[str, Any]:
-    """What the weights say of their input, in transformers' words or timm's. A bare state dict says nothing."""
+    """Read transformers' or timm's description of the network's input. It is empty for a bare state dict."""
     if settings.architecture == "transformers":
         path, part = _within(weights.parent, PREPROCESSOR), "image_processor"
     else:
         path, part = weights.with_name(CONFIG), "pretrained_cfg"
         if is_hub_name(settings.weights):
-            _fetch_optional(settings.weights, path)
+            try:
+                _from_hub(settings.weights, path.parent.name, CONFIG)
+            except SdrsicError:  # cached weights serve offline without it
+                say(
+                    f"Could not download the {CONFIG} of {settings.weights}, so its images get torchvision's size, "
+                    "filter, mean and deviation. If it was trained with others, run `sdrsic download weights` online."
+                )
         if weights.name not in (*_names(HUB_FILE), "pytorch_model.bin") or not path.is_file():
             return {}
     content = read_json(path)
@@ -185,7 +212,7 @@ def read_configuration(settings: NetworkSettings, weights: Path) -> dict[str, An
 
 
 def _from_torchvision(weights: str, architecture: str) -> Path:
-    """The cache is torchvision's own, so a file that it has fetched serves too."""
+    """Find the weights in torchvision's own cache, and download them into it if they are not there."""
     import torch.hub
     from torchvision.models import get_model_weights
 
@@ -210,45 +237,32 @@ def _from_torchvision(weights: str, architecture: str) -> Path:
 
 
 def _require_from_hub(weights: str, revision: str | None, file: str) -> Path:
-    from huggingface_hub import try_to_load_from_cache
-
-    for name in _names(file):
-        if isinstance(cached := try_to_load_from_cache(weights, name, revision=revision), str):
-            return Path(cached)
-    if file == HUB_FILE:
-        say(f"Downloading {weights} from the Hugging Face hub")
-    for name in _names(file):
-        if path := _download(weights, revision, name):
-            return path
+    if path := _from_hub(weights, revision, file):
+        return path
     raise SdrsicError(
         f"{weights} has no {' or '.join(_names(file))} at {revision or 'main'} on the Hugging Face hub. "
         "Check the encoder's `architecture`, `weights` and `revision`."
     )
 
 
-def _fetch_optional(weights: str, path: Path) -> None:
-    """Bring a configuration to ``path`` in the cache, if there is one. Cached weights serve offline without it."""
-    from huggingface_hub import try_to_load_from_cache
+def _from_hub(weights: str, revision: str | None, file: str) -> Path | None:
+    """Return the cached file, downloaded if need be, or None if the repository has none.
 
-    if try_to_load_from_cache(weights, path.name, revision=path.parent.name) is None:  # it also remembers absent files
-        try:
-            _download(weights, path.parent.name, path.name)
-        except SdrsicError:
-            say(
-                f"Could not download the {path.name} of {weights}, so its images get torchvision's size, mean and "
-                "deviation. If it was trained with others, run `sdrsic download weights` with a network first."
-            )
-
-
-def _download(weights: str, revision: str | None, file: str) -> Path | None:
-    """None if the repository has no such file. The hub's client sends HF_TOKEN, or the token of `hf auth login`."""
-    from huggingface_hub import hf_hub_download
+    The hub is not asked about a file that its cache has, or knows to be absent. Its client sends the user's token.
+    """
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import GatedRepoError, RemoteEntryNotFoundError
 
+    known = {name: try_to_load_from_cache(weights, name, revision=revision) for name in _names(file)}
+    if cached := [path for path in known.values() if isinstance(path, str)]:
+        return Path(cached[0])
+    if file == HUB_FILE:
+        say(f"Downloading {weights} from the Hugging Face hub")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        return Path(hf_hub_download(weights, file, revision=revision))
-    except RemoteEntryNotFoundError:
+        for name in (name for name, answer in known.items() if answer is None):
+            with suppress(RemoteEntryNotFoundError):
+                return Path(hf_hub_download(weights, name, revision=revision))
         return None
     except GatedRepoError:
         raise SdrsicError(
@@ -278,9 +292,9 @@ def require_origin(features: Features, image_list: Path, expected: About) -> Non
 
 
 def _flat(about: About) -> About:
-    """Without the precision, which depends on the machine."""
+    """Put all the attributes into one flat dict, except for the precision, which depends on the machine."""
     first = {name: value for name, value in about.items() if name not in ("preprocessing", "precision", "joined")}
-    first, *joined = map(_with_pooling, [first | about["preprocessing"], *about.get("joined", [])])
+    first, *joined = map(_with_defaults, [first | about["preprocessing"], *about.get("joined", [])])
     parts = {
         wording(f"joined network {n}'s {name}"): value
         for n, part in enumerate(joined, 1)
@@ -289,8 +303,9 @@ def _flat(about: About) -> About:
     return first | {wording("number of joined networks"): len(joined)} | parts
 
 
-def _with_pooling(network: About) -> About:
-    """A stored network that names no pooling has the usual one. Settings, which have no statistics, say nothing."""
+def _with_defaults(network: About) -> About:
+    """Fill in what a network leaves unsaid. Only a stored one, which has statistics, has a known pooling."""
+    network = {"cells": "mean"} | network
     return {"pooling": wording("the usual one")} | network if "mean" in network else network
 
 

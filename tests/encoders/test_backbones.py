@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from unittest.mock import Mock
 
 import h5py
 import numpy as np
@@ -13,7 +14,9 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from sdrsic.encoders.encoder import Encoder
+from sdrsic.encoders.extract import extract
 from sdrsic.encoders.weights import EncoderSettings, require_origin
+from sdrsic.formats.dataset import write_image_list
 from sdrsic.formats.features import Features, write_features
 from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.runtime.errors import SdrsicError
@@ -137,8 +140,57 @@ def test_siglip_is_computed_as_transformers_does_and_without_it(tmp_path, monkey
     assert_rows(encoder_of(tmp_path, grid=4), pooled, seen.last_hidden_state)
     file = tmp_path / "model.safetensors"
     save_file({name: value for name, value in load_file(file).items() if "1.mlp.fc2" not in name}, file)
-    with pytest.raises(SdrsicError, match=r"has no weights for mlp\.fc2"):
-        encoder_of(tmp_path)
+    with pytest.raises(SdrsicError, match=r"has no weights for encoder\.layers\.1\.mlp\.fc2"):
+        encoder_of(tmp_path).encode(PIXELS)
+
+
+@torch.no_grad()
+def test_siglips_head_pools_each_cells_window_and_stored_features_keep_their_cells(tmp_path):
+    model = busy_siglip(tmp_path)
+    seen = model(IMAGES)
+    square = seen.last_hidden_state.unflatten(1, (4, 4))
+    windows = [square[:, row : row + 2, column : column + 2].flatten(1, 2) for row in range(3) for column in range(3)]
+    pooled = torch.cat([seen.pooler_output, seen.last_hidden_state.mean(1)], 1)
+    for cells, pool in (("head", model.head), ("mean", lambda window: window.mean(1))):
+        about = json.loads(json.dumps(encoder_of(tmp_path, grid=3, cells=cells).about))
+        encoder = Encoder.from_about(about, tmp_path, CPU, ImagerySettings())
+        assert_rows(encoder, pooled, torch.stack([pool(window) for window in windows], 1))
+        assert encoder.about == about and ("cells" in about) == (cells == "head")
+    with pytest.raises(SdrsicError, match="needs SigLIP's attention head"):
+        encoder_of(save_backbone(tmp_path / "dino"), grid=2, cells="head")
+
+
+def test_features_with_other_cells_are_neither_reused_nor_accepted(tmp_path, capsys):
+    folder, _ = save_siglip(tmp_path / "weights")
+    Image.fromarray(PIXELS[0]).save(tmp_path / "a.png")
+    write_image_list(images := tmp_path / "images.csv", tmp_path, {"a.png": "a.png"})
+    for cells in ("mean", "head"):
+        earlier = [(file, images) for file in tmp_path.glob("*.h5")]
+        encoder = encoder_of(folder, grid=2, cells=cells)
+        extract(encoder, images, tmp_path, tmp_path / f"{cells}.h5", tmp_path / cells, earlier)
+    assert "reusing" not in capsys.readouterr().err
+    settings = EncoderSettings(architecture="transformers", weights=str(folder), grid=2)
+    with pytest.raises(SdrsicError, match="its cells is head, not mean"):
+        require_origin(Features(tmp_path / "head.h5", [], CPU), images, settings.expects())
+
+
+@torch.no_grad()
+def test_the_patch_map_is_a_blocks_output_on_its_grid(tmp_path):
+    states = busy_siglip(tmp_path)(IMAGES, output_hidden_states=True).hidden_states
+    encoder = encoder_of(tmp_path)
+    np.testing.assert_allclose(encoder.patch_map(PIXELS, 1), states[1].unflatten(1, (4, 4)), atol=1e-4)
+    with pytest.raises(SdrsicError, match="has 2 blocks, so it has no block 9"):
+        encoder.patch_map(PIXELS, 9)
+    with pytest.raises(SdrsicError, match="needs a SigLIP encoder"):
+        encoder_of(save_backbone(tmp_path / "dino")).patch_map(PIXELS, 1)
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError("No room"), RuntimeError("CUDA error: launch failure")])
+@pytest.mark.parametrize("step", ["load_file", "_from_transformers"])
+def test_a_gpus_error_is_not_blamed_on_the_weights(tmp_path, monkeypatch, error, step):
+    monkeypatch.setattr(f"sdrsic.encoders.networks.{step}", Mock(side_effect=error))
+    with pytest.raises(type(error)):
+        encoder_of(save_siglip(tmp_path)[0] if step == "load_file" else save_backbone(tmp_path))
 
 
 @torch.no_grad()

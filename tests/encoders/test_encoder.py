@@ -37,7 +37,7 @@ def test_prepared_network_equals_torchvisions(architecture):
 
 def test_pretrained_features_equal_eager_torchvisions(dataset, tmp_path):
     name, paths = "timm/resnet18.a1_in1k", sorted((dataset / "imgs").iterdir())[:10]
-    ours = np.concatenate(list(encode_images(encoder(name, image_size=160), paths)))
+    ours = np.concatenate(list(encode_images(encoder(name, image_size=160, resize="bilinear"), paths)))
     extract_singly(plain_network("resnet18", find_weights(name)), paths, 160, tmp_path / "plain.h5")
     with h5py.File(tmp_path / "plain.h5") as file:
         np.testing.assert_allclose(ours, file["features"][:], atol=1e-3)

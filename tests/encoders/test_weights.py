@@ -103,6 +103,19 @@ def test_the_size_is_the_weights_own_unless_one_is_given(tmp_path, processor, si
     assert (encoder_of(tmp_path).size, encoder_of(tmp_path, image_size=40).size) == (size, 40)
 
 
+def test_the_filter_is_the_weights_own_and_stored_features_keep_theirs(tmp_path):
+    old = encoder_of(save_backbone(tmp_path), resize="bicubic").about
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(STATISTICS | {"resample": 2}))
+    picture = Image.fromarray(PIXELS[0, :20, :20])
+    for encoder, resize in [
+        (encoder_of(tmp_path), Image.Resampling.BILINEAR),
+        (Encoder.from_about(old, tmp_path, CPU, ImagerySettings()), Image.Resampling.BICUBIC),
+        (Encoder(EncoderSettings.of(old, tmp_path), CPU), Image.Resampling.BICUBIC),
+    ]:
+        assert np.array_equal(encoder.resized(picture), picture.resize((32, 32), resize))
+        assert encoder.about["preprocessing"]["resize"] == resize.name.lower()
+
+
 def test_a_processor_saved_by_transformers_5_is_read(tmp_path):
     (save_backbone(tmp_path) / "preprocessor_config.json").unlink()
     processor = {"image_mean": 127.5, "image_std": [51, 102, 255], "do_rescale": False, "size": {"shortest_edge": 48}}
@@ -118,10 +131,11 @@ def test_timms_configuration_serves_a_torchvision_architecture(hub, weights, mon
     (hub.folder / "model.safetensors").symlink_to(weights)
     usual = [224, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
     assert inputs_of(encoder_of("some/bare", "resnet18")) == usual
-    own = {"input_size": [3, 48, 48], "mean": [0.1, 0.2, 0.3], "std": [1, 1, 2]}
+    own = {"input_size": [3, 48, 48], "mean": [0.1, 0.2, 0.3], "std": [1, 1, 2], "interpolation": "bicubic"}
     (hub.folder / "config.json").write_text(json.dumps({"pretrained_cfg": own}))
     for source in ("some/model", hub.folder / "model.safetensors"):
-        assert inputs_of(encoder_of(source, "resnet18")) == [48, own["mean"], own["std"]]
+        encoder = encoder_of(source, "resnet18")
+        assert inputs_of(encoder) == [48, own["mean"], own["std"]] and encoder.resize == "bicubic"
 
     def offline(*_, **__):
         raise ConnectionError

@@ -1,0 +1,84 @@
+"""Texts as the ids of a text tower's tokens, without waiting for its whole tokenizer.
+
+SigLIP 2's tokenizer has 256,000 tokens and 580,000 merges, which take seconds and 400 MB to load. But byte-pair
+encoding only makes tokens that occur in the text. So the tables are kept as arrays in the user's cache, and each call
+builds a tokenizer from just the rows that its texts can use.
+"""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from platformdirs import user_cache_path
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+from tokenizers import Tokenizer
+
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import read_json, remembered_sha256, write_bytes
+
+TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
+LARGE = 8 << 20  # the size in bytes from which a tokenizer's file is too slow to load whole
+
+
+def token_ids(folder: Path, texts: Sequence[str], length: int) -> np.ndarray:
+    """Return ``length`` ids for each text, in lower case and padded, which is how SigLIP was trained."""
+    file, config = (folder / name for name in TOKENIZER)
+    lowered = [text.encode(errors="replace").decode().lower() for text in texts]
+    try:
+        tokenizer = _pruned(file, lowered) if file.stat().st_size >= LARGE else Tokenizer.from_file(str(file))
+        pad = read_json(config)["pad_token"]
+        tokenizer.enable_padding(pad_id=tokenizer.token_to_id(pad), length=length)
+    except SdrsicError:
+        raise
+    except Exception as error:  # the library raises no narrower kind
+        raise SdrsicError(f"The tokenizer in {folder} is damaged ({error}). Download or save it again.") from None
+    tokenizer.no_truncation()
+    rows = [tokenizer.encode(text).ids for text in lowered]
+    for text, ids in zip(texts, rows, strict=True):
+        if len(ids) > length:
+            raise SdrsicError(
+                f"The text that begins {text[:40]!r} is too long: it has {len(ids) - 1} words, parts of words and "
+                f"punctuation marks, and the encoder reads {length - 1}. Shorten it."
+            )
+    return np.array(rows)
+
+
+def _pruned(file: Path, texts: Sequence[str]) -> Tokenizer:
+    """Build a tokenizer that gives these texts the same ids as the whole one."""
+    tables = _cached_tables(file)
+    definition = json.loads(tables["definition"].tobytes())
+    tokens = tables["tokens"].view(f"S{tables['tokens'].shape[1]}")[:, 0]
+    normalised = "\n".join(map(Tokenizer.from_str(json.dumps(definition)).normalizer.normalize_str, texts))
+    usable = np.strings.find(normalised.encode(), tokens) >= 0
+    vocabulary = {int(number): tokens[number].decode() for number in np.flatnonzero(usable)}
+    merges = tables["merges"][usable[tables["merges"][:, 2]]]
+    definition["model"]["vocab"] |= {token: number for number, token in vocabulary.items()}
+    definition["model"]["merges"] = [(vocabulary[left], vocabulary[right]) for left, right, _ in merges.tolist()]
+    return Tokenizer.from_str(json.dumps(definition))
+
+
+def _cached_tables(file: Path) -> dict[str, np.ndarray]:
+    cache = user_cache_path("sdrsic") / "tokenizers" / f"{remembered_sha256(file)}.safetensors"
+    with suppress(OSError, SafetensorError):
+        return load_file(cache)
+    tables = _tables(file)
+    with suppress(OSError, SdrsicError):  # a home folder may be full or read-only
+        write_bytes(cache, save(tables))
+    return tables
+
+
+def _tables(file: Path) -> dict[str, np.ndarray]:
+    """Split a tokenizer into its tokens by id, its merges as (left, right, merged) ids, and the rest of its JSON."""
+    definition = read_json(file)
+    ids = definition["model"]["vocab"]
+    pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in definition["model"]["merges"])
+    merges = np.fromiter(((ids[left], ids[right], ids[left + right]) for left, right in pairs), (np.int32, 3))
+    tokens = np.array([token.encode() for token in sorted(ids, key=ids.get)])
+    # Special tokens, and those that stand for single bytes, are needed although no text spells them.
+    always = [added["content"] for added in definition["added_tokens"]] + [f"<0x{byte:02X}>" for byte in range(256)]
+    definition["model"] |= {"vocab": {token: ids[token] for token in always if token in ids}, "merges": []}
+    rest = np.frombuffer(json.dumps(definition).encode(), np.uint8)
+    return {"tokens": tokens[:, None].view(np.uint8), "merges": merges, "definition": rest}
