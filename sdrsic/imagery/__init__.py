@@ -1,1 +1,1 @@
-"""Image files and rasters to 8-bit RGB pixels."""
+"""Pixels, places and the plan: how paths become tiles of 8-bit RGB that know where they lie."""

@@ -47,7 +47,7 @@ def find_imagery(paths: Iterable[str | os.PathLike[str]], skip: Iterable[str | o
     """Find the imagery at these paths and URLs. Inside a folder, the files and folders in ``skip`` are passed over."""
     found, skipped = Found([], Counter(), []), {Path(path).resolve() for path in skip}
     seen: set[str | Path] = set()
-    for given in map(os.fspath, paths):
+    for given in [os.fspath(path) for path in paths]:
         try:
             for source in _sources_at(given, skipped, found):
                 if isinstance(source, SdrsicError):

@@ -73,7 +73,9 @@ def pixel_sides(raster: "Raster") -> tuple[float, float] | None:
     grid = raster.transform
     if not raster.crs or grid.is_identity or grid.is_degenerate:
         return None
-    _, metres = raster.crs.units_factor
+    unit, metres = raster.crs.units_factor
+    if unit == "unknown":
+        return None
     return metres * math.hypot(grid.a, grid.d), metres * math.hypot(grid.b, grid.e)
 
 

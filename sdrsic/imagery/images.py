@@ -77,7 +77,7 @@ logging.getLogger("PIL.TiffImagePlugin").addHandler(logging.NullHandler())  # it
 
 
 def walk(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> Iterator[str]:
-    """Relative paths of the files with these suffixes, in order, leaving out hidden files and archive debris."""
+    """Yield the relative paths of a dataset's files with these suffixes, in order, except hidden ones."""
     for root, folders, files in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
         prefix = "".join(f"{part}/" for part in Path(root).relative_to(folder).parts)
@@ -85,9 +85,9 @@ def walk(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> Iterator[str]:
 
 
 def open_rgb(image: ImageLike | Source, imagery: Imagery = PLAIN, notes: Notes | None = None) -> Image.Image:
-    """The image, upright, in the bands and on the scale of ``imagery``. Alpha is dropped and nodata is black.
+    """Return the image, upright, in the bands and on the scale of ``imagery``.
 
-    ``notes`` is for an image that no survey has seen, which the settings may not suit.
+    Alpha is dropped and nodata is black. With ``notes``, the user is told how the image was read.
     """
     if isinstance(image, Shown):
         return image.rgb
@@ -98,7 +98,7 @@ def open_rgb(image: ImageLike | Source, imagery: Imagery = PLAIN, notes: Notes |
 
 
 def _as_it_is(image: ImageInput | Source, imagery: Imagery, notes: Notes | None) -> Image.Image | None:
-    """The quick way, for a plain picture that no setting changes and of whose bands there is nothing to tell."""
+    """Return a plain picture straight from Pillow, or None if a setting changes it or its bands need a note."""
     if imagery.bands is None and imagery.nodata is None and imagery.scale_for(BYTES) is None:
         with _picture(image) as picture:
             if picture is not None and not (_loses_data(picture) or (notes and picture.mode == "RGBA")):
@@ -121,7 +121,7 @@ def _is_blank(rgb: Image.Image) -> bool:
 
 
 def read_pixels(image: ImageInput | Source, imagery: Imagery) -> Pixels:
-    """The chosen bands' own values."""
+    """Read the values of the chosen bands, without scaling them."""
     if isinstance(image, np.ndarray):
         return _of_array(image, imagery)
     with _picture(image) as picture:
@@ -142,7 +142,7 @@ def read_pixels(image: ImageInput | Source, imagery: Imagery) -> Pixels:
 
 
 def _of_array(array: np.ndarray, imagery: Imagery) -> Pixels:
-    """Its bands come last, or first as rasterio reads them: whichever of the two axes is the shorter."""
+    """Read an array whose bands are its last axis, or its first if that is shorter, as rasterio's is."""
     if array.ndim not in (2, 3) or array.dtype.kind not in "uif" or not array.size:
         raise SdrsicError(
             f"The array has the shape {array.shape} and the type {array.dtype}: it should hold one image's numbers, as "
@@ -160,7 +160,7 @@ def _of_array(array: np.ndarray, imagery: Imagery) -> Pixels:
 
 
 def decode(picture: Image.Image) -> np.ndarray:
-    """(H, W, bands), upright."""
+    """Return the upright picture's values as (H, W, bands)."""
     upright = _upright(picture)
     return np.atleast_3d(np.asarray(upright if picture.mode[0] in "IF" else upright.convert(plain_mode(picture))))
 
@@ -184,7 +184,7 @@ def _plain_picture(path: str | os.PathLike[str]) -> Iterator[Image.Image | None]
 
 
 def is_plain(path: Path, picture: Image.Image) -> bool:
-    """Whether GDAL can know nothing more of its pixels: no mask, no names for its bands, and no side that is north."""
+    """Tell whether Pillow knows all about the file, because it has no mask, band names or georeferencing."""
     if beside(path, TAGS, *MASKS) or projection_file(path):
         return False
     if picture.format == "JPEG":
@@ -209,7 +209,7 @@ def _name(image: ImageInput | Source) -> str:
 
 @contextmanager
 def open_picture(path: str | os.PathLike[str]) -> Iterator[Image.Image | None]:
-    """The file in Pillow, not yet decoded; or None if it takes rasterio to decode it in full."""
+    """Open the file in Pillow without decoding it. Yield None if only rasterio can decode all of it."""
     if not is_local(path):
         yield None
         return
@@ -290,7 +290,7 @@ def _needs_gdal(tags: Mapping[int, Any]) -> bool:
 
 
 def _loses_data(image: Image.Image) -> bool:
-    """Whether Pillow would drop bands, or bits: it would clip such pixels to white or shift them to black."""
+    """Tell whether Pillow would drop bands or bits, which clips pixels to white or shifts them to black."""
     tags = tags_of(image)
     deep_tiff = max(tags.get(BITS, (8,))) > 8 or max(tags.get(SAMPLE_FORMAT, (1,))) > 1
     deep_png = image.format == "PNG" and any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
@@ -298,7 +298,7 @@ def _loses_data(image: Image.Image) -> bool:
 
 
 def plain_mode(image: Image.Image) -> str:
-    """The mode in which an 8-bit picture's bands are counted and chosen. A palette or CMYK counts as RGB."""
+    """Return the mode in which an 8-bit picture's bands are counted and chosen. A palette or CMYK counts as RGB."""
     return image.mode if image.mode in ("L", "LA", "RGBA") else "L" if image.mode == "1" else "RGB"
 
 

@@ -61,7 +61,7 @@ def _scale(value: Any) -> Any:
 
 
 class ImagerySettings(Settings):
-    """params.yaml's ``datasets.NAME.imagery``, and the flags of the same names."""
+    """The settings that a user gives, as flags or in params.yaml under ``datasets.NAME.imagery``."""
 
     bands: Annotated[list[int] | None, BeforeValidator(_bands)] = None
     scale: Annotated[list[float] | Literal["auto"] | None, BeforeValidator(_scale)] = None
@@ -92,7 +92,7 @@ def _number(text: str) -> int | float | str:
 
 
 class Imagery(ImagerySettings):
-    """A dataset's settings with its scale measured, and what its images are like. Features and models store it.
+    """How a dataset's images are read, and what they are like. Features and models store it.
 
     The default takes 8-bit images as they are, and stretches each deeper one by itself, as a scale of ``auto`` does.
     """
@@ -109,7 +109,7 @@ class Imagery(ImagerySettings):
         return {name: value for name, value in dump(self).items() if name != "units" or value}
 
     def overridden(self, given: ImagerySettings) -> Self:
-        """What is given holds for every image, whatever it is like."""
+        """Return a copy with the user's settings, which then apply to images of any type and number of bands."""
         changes = given.model_dump(exclude_none=True)
         kinds = (("bands", "band_count"), ("scale", "dtype"), ("scale", "units"))
         changes |= {kind: None for name, kind in kinds if name in changes}
@@ -119,7 +119,7 @@ class Imagery(ImagerySettings):
         return self.scale if self.dtype in (None, dtype) else None
 
     def units_for(self, dtype: str, own: Units) -> Units | None:
-        """What to convert an image's values to, whose first band has ``own``; None leaves them as they are stored."""
+        """Return the units to convert an image to, given its first band's ``own``, or None to leave it as stored."""
         if self.units and self.dtype in (None, dtype):
             return self.units[0], self.units[1]
         scale = self.scale_for(dtype)
@@ -148,7 +148,7 @@ class Bands:
         return cls(count, (1, 2, 3) if count > 2 else (1,))
 
     def choose(self, name: str, imagery: Imagery) -> list[int]:
-        """The bands to show."""
+        """Return the bands to show."""
         example = "--bands 1,2,3" if self.count > 2 else "--bands 1"
         if imagery.bands is None:
             if self.colours is None:
@@ -174,7 +174,7 @@ class Bands:
         return [self.units[band - 1] if self.units else UNTAGGED for band in chosen]
 
     def describe(self, chosen: Sequence[int]) -> list[str]:
-        """Which bands are shown, unless they are all that an ordinary picture has."""
+        """Return a note on which bands are shown, or none for an ordinary picture."""
         if not any(self.names) and list(chosen) == list(range(1, self.count + 1)):
             return []
         names = {band: f" ({name!r:.30})" for band, name in enumerate(self.names, 1) if name}
@@ -198,7 +198,7 @@ def colour_named(name: str) -> str | None:
 
 
 def named_colours(names: Sequence[str]) -> tuple[int, ...] | None:
-    """The red, green and blue bands, if their descriptions name each just once."""
+    """Return the red, green and blue bands, if their descriptions name each just once."""
     plain = list(map(_words, names))
     words = set(" ".join(plain).split())
     unclear = "b1" in words and not {"b8a", "b11"} & words  # a mere count, or an earlier Landsat, whose red is B3
@@ -210,7 +210,7 @@ def named_colours(names: Sequence[str]) -> tuple[int, ...] | None:
 
 
 def is_transparency(alpha: np.ndarray) -> bool:
-    """Whether a band tagged as alpha is that: mostly opaque where it is not 0. Tools tag near infrared so too."""
+    """Tell true alpha, which is mostly opaque where it is not 0, from near infrared that is tagged as alpha."""
     return bool(2 * np.isin(alpha, OPAQUE).sum() >= np.count_nonzero(alpha))
 
 
@@ -277,13 +277,13 @@ class Pixels(NamedTuple):
         return self._replace(values=self.values[window], missing=self.missing[window], hidden=self.hidden[window])
 
     def sample(self, count: int) -> np.ndarray:
-        """The values of about ``count`` evenly spread pixels, of those that hold data."""
+        """Return the values of about ``count`` evenly spread pixels that hold data."""
         places = np.flatnonzero(~self.hidden)
         places = places[np.linspace(0, len(places) - 1, min(count, len(places))).astype(np.int64)]
         return self.values[np.unravel_index(places, self.hidden.shape)].ravel().astype(np.float64)
 
     def rgb(self, scale: Sequence[float] | None) -> Image.Image:
-        """``scale`` has the values that become 0 and 255. Without one, the values are bytes already."""
+        """Return the picture. ``scale`` has the values that become 0 and 255, or is None if they are bytes."""
         values = np.where(self.missing[..., None], 0, self.values) if self.missing.any() else self.values
         if scale is not None:
             low, high = scale
@@ -299,7 +299,7 @@ def _in_all_bands(truths: np.ndarray) -> np.ndarray:
 
 
 def _convert(values: np.ndarray, own: Sequence[Units], units: Units) -> np.ndarray:
-    """Of values in another unit altogether, only the zero can be matched, and they are taken to have the same step."""
+    """Convert values to ``units``. If they measure another quantity, only their zero is moved."""
     (scales, offsets), (scale, offset) = np.transpose(own), units
     step = scale if 1 / OTHER_UNIT < abs(scales[0] / scale) < OTHER_UNIT else abs(scales[0])
     return np.asarray(values * (scales / step) + (offsets / step - offset / scale))
@@ -380,7 +380,7 @@ def sample_windows(read: Callable[[Tile], Pixels | None], tiling: Tiling, window
 
 
 def stretch(sample: np.ndarray) -> list[float]:
-    """One scale for all the bands, which keeps the colours' balance."""
+    """Return one scale for all the bands, which keeps the colours' balance."""
     if not len(sample):
         return [0.0, 1.0]
     low, high = np.percentile(sample, PERCENTILES, method="nearest")
@@ -391,12 +391,12 @@ def stretch(sample: np.ndarray) -> list[float]:
 
 
 def clipped(scale: Sequence[float], sample: np.ndarray) -> float:
-    """The share of the values that lie outside the scale."""
+    """Return the share of the values that lie outside the scale."""
     return float(np.mean((sample < scale[0]) | (sample > scale[1]))) if len(sample) else 0.0
 
 
 def describe_scale(scale: Sequence[float], dtype: str, sample: np.ndarray) -> str:
-    """What a scale does to these values, for the user."""
+    """Tell the user what a scale does to these values."""
     (low, high), share = scale, clipped(scale, sample)
     text = wording(f"{dtype} values from {low:g} to {high:g} become 0 to 255, and {share:.0%} lie outside that range.")
     if share < MUCH_CLIPPED:

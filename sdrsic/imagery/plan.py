@@ -253,7 +253,9 @@ class Plan:
                 "Give a larger --tile, or cut out a part with `gdal_translate -projwin`."
             )
 
-        notes = []
+        notes = ["it lies where its path says, as a web map's z/x/y tile."] if raster.web_grid else []
+        if not sides and ground_of(raster):
+            notes.append("Warning: its centre lies off the Earth, so tiles may have no place. Check its CRS.")
         if sides and (note := compare_ground(resolution, round(side), self._trained())):
             notes.append(note)
         elif sides and round(side) != self._side:

@@ -44,7 +44,7 @@ PREVIEWS = wording("previews and coarser copies")
 class Header(NamedTuple):
     """What GDAL says about a file."""
 
-    count: int
+    bands: int
     dtype: str
     crs: Any
     bounds: tuple[float, float, float, float]
@@ -126,7 +126,7 @@ def _share_a_grid(headers: Sequence[Header | None]) -> bool:
     first = sound[0]
     slack = (first.bounds[2] - first.bounds[0]) / 1000
     return all(
-        one.count == 1 and one.crs == first.crs and np.allclose(one.bounds, first.bounds, rtol=0, atol=abs(slack))
+        one.bands == 1 and one.crs == first.crs and np.allclose(one.bounds, first.bounds, rtol=0, atol=abs(slack))
         for one in sound
     )
 
@@ -190,7 +190,7 @@ def _is_grey(address: str) -> bool:
         if picture is not None:
             return picture.mode in ("1", "L", "LA")
     header = _header(address)
-    return header is not None and header.count < 3
+    return header is not None and header.bands < 3
 
 
 def _header(address: str) -> Header | None:

@@ -54,7 +54,7 @@ EXTRA_SAMPLES, PREMULTIPLIED, JPEG_IN_TIFF = 338, (1,), (6, 7)
 
 
 class Turn(NamedTuple):
-    """What makes stored pixels upright, in this order."""
+    """The steps that make stored pixels upright, in the order in which they are applied."""
 
     rows: bool = False  # reverse them
     columns: bool = False
@@ -66,7 +66,7 @@ class Turn(NamedTuple):
 
     @classmethod
     def of_grid(cls, transform: rasterio.Affine) -> Self:
-        """North up and east right. A grid that lies askew stays so, but is not left mirrored."""
+        """Put north up and east right. A rotated grid stays rotated, but is not left mirrored."""
         columns = transform.a < 0 and not (transform.b or transform.d)
         return cls(not transform.is_identity and (transform.determinant > 0) != columns, columns)
 
@@ -112,7 +112,7 @@ class Raster:
             if picture is not None:
                 self._follow(picture)
         self.bands = self._bands()
-        self.transform: rasterio.Affine = self._web_grid or dataset.transform
+        self.transform: rasterio.Affine = self.web_grid or dataset.transform
         grid = Turn.of_grid(self.transform)
         self.turn = grid if any(grid) and self.crs else self._exif
 
@@ -138,7 +138,7 @@ class Raster:
                 out.write_mask(mask)
 
     def _follow(self, picture: Image.Image) -> None:
-        """A plain picture is read by Pillow alone. Where GDAL would read it otherwise, do as Pillow does."""
+        """Copy Pillow's reading of the file where GDAL's differs, so that tiles match the whole picture."""
         tags = tags_of(picture)
         self._count = min(self._count, len(plain_mode(picture)))
         self._keyed = "transparency" in picture.info  # GDAL takes a transparent colour for nodata
@@ -147,7 +147,7 @@ class Raster:
         self._by_pillow = lossy or tags.get(EXTRA_SAMPLES) == PREMULTIPLIED
 
     def _bands(self) -> Bands:
-        """Their names come before their colours, which tools tag by default."""
+        """Describe the bands. Their names are trusted over their colour tags, which tools set by default."""
         if self._indexed:
             return Bands.plain(self._count)
         dataset, kinds = self.dataset, self._kinds[: self._count]
@@ -163,12 +163,16 @@ class Raster:
     @cached_property
     def crs(self) -> CRS | None:
         """The file's own CRS, or else that of a web map's tile or of a .prj file."""
-        if self._web_grid:
+        if self.web_grid:
             return CRS.from_epsg(3857)
-        return self.dataset.crs or (None if self.source.bands else projection_of(self.source.address))
+        if self.dataset.crs or self.source.bands:
+            return self.dataset.crs
+        with self._guard():
+            return projection_of(self.source.address)
 
     @cached_property
-    def _web_grid(self) -> rasterio.Affine | None:
+    def web_grid(self) -> rasterio.Affine | None:
+        """The grid that a web map's tile has by its z/x/y path, or None for any other file."""
         is_tile = self.width == self.height and self.width in WEB_SIDES and self.dataset.transform.is_identity
         if not (is_tile and (found := web_tile(self.name))):
             return None
@@ -201,7 +205,7 @@ class Raster:
         return Tiling(self.width, self.height, size, overlap, backwards, rows)
 
     def read(self, imagery: Imagery, tile: Tile | None = None) -> Pixels:
-        """The chosen bands, of a tile or of it all."""
+        """Read the chosen bands of one tile, or of the whole raster."""
         chosen, upright = self.bands.choose(self.name, imagery), self.turn.apply
         window, stored = Window(*tile or (0, 0, self.width, self.height)), [1] if self._indexed else chosen
         with self._guard():
@@ -217,14 +221,14 @@ class Raster:
 
     @cached_property
     def _decoded(self) -> np.ndarray | None:
-        """All of it by Pillow, if the two decoders differ. Damage is left to GDAL, which finds its tiles."""
+        """Decode the file with Pillow if GDAL's decoder differs. GDAL reads a damaged one, to save its sound tiles."""
         if self._by_pillow:
             with suppress(SdrsicError), open_picture(self.name) as picture:
                 return None if picture is None else self._exif.undo(decode(picture))
         return None
 
     def _shown(self, raw: np.ndarray, chosen: list[int]) -> np.ndarray:
-        """Stored values as brightness. As Pillow has it, the white of 8 bits or fewer is 255."""
+        """Convert stored values to brightness. As in Pillow, white is 255 in a file of 8 bits or fewer."""
         if self._indexed:
             return np.asarray(self._palette[raw[..., 0]][..., np.array(chosen) - 1])
         white = 2**self._bits - 1 if raw.dtype.kind == "u" else 1 if raw.dtype.kind == "f" else -1
@@ -239,7 +243,7 @@ class Raster:
         return table
 
     def _invalid(self, raw: np.ndarray, stored: list[int], window: Window) -> np.ndarray:
-        """(H, W, bands): what is nodata or masked. GDAL's mask alone leaves out the nodata of a file that has both."""
+        """Mark what is nodata or masked, as (H, W, bands). GDAL's own mask omits nodata if a file has both."""
         invalid = np.zeros(raw.shape, bool)
         for place, band in enumerate(stored):
             invalid[..., place] = matches(raw[..., place], self.dataset.nodatavals[band - 1])
@@ -250,7 +254,7 @@ class Raster:
         return invalid
 
     def _transparent(self, chosen: list[int], window: Window) -> np.ndarray:
-        """(H, W). GDAL's mask ignores the alpha of a file with five bands."""
+        """Mark the transparent pixels, as (H, W). GDAL's own mask ignores the alpha of a file with five bands."""
         alpha = self._kinds.index(ColorInterp.alpha) + 1 if ColorInterp.alpha in self._kinds else None
         if alpha and alpha not in chosen:
             clear = np.asarray(self.dataset.read(alpha, window=window) == 0)
@@ -260,14 +264,14 @@ class Raster:
 
     @cached_property
     def _has_transparency(self) -> bool:
-        """One answer for the whole file, since near infrared is 0 all over a tile of water."""
+        """Decide once for the whole file whether alpha is true, since near infrared is 0 all over a tile of water."""
         alpha = self._kinds.index(ColorInterp.alpha) + 1
         turns = self.tiling(WINDOW).spread(FEW_WINDOWS)
         windows = (self.dataset.read(alpha, window=Window(*tile)) for turn in turns for tile in turn)
         return is_transparency(np.array(list(islice(filter(np.any, windows), FEW_WINDOWS))))
 
     def verify(self) -> None:
-        """Decode all of it, a little at a time."""
+        """Decode the whole file, a little at a time, to find any damage."""
         rows = max(1, (16 << 20) // (self.width * self.pixel_bytes))
         with self._guard():
             for row in range(0, self.height, rows):

@@ -209,7 +209,7 @@ def _start(path: str | os.PathLike[str]) -> bytes:
 
 
 def beside(path: Path, *endings: str) -> list[Path]:
-    """Those of the files with its whole name and one of these endings that exist. A name may be too long to."""
+    """Return the existing files whose names are this path plus one of the endings."""
     return [Path(name) for ending in endings if os.path.isfile(name := f"{path}{ending}")]  # noqa: PTH113
 
 
@@ -225,12 +225,12 @@ def world_files(path: Path) -> list[Path]:
 def check_world_file(path: Path) -> None:
     """Refuse a malformed world file. GDAL would read as much of each line as looks like a number, and misplace it."""
     for file in world_files(path)[:1]:
-        if not WORLD.fullmatch(file.read_bytes()):
+        if not WORLD.fullmatch(_start(file)):
             raise SdrsicError(f"{file} should say where {path} lies, in six lines of one plain number each. Mend it.")
 
 
 def rasters_of(path: Path) -> list[Path]:
-    """The local rasters that GDAL may open to read this one, each after those that it names, and itself last."""
+    """Check and return the rasters that GDAL may open to read this one, which comes last."""
     found: dict[Path, None] = {}
 
     def visit(file: Path, within: tuple[Path, ...]) -> None:
@@ -252,7 +252,7 @@ def rasters_of(path: Path) -> list[Path]:
 
 
 def _sources(vrt: Path) -> Iterator[Path]:
-    """GDAL ignores the case of a name, and takes an attribute for an element."""
+    """Yield the files that a VRT names. Like GDAL, it ignores case and treats attributes as elements."""
     for element in _parse(vrt).iter():
         for tag, value in [(element.tag, element.text or ""), *element.attrib.items()]:
             part, text = tag.rpartition("}")[2].lower(), value.lstrip()
@@ -271,24 +271,24 @@ def _sources(vrt: Path) -> Iterator[Path]:
 
 
 def _parse(path: Path) -> ElementTree.Element:
-    text = path.read_text(encoding="utf-8-sig", errors="replace").strip()
     try:
+        text = path.read_text(encoding="utf-8-sig", errors="replace").strip()
         if "<!DOCTYPE" in text:  # GDAL does not expand entities, so it would read other names than these
             raise ElementTree.ParseError("it has a DOCTYPE")
         return ElementTree.fromstring(text)
-    except ElementTree.ParseError as error:
+    except (OSError, ElementTree.ParseError) as error:
         raise unreadable(str(path), error) from None
 
 
 def files_of(path: Path) -> list[Path]:
-    """The other files that a raster's pixels depend on. Overviews, statistics and a place on the map change none."""
+    """Return the other files that a raster's pixels depend on, which excludes overviews and georeferencing."""
     rasters = [file for file in rasters_of(path) if file.suffix.lower() not in (".ovr", ".aux")]
     tags = [tags for file in rasters for tags in beside(file, TAGS) if SHAPING_TAGS.search(tags.read_bytes())]
     return [file for file in dict.fromkeys(map(Path.resolve, rasters + tags)) if file != path.resolve()]
 
 
 def content_hash(path: Path) -> str:
-    """The file's SHA-256; or if its pixels depend on other files too, one of them all."""
+    """Return the file's SHA-256, or one hash of all the files if its pixels depend on others too."""
     own, others = sha256(path), files_of(path)
     return hashlib.sha256("".join([own, *map(sha256, others)]).encode()).hexdigest() if others else own
 

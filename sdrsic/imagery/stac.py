@@ -164,7 +164,7 @@ def _pages(page: Fields, address: str, base: str) -> Iterator[Item]:
         if not (links := _links(page, "next")):
             return
         link, following = links[0], _resolve(links[0]["href"], (base,))
-        inherited = (body or {}) if link.get("merge") else {}
+        inherited: dict[str, Any] = (body or {}) if link.get("merge") else {}
         body = inherited | link.get("body", {}) if link.get("method") == "POST" else None
         if (request := (following, json.dumps(body))) in seen:
             return
@@ -243,8 +243,8 @@ def _source(item: Item, collection: Fields, stated_only: bool = False) -> Source
         if asset.is_visual or set(COLOURS) <= set(map(_colour, asset.bands)):
             return _from_asset(item, asset, shared)
     if chosen := _separate_colours(full):
-        bands = tuple(_band(item, asset, number, name) for name, (asset, number) in zip(COLOURS, chosen, strict=True))
-        return _described(item, chosen[0][0], bands)
+        trio = tuple(_band(item, asset, number, name) for name, (asset, number) in zip(COLOURS, chosen, strict=True))
+        return _described(item, chosen[0][0], trio)
     others = (_from_asset(item, asset, shared) for asset in assets if asset in full or asset.is_visual)
     return None if stated_only else next(filter(None, others), None)
 

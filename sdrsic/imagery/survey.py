@@ -52,7 +52,7 @@ def inspect_image(path: Path) -> ImageInfo:
 
 
 def survey(folder: Path, infos: Mapping[str, ImageInfo], settings: ImagerySettings) -> Imagery:
-    """What the settings come to for these images, which ``infos`` has by their paths within the folder."""
+    """Measure how a dataset's images are to be read. ``infos`` is keyed by their paths within the folder."""
     asked, paths, notes = Imagery().overridden(settings), sorted(infos), Notes()
     tags: dict[str, list[Units]] = {}
     for path in paths:
@@ -98,7 +98,7 @@ def survey(folder: Path, infos: Mapping[str, ImageInfo], settings: ImagerySettin
 
 
 def _shared_units(folder: Path, tags: list[Units], settings: ImagerySettings) -> list[float] | None:
-    """The commonest, which the others are converted to. A given scale counts stored values, so it converts none."""
+    """Return the commonest units, which the others are converted to, or None if a given scale rules that out."""
     scale, offset = mode(tags)
     if not isinstance(settings.scale, list) or set(tags) == {(abs(scale), offset)}:
         return [abs(scale), offset]

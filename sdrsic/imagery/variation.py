@@ -13,7 +13,7 @@ QUALITY = 30, 95  # of JPEG
 
 
 def vary(pixels: np.ndarray) -> np.ndarray:
-    """(S, S, 3) bytes to the same. The draws follow from the pixels, so an image is always varied alike."""
+    """Return a varied copy of (S, S, 3) bytes. The pixels seed the draws, so an image is always varied alike."""
     rng = np.random.default_rng(list(hashlib.sha256(pixels.tobytes()).digest()))
     side = len(pixels)
     kept = side * rng.uniform(*CROP)
