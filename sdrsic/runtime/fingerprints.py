@@ -7,6 +7,7 @@ each stage's fingerprint to a file, and the stage depends on that file.
 import ast
 import hashlib
 from pathlib import Path
+from typing import NamedTuple
 
 PACKAGES = ("sdrsic", "stages")
 # This code says where files are and how a stage runs, and never what the stage computes. So fingerprints leave it out,
@@ -15,48 +16,50 @@ PLUMBING = ("sdrsic.runtime", "sdrsic.workspace")
 MESSAGES = ("SdrsicError", "say", "log", "progress", "reach", "wording")  # their arguments are only ever shown
 
 
+class _Module(NamedTuple):
+    tree: ast.AST  # without what cannot change a result
+    digest: str
+    imports: list[str]
+
+
 class Code:
     """The source files of the packages in the folder ``root``. Each file is parsed once."""
 
     def __init__(self, root: Path = Path()) -> None:
         self._root = root
-        self._trees: dict[str, ast.AST] = {}
-        self._hashes: dict[str, str] = {}
+        self._modules: dict[str, _Module | None] = {}
 
     def fingerprint(self, module: str) -> str:
         """Return one hash of the module and of all that it imports."""
-        names = sorted(self.imported_by(module))
-        self._hashes |= {name: _hash(_plain(self.essence(name))) for name in names if name not in self._hashes}
-        return _hash([(name, self._hashes[name]) for name in names])
+        return _hash(sorted((name, one.digest) for name, one in self.imported_by(module).items()))
 
-    def imported_by(self, module: str) -> set[str]:
-        """Return the module and those that it may import, directly or not, even inside a function."""
-        found, waiting = set(), [module]
+    def imported_by(self, module: str) -> dict[str, _Module]:
+        """Return, by name, the module and those that it may import, directly or not, even inside a function."""
+        found, waiting = {}, [module]
         while waiting:
             name = waiting.pop()
-            if name in found or name.partition(".")[0] not in PACKAGES or _is_plumbing(name) or not self._file(name):
-                continue
-            found.add(name)
-            waiting.append(name.rpartition(".")[0])  # importing a module runs its package's __init__.py
-            for node in ast.walk(self.essence(name)):
-                if isinstance(node, ast.Import):
-                    waiting += [alias.name for alias in node.names]
-                elif isinstance(node, ast.ImportFrom):
-                    waiting += [str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)]
+            if name not in self._modules:
+                self._modules[name] = self._parse(name)
+            if name not in found and (one := self._modules[name]):
+                found[name] = one
+                waiting += one.imports
         return found
 
-    def essence(self, module: str) -> ast.AST:
-        """Return the module's syntax tree, without what cannot change a result."""
-        if module not in self._trees:
-            (file,) = self._file(module)
-            self._trees[module] = _Essence().visit(ast.parse(file.read_bytes()))
-        return self._trees[module]
-
-    def _file(self, module: str) -> list[Path]:
-        """Return the module's file, or nothing for a function or a class. Case counts, even where files ignore it."""
-        path = self._root.joinpath(*module.split("."))
-        files = [path.with_suffix(".py"), path / "__init__.py"]
-        return [file for file in files if module.islower() and file.is_file()]
+    def _parse(self, name: str) -> _Module | None:
+        """Return None if the name stands for plumbing, for another package, or for a function or a class."""
+        path = self._root.joinpath(*name.split("."))
+        file = path / "__init__.py" if path.is_dir() else path.parent / f"{path.name}.py"
+        # A class can differ from a module only in case, which some file systems ignore.
+        if name.partition(".")[0] not in PACKAGES or _is_plumbing(name) or not name.islower() or not file.is_file():
+            return None
+        tree = _Essence().visit(ast.parse(file.read_bytes()))
+        imports = [name.rpartition(".")[0]]  # importing a module runs its package's __init__.py
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import):
+                imports += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                imports += [str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)]
+        return _Module(tree, _hash(_plain(tree)), imports)
 
 
 def _is_plumbing(module: str) -> bool:
@@ -68,7 +71,7 @@ def _hash(value: object) -> str:
 
 
 class _Essence(ast.NodeTransformer):
-    """Removes what cannot change a result."""
+    """This transformer removes what cannot change a result."""
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
         return None if _is_text(node.value) or _is_message(node.value) else self.generic_visit(node)

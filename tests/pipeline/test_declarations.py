@@ -32,7 +32,7 @@ def test_a_fingerprint_covers_every_import_that_another_tool_finds():
     graph = grimp.build_graph("sdrsic", "stages", cache_dir=None, exclude_type_checking_imports=True)
     allowed = {"stages", "sdrsic.workspace.paths", "sdrsic.workspace.grid"}  # of the code that fingerprints leave out
     for script in set(SCRIPTS.values()):
-        covered = CODE.imported_by(script)
+        covered = set(CODE.imported_by(script))
         imported = {other for module in covered for other in graph.find_modules_directly_imported_by(module)}
         assert script in covered
         assert {name for name in imported - covered if not name.startswith("sdrsic.runtime.")} <= allowed, script

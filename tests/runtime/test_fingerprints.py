@@ -68,8 +68,8 @@ def test_no_sentence_is_left_in_the_fingerprints_of_costly_stages():
     """If this fails for a message, wrap its text in `wording`, so that rewording it will rerun nothing."""
     code = Code(Path(__file__).parents[2])
     stages = "extract", "pretrain", "train_plain", "train_guided", "train_topic", "train_retrieval"
-    modules = {module for stage in stages for module in code.imported_by(f"stages.{stage}")}
-    nodes = (node for module in modules for node in ast.walk(code.essence(module)) if isinstance(node, ast.Constant))
+    trees = {module.tree for stage in stages for module in code.imported_by(f"stages.{stage}").values()}
+    nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
     texts = {node.value for node in nodes if isinstance(node.value, str) and "\n" not in node.value}  # not word lists
     stored = {"out of memory", "mixed float16", "mixed bfloat16"}
     assert {text for text in texts if re.search("[a-z]{2} [a-z]{2}", text)} <= stored
