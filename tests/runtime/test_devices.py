@@ -13,7 +13,7 @@ from sdrsic.encoders.networks import choose_precision
 from sdrsic.runtime.devices import pick_device, stage_device
 
 # Compiled, and not on a bare GPU machine. Neither is DVC.
-ABSENT = "dvc rasterio shapely pyogrio geopandas spacy gensim faiss chardet pyarrow matplotlib pandas"
+ABSENT = "dvc rasterio shapely pyogrio geopandas spacy gensim chardet pyarrow matplotlib pandas"
 
 
 @pytest.mark.parametrize(
