@@ -64,8 +64,8 @@ class Inventory:
         with suppress(SdrsicError):  # without it, every file is read
             self._stamps = read_json(self._folder / STAMPS)
 
-        def content(name: str) -> str:
-            source = self.sources[name]
+        def content(source: Source) -> str:
+            name = as_stored(source.name)
             stamp, known = source.stamp(), self._stamps.get(name, "").split()
             self._stamps[name] = f"{stamp} {known[1] if known[:1] == [stamp] else source.content()}"
             return self._stamps[name].split()[1]

@@ -103,8 +103,10 @@ class Writer:
 
     def jobs(self) -> list[Job]:
         """Return the tiles that have no row yet."""
-        inventory, plan = self._inventory, self._binding.plan
-        scenes = self._failures.attempt(lambda name: plan.scene(inventory.sources[name]), inventory.unfinished)
+        inventory = self._inventory
+        scenes = self._failures.attempt(
+            self._binding.plan.scene, {name: inventory.sources[name] for name in inventory.unfinished}
+        )
         return [Job(scene, inventory.tiles_to_do(name, len(scene))) for name, scene in scenes.items()]
 
     def add(self, batch: Iterable[Finished]) -> None:
@@ -151,9 +153,7 @@ class Writer:
         self._delete_all_but(names)
         inventory.save_stamps()
         if bare:
-            say(
-                f"{bare:,} rows are from an earlier release, which kept no features. Index their imagery to renew them."
-            )
+            say(f"{bare:,} rows are from a release that kept no features. Index their imagery to renew them.")
         counts = inventory.counts(self._failures.by_file)
         errors = list(self._failures.by_file.values())
         return {"rows": rows, "added": self._added, "described": self._described, **counts, "errors": errors}
@@ -163,15 +163,8 @@ class Writer:
         digest, matcher = self._model.digest, self._matcher
         if not len(part):
             return part.described([], EMPTY, digest)
-        if not part.has_features:  # its captions stay, and so does the encoder's own part of each embedding
-            embeddings, width = (
-                part.embeddings(),
-                matcher.images(np.ones((1, self._manifest.feature_width), np.float32)).shape[1],
-            )
-            if matcher.tower and (part.model != digest or embeddings.shape[1] != width):
-                own = unit(embeddings[:, : matcher.tower.width])
-                return part.described(part.rows(), np.pad(own, ((0, 0), (0, width - own.shape[1]))), digest)
-            return part
+        if not part.has_features:
+            return self._with_own_embeddings(part)
         if part.model == digest:
             return part
         describe, rows, vectors = self._model.describer(), [], []
@@ -184,6 +177,15 @@ class Writer:
             advance(len(block))
         self._described += len(rows)
         return part.described(rows, np.concatenate(vectors), digest)
+
+    def _with_own_embeddings(self, part: Part) -> Part:
+        """Fit rows that have no features to the current model. They keep the encoder's own part of each embedding."""
+        digest, tower, embeddings = self._model.digest, self._matcher.tower, part.embeddings()
+        width = self._matcher.images(np.ones((1, self._manifest.feature_width), np.float32)).shape[1]
+        if not tower or (part.model, embeddings.shape[1]) == (digest, width):
+            return part
+        own = np.pad(unit(embeddings[:, : tower.width]), ((0, 0), (0, width - tower.width)))
+        return part.described(part.rows(), own, digest)
 
     def _write_manifest(self, parts: list[str], is_update: bool = False) -> None:
         manifest = self._manifest

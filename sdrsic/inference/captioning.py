@@ -1,18 +1,17 @@
 """Captioning files and folders into an output, which a later run resumes or adds to."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from sdrsic.imagery.ground import Box
 from sdrsic.imagery.pixels import ImagerySettings
-from sdrsic.imagery.plan import find_imagery
 from sdrsic.imagery.sources import is_url
 from sdrsic.imagery.tiles import Tile
 from sdrsic.inference.attention import AttentionFolder, draw_attention
-from sdrsic.inference.journal import Journal
-from sdrsic.inference.loop import Failures, Finished, Job, count_tiles, run_jobs
+from sdrsic.inference.journal import Batch, Journal
+from sdrsic.inference.loop import Describe, Finished, Job, count_tiles, find_sources, run_jobs
 from sdrsic.inference.model import open_model
 from sdrsic.results.rows import Row
 from sdrsic.results.writing import FORMATS, TABLES, Format, Output
@@ -81,73 +80,78 @@ class Request(NamedTuple):
 def caption_files(asked: Request) -> tuple[list[Row], list[str]]:
     """Return the rows and the errors. Under torchrun every rank captions, and the first alone writes."""
     keep_freed_memory()
-    options, is_first = asked.options, rank() == 0
-    found = find_imagery(asked.paths, [options.attention] if options.attention else [])
-    if found.errors and (not found.sources or any(not (is_url(path) or Path(path).exists()) for path in asked.paths)):
-        raise SdrsicError(found.errors[0])
-    found.say_left_out()
-    sources, failures = {source.name: source for source in found.sources}, Failures(found.errors)
-    ids = _image_ids(list(sources), asked.references, asked.file) if asked.references else {}
+    run, options = Captioning(asked), asked.options
+    job = hashlib.sha256(ascii((run.model.digest, options, bool(asked.references))).encode()).hexdigest()
+    with Journal(asked.output if rank() == 0 else None, run.columns, job, asked.overwrite) as journal:
+        totals = {name: len(scene) for name, scene in run.scenes.items()}
+        left = from_first(lambda: journal.resume(list(run.sources), run.contents, totals))
+        jobs = [Job(run.scenes[name], numbers) for name, numbers in left.items()]
+        rows = journal.record(run.batches(jobs), "Captioning", count_tiles(jobs))
 
-    model = open_model(asked.model, asked.device, asked.weights, options.imagery, options.search)
-    if options.tags and not model.captioner.tag_names:
-        raise SdrsicError(
-            f"{model.folder} has no tags. Leave out --tags, or train a model with `tags` in its settings."
-        )
-    least, columns = options.min_confidence or 0, _columns(asked)
-    describe = (
-        model.topic_describer(options.topic) if options.by_topic else model.describer(least, bool(options.attention))
-    )
-    if "confidence" in columns or least:
-        model.say_uncalibrated()
-    placed = FORMATS[options.format].placed
-    plan = model.plan(
-        tile=options.tile, overlap=options.overlap or 0, box=options.box, whole=not options.tiled, placed=placed
-    )
-    scenes = failures.attempt(lambda name: plan.scene(sources[name]), sources, needs_one=options.tiled)
-    if options.box and scenes and not any(map(len, scenes.values())):
-        raise plan.outside(scenes.values())
-    contents = (
-        failures.attempt(lambda name: sources[name].content(), scenes) if "content" in columns or asked.file else {}
-    )
-    pictures = AttentionFolder(options.attention, list(sources)) if options.attention and is_first else None
-
-    def rows_of(tile: Finished) -> list[Row]:
-        name = tile.scene.source.name
-        extra = {"content": contents.get(name)} | ({"image_id": ids[name]} if ids else {})
-        for row in tile.outcome.rows:
-            if pictures and row["caption"]:
-                pictures.save(name, draw_attention(plan.picture(tile.scene.source), row["caption"], row["attention"]))
-        rows = (row | extra | {"model_caption": row["caption"]} for row in tile.outcome.rows)
-        wanted = ("image", "image_id", *columns)
-        return [{name: row[name] for name in wanted if row.get(name) is not None} for row in rows]
-
-    job = hashlib.sha256(ascii((model.digest, options, bool(ids))).encode()).hexdigest()
-    with Journal(asked.output if is_first else None, columns, job, asked.overwrite) as journal:
-        totals = {name: len(scene) for name, scene in scenes.items() if name in contents or not asked.file}
-        left = from_first(lambda: journal.resume(list(sources), contents, totals))
-        jobs = [Job(scenes[name], numbers) for name, numbers in left.items()]
-
-        def batches() -> Iterator[list[tuple[str, int, list[Row]]]]:
-            for batch in run_jobs(jobs, plan, model.encoder, describe):
-                for tile in batch:
-                    if tile.outcome.error:
-                        failures.add(tile.scene.source.name, tile.outcome.error)
-                yield [(tile.scene.source.name, tile.number, rows_of(tile)) for tile in batch if not tile.outcome.error]
-
-        rows = journal.record(batches(), "Captioning", count_tiles(jobs))
-    model.say_cut(rows)
+    run.model.say_cut(rows)
     if options.tiled or asked.file:
         done, empty = journal.count()
-        failed = sum(totals.values()) - done + len(sources) - len(totals)
+        failed = sum(totals.values()) - done + len(run.sources) - len(totals)
         counts = {"captioned": done - empty, "empty": empty, "failed": failed}
-        say(
-            ("Tiles: " if options.tiled else "Images: ") + ", ".join(f"{n:,} {kind}" for kind, n in counts.items() if n)
-        )
-    if options.min_confidence is not None:
+        listed = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+        say(f"{'Tiles' if options.tiled else 'Images'}: {listed}")
+    if (least := options.min_confidence) is not None:
         unsure = sum(not row["caption"] for row in rows)
         say(f"Left {unsure:,} of {len(rows):,} captions empty, with a confidence below {least:g}.")
-    return rows, list(failures.by_file.values())
+    return rows, list(run.failures.by_file.values())
+
+
+class Captioning:
+    """The files, the model and the plan of one request. Creating it makes every check that needs no pixels."""
+
+    def __init__(self, asked: Request) -> None:
+        options, self.columns = asked.options, _columns(asked)
+        self.sources, self.failures = find_sources(asked.paths, [options.attention] if options.attention else [])
+        self._ids = _image_ids(list(self.sources), asked.references, asked.file) if asked.references else {}
+        self.model = open_model(asked.model, asked.device, asked.weights, options.imagery, options.search)
+        self._describe = self._describer(options)
+        tiling = {"tile": options.tile, "overlap": options.overlap or 0, "box": options.box}
+        self._plan = self.model.plan(**tiling, whole=not options.tiled, placed=FORMATS[options.format].placed)
+        self.scenes = self.failures.attempt(self._plan.scene, self.sources, needs_one=options.tiled)
+        if options.box and not any(map(len, self.scenes.values())):
+            raise self._plan.outside(self.scenes.values())
+        self.contents = dict[str, str]()
+        if asked.file or "content" in self.columns:
+            self.contents = self.failures.attempt(lambda scene: scene.source.content(), self.scenes)
+            self.scenes = {name: self.scenes[name] for name in self.contents}
+        is_drawing = options.attention and rank() == 0
+        self._drawings = AttentionFolder(Path(options.attention or ""), list(self.sources)) if is_drawing else None
+
+    def _describer(self, options: Options) -> Describe:
+        model = self.model
+        if options.tags and not model.captioner.tag_names:
+            raise SdrsicError(
+                f"{model.folder} has no tags. Leave out --tags, or train the model again to give it some."
+            )
+        if options.by_topic:
+            return model.topic_describer(options.topic)
+        if "confidence" in self.columns or options.min_confidence:
+            model.say_uncalibrated()
+        return model.describer(options.min_confidence or 0, bool(options.attention))
+
+    def batches(self, jobs: Sequence[Job]) -> Iterator[Batch]:
+        """Yield the tiles that succeed, and report the others."""
+        for batch in run_jobs(jobs, self._plan, self.model.encoder, self._describe) if jobs else ():
+            for tile in batch:
+                if tile.outcome.error:
+                    self.failures.add(tile.scene.source.name, tile.outcome.error)
+            yield [(tile.scene.source.name, tile.number, self._rows(tile)) for tile in batch if not tile.outcome.error]
+
+    def _rows(self, tile: Finished) -> list[Row]:
+        source, rows = tile.scene.source, []
+        for row in tile.outcome.rows:
+            if self._drawings and row["caption"]:
+                drawing = draw_attention(self._plan.picture(source), row["caption"], row["attention"])
+                self._drawings.save(source.name, drawing)
+            row |= {"model_caption": row["caption"], "content": self.contents.get(source.name)}
+            row["image_id"] = self._ids.get(source.name)
+            rows.append({name: row[name] for name in ("image", "image_id", *self.columns) if row.get(name) is not None})
+        return rows
 
 
 def _columns(asked: Request) -> list[str]:

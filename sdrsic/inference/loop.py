@@ -1,17 +1,19 @@
 """The one loop from tiles to rows. Captioning, indexing and a model's own methods all run it."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import chain, groupby, islice
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import batch_size, encode_batches, prefetch
-from sdrsic.imagery.plan import Piece, Plan, Scene
+from sdrsic.imagery.plan import Piece, Plan, Scene, Source, find_imagery
+from sdrsic.imagery.sources import is_url
 from sdrsic.results.rows import Row
 from sdrsic.runtime.devices import rank, workers, world
 from sdrsic.runtime.errors import SdrsicError
@@ -21,6 +23,7 @@ from sdrsic.runtime.torchrun import from_all
 SMALL_SCENE = 4  # a scene with at most this many tiles is read all at once, side by side with others
 
 T = TypeVar("T")
+U = TypeVar("U")
 Describe = Callable[[np.ndarray], list[list[Row]]]  # turns a batch of features into each image's rows
 
 
@@ -135,19 +138,19 @@ class Failures:
             self.by_file[name] = str(error)
             say(f"Error: {error}")
 
-    def attempt(self, function: Callable[[str], T], names: Iterable[str], needs_one: bool = False) -> dict[str, T]:
-        """Call a function on many files side by side, and return its result for those on which it did not fail.
+    def attempt(self, function: Callable[[U], T], files: Mapping[str, U], needs_one: bool = False) -> dict[str, T]:
+        """Call a function on many files side by side, and return by name the results where it did not fail.
 
         With ``needs_one``, the first error is raised if it fails on all of them.
         """
 
         def one(name: str) -> tuple[str, T | SdrsicError]:
             try:
-                return name, function(name)
+                return name, function(files[name])
             except SdrsicError as error:
                 return name, error
 
-        outcomes = dict(prefetch(one, names, 4 * workers()))
+        outcomes = dict(prefetch(one, files, 4 * workers()))
         results = {name: result for name, result in outcomes.items() if not isinstance(result, SdrsicError)}
         if needs_one and outcomes and not results:
             first, *others = outcomes.values()
@@ -156,3 +159,12 @@ class Failures:
             if name not in results:
                 self.add(name, error)
         return results
+
+
+def find_sources(paths: Sequence[str], skip: Sequence[Path] = ()) -> tuple[dict[str, Source], Failures]:
+    """Return the imagery at these paths by name. A path that does not exist stops the run, as does finding nothing."""
+    found = find_imagery(paths, skip)
+    if found.errors and not (found.sources and all(is_url(path) or Path(path).exists() for path in paths)):
+        raise SdrsicError(found.errors[0])
+    found.say_left_out()
+    return {source.name: source for source in found.sources}, Failures(found.errors)
