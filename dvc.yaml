@@ -36,7 +36,7 @@ stages:
   settings:  # splits each model's settings into those for training and those for its search
     cmd: python -m stages.settings
     params: [models]
-    deps: [decoders, data/code/settings]
+    deps: [decoders, sdrsic/ready, data/code/settings]  # a model may start from the ready one
     outs: [data/settings]
 
   # Data

@@ -58,11 +58,11 @@ def index(
         raise SdrsicError("--output is missing. Give the folder that is to hold the index.")
 
     from sdrsic.indexing.update import Request, update
-    from sdrsic.runtime.ranks import spread
+    from sdrsic.runtime.ranks import run_on_ranks
 
     folder, day = os.fspath(model) if model else None, _iso_date(date)
     request = Request(given, Path(output), folder, as_paths(weights), device, imagery, tile, overlap, day, prune)
-    return spread(partial(update, request))
+    return run_on_ranks(partial(update, request))
 
 
 def _iso_date(date: str | datetime.date | None) -> str | None:

@@ -89,7 +89,7 @@ def caption(
     out = Output(file, Format.COCO if references else format, overwrite, command="caption")
 
     from sdrsic.inference.captioning import Options, Request, caption_files
-    from sdrsic.runtime.ranks import spread
+    from sdrsic.runtime.ranks import run_on_ranks
 
     imagery, search = as_imagery("caption()", bands, scale, nodata), without_none(beam=beam, consensus=consensus)
     drawings = Path(attention) if attention else None
@@ -114,7 +114,7 @@ def caption(
     request = Request(
         given, options, out if output else None, overwrite, annotations, folder, device, as_paths(weights)
     )
-    rows, errors = spread(partial(caption_files, request))
+    rows, errors = run_on_ranks(partial(caption_files, request))
     if on_error:
         for message in errors:
             on_error(message)

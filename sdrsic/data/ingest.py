@@ -23,7 +23,7 @@ LISTED = 20  # images of each kind
 
 
 def unpack(source: Path, folder: Path, settings: DatasetSettings) -> str:
-    """Make ``folder`` hold the images that ``source`` embeds, or remove it. The text returned changes with them."""
+    """Write the images that ``source`` embeds into ``folder``, and return a text that changes whenever they do."""
     if source.resolve() == folder.resolve():  # the files that embedded them are gone, and this is all that there is
         return NOTHING_UNPACKED
     with unpacked(source, settings, folder.parent) as fresh:
@@ -58,7 +58,7 @@ def ingest(folder: Path, out: Path, settings: DatasetSettings | None = None) -> 
 
 
 def read_dataset(folder: Path, settings: DatasetSettings) -> Dataset:
-    """A dataset whose every image can be read and has a split."""
+    """Read a dataset, and refuse it unless every image can be read and has a split."""
     dataset = examine(folder, settings)
     bad = [problem for problem in dataset.problems if problem.kind in UNUSABLE]
     if bad and not (settings.skip_unreadable and dataset.paths):

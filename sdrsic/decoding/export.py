@@ -16,7 +16,7 @@ from sdrsic.formats.vocabulary import END, Ragged, Vocabulary
 from sdrsic.metrics.cider import Rarity, Texts
 from sdrsic.models.base import DecoderSettings
 from sdrsic.runtime.files import write_json
-from sdrsic.runtime.progress import SCORING, reach, say
+from sdrsic.runtime.progress import SCORING, report_share, say
 
 
 def export(trained: Path, search: dict[str, Any], train: Captions, folder: Path, previous: Path) -> None:
@@ -62,7 +62,7 @@ def write_predictions(
 
     Returns the captions.
     """
-    reach(SCORING, HELD_OUT.index(split) / (len(HELD_OUT) + 1))
+    report_share(SCORING, HELD_OUT.index(split) / (len(HELD_OUT) + 1))
     captions, chances = map(list, zip(*captioner.score_all(features), strict=True))
     results = [
         {"image_id": number, "file_name": name, "caption": caption}

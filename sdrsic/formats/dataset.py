@@ -19,12 +19,12 @@ Splits = dict[str, dict[str, int | str]]  # split -> image name -> its `image_id
 
 
 def splits_in(predictions: Path) -> list[str]:
-    """The splits that a folder of predictions has. Outside ones may lack the validation split."""
+    """Return the splits that a folder of predictions has. Another system's may lack the validation split."""
     return [split for split in HELD_OUT if split == "test" or (predictions / f"{split}.json").exists()]
 
 
 def write_captions(path: Path, captions: Captions, **by_image: Mapping[str, Any]) -> None:
-    """Some images may have ``weights`` in training, or ``sources``: the other datasets that they were pooled from."""
+    """Write the captions, with any images' training ``weights``, and the ``sources`` that they were pooled from."""
     write_json(path, {"format": FORMAT, "captions": captions} | {k: v for k, v in by_image.items() if v}, indent=0)
 
 
@@ -55,7 +55,7 @@ def read_vocabulary(path: Path) -> Vocabulary:
 def write_image_list(
     path: Path, folder: Path, images: Mapping[str, str], digest: Callable[[Path], str] = sha256
 ) -> None:
-    """Each image's id, path and content hash. It has no captions or splits, so editing those never re-extracts.
+    """Write each image's id, path and content hash. Captions and splits are left out, so an edit extracts nothing.
 
     ``images`` maps each id to its path within ``folder``.
     """
@@ -72,14 +72,14 @@ def write_image_list(
 
 
 def read_image_list(path: Path) -> Iterator[tuple[str, str]]:
-    """Each id and path, one at a time."""
+    """Yield each image's id and path."""
     with path.open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file):
             yield row["id"], row["path"]
 
 
 def fingerprint(path: Path) -> str:
-    """One hash of every image's id and content, wherever its file lies."""
+    """Return one hash of every image's id and content, wherever its file lies."""
     digest = hashlib.sha256()
     with path.open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file):

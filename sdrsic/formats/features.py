@@ -30,7 +30,7 @@ AS_JSON = ("preprocessing", "joined")
 
 
 class Layout(NamedTuple):
-    """An image's row of features: ``width`` pooled ones, then each cell of its grid, in reading order."""
+    """An image's row holds ``width`` pooled features, and then each cell of its grid, in reading order."""
 
     width: int
     side: int = 0
@@ -46,7 +46,7 @@ class Layout(NamedTuple):
         return self.width + self.side**2 * self.cell_width
 
     def split(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(N, views × columns) as pooled features (N, views, width) and cells (N, views, side², cell_width).
+        """Split rows (N, views × columns) into pooled features (N, views, width) and cells (N, views, side², ·).
 
         They share the memory of contiguous rows, so the rows can be filled through them.
         """
@@ -97,7 +97,7 @@ def write_features(
 
 
 class FeatureFile:
-    """What a file says of itself, and its rows. Reading takes no lock and writes nothing."""
+    """This gives a feature file's attributes and rows. Reading takes no lock and writes nothing."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -121,22 +121,22 @@ class FeatureFile:
             ) from None
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker process opens the file anew."""
+        """Leave out the open file, so that a worker process opens it anew."""
         return {name: value for name, value in vars(self).items() if name not in ("_file", "_data")}
 
     def datasets(self, view: int, grid: bool) -> list[h5py.Dataset]:
-        """A view's pooled features, and its cells if ``grid``."""
+        """Return a view's pooled features, and its cells if ``grid`` is true."""
         return [self._file[_name(name, view)] for name in ["features"] + ["grid"] * grid]
 
 
 def read_rows(dataset: h5py.Dataset, rows: np.ndarray) -> np.ndarray:
-    """Rows in any order, with repeats. HDF5 itself wants them increasing."""
+    """Read rows in any order, with repeats. HDF5 itself reads only increasing ones."""
     increasing, inverse = np.unique(rows, return_inverse=True)
     return dataset[increasing][inverse]
 
 
 class Features(FeatureFile):
-    """The features of some images, by their place in ``names``: those of one ``view``, with the ``grid`` if asked.
+    """This gives one ``view`` of some images' features, by their place in ``names``, with the ``grid`` if asked.
 
     They are held on the device if they fit there, else in main memory if they fit its budget, else read from the
     file a batch at a time.
@@ -174,11 +174,11 @@ class Features(FeatureFile):
         return len(self._rows)
 
     def __getitem__(self, images: np.ndarray) -> torch.Tensor:
-        """(len(images), columns) float32, on the device."""
+        """Return float32 rows (len(images), columns), on the device."""
         return self._take(images, len(self._data))
 
     def pooled(self, images: np.ndarray) -> torch.Tensor:
-        """The same without the grid."""
+        """Return those rows without the grid."""
         return self._take(images, 1)
 
     def _take(self, images: np.ndarray, count: int) -> torch.Tensor:
@@ -191,7 +191,7 @@ class Features(FeatureFile):
         return torch.cat([part.float() for part in sent], 1)
 
     def blocks(self, size: int = BLOCK) -> list[np.ndarray]:
-        """All the images, in runs of ``size``."""
+        """Return the numbers of all the images, in blocks of ``size``."""
         return np.split(np.arange(len(self)), range(size, len(self), size))
 
     def _read(self, images: np.ndarray) -> list[torch.Tensor]:

@@ -25,7 +25,7 @@ Tensors = dict[str, Tensor]
 
 
 def model_folder(name: str | os.PathLike[str]) -> Path:
-    """``ready`` is the package's own model, unless a model folder here has that name."""
+    """Return a model's folder. ``ready`` means the package's own model, unless a model folder here has that name."""
     return READY if Path(name) == Path(READY.name) and not Path(name, ABOUT).exists() else Path(name)
 
 
@@ -39,7 +39,7 @@ def read_about(folder: Path) -> dict[str, Any]:
 
 
 def read_tensors(folder: Path, about: dict[str, Any]) -> tuple[Tensors, Tensors]:
-    """The weights, and the n-grams' rarity if the folder has it."""
+    """Return the weights, and the n-grams' rarity if the folder has it."""
     weights, consensus = load_file(folder / WEIGHTS), about["settings"].get("consensus")
     if about["format"] == 1 and consensus:
         return _under("decoder.", weights), _under("consensus.", weights)
@@ -61,7 +61,7 @@ def write_model(folder: Path, about: dict[str, Any], files: dict[str, Tensors], 
 
 @contextmanager
 def replacing(folder: Path, previous: Path) -> Iterator[Path]:
-    """Yield a free path to write a model at. Only then does it take the place of ``folder``.
+    """Yield a scratch path for a new model, which replaces ``folder`` once it has been written whole.
 
     The model that was there moves to ``previous``, unless it had the same weights.
     """

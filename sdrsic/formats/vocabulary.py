@@ -13,7 +13,7 @@ SOURCE = "<from {}>"  # read in place of the start token, for a dataset that is 
 
 
 class Vocabulary:
-    """The special tokens, then the given words in order."""
+    """A vocabulary numbers the special tokens first, and then the given words in order."""
 
     def __init__(self, words: Iterable[str]) -> None:
         self.words = list(dict.fromkeys([*SPECIALS, *words]))
@@ -21,12 +21,12 @@ class Vocabulary:
 
     @classmethod
     def from_counts(cls, counts: Mapping[str, int], min_count: int = 1) -> Self:
-        """Commonest first and ties alphabetically, so the order of the text does not matter."""
+        """Put the commonest words first, and ties in alphabetical order, so the order of the text does not matter."""
         kept = (word for word, count in counts.items() if count >= min_count)
         return cls(sorted(kept, key=lambda word: (-counts[word], word)))
 
     def extended(self, words: Iterable[str]) -> Self:
-        """A copy with any new words added at the end, so that every id keeps its meaning."""
+        """Return a copy with any new words added at the end, so that every id keeps its meaning."""
         other = copy.copy(self)
         new = [word for word in dict.fromkeys(words) if word not in self.ids]
         other.words = self.words + new
@@ -35,7 +35,7 @@ class Vocabulary:
 
     @property
     def sources(self) -> list[int]:
-        """The ids of the pooled datasets' tokens, which are read and never written."""
+        """Return the ids of the pooled datasets' start tokens, which a decoder reads but never writes."""
         return [index for word, index in self.ids.items() if " " in word]
 
     def __len__(self) -> int:
@@ -49,7 +49,7 @@ class Vocabulary:
 
 
 class Ragged:
-    """Many sequences of word ids in one flat array: four bytes a word, however many there are."""
+    """This holds many sequences of word ids in one flat array, at four bytes a word."""
 
     def __init__(self, values: np.ndarray, lengths: np.ndarray) -> None:
         self.values = values
@@ -64,7 +64,7 @@ class Ragged:
         return len(self.lengths)
 
     def padded(self, rows: np.ndarray) -> np.ndarray:
-        """The chosen sequences as one (B, longest) array."""
+        """Return the chosen sequences as one padded (B, longest) array."""
         lengths = self.lengths[rows, None]
         steps = np.arange(lengths.max())
         values = self.values[self.starts[rows, None] + np.minimum(steps, lengths - 1)]

@@ -17,7 +17,7 @@ class BleuMetric(Metric):
     parameters = {"reflen": "closest", "smooth": "none"}
 
     def statistics(self, captions: Sequence[str], references: References) -> np.ndarray:
-        """Nine columns: the matching 1- to 4-grams, all 1- to 4-grams, and the length of the closest reference."""
+        """Return nine columns: the matching 1- to 4-grams, all 1- to 4-grams, and the closest reference's length."""
         counts = (
             cook_test(caption, cook_refs(texts), eff="closest")
             for caption, texts in zip(captions, references, strict=True)
@@ -26,7 +26,7 @@ class BleuMetric(Metric):
 
     @classmethod
     def from_sums(cls, sums: np.ndarray) -> np.ndarray:
-        """The geometric mean of the precisions up to each n, times the penalty for brevity."""
+        """Return the geometric mean of the precisions up to each n, times the penalty for brevity."""
         precisions = (sums[..., 0:4] + TINY) / (sums[..., 4:8] + SMALL)
         ratio = (sums[..., 4:5] + TINY) / (sums[..., 8:9] + SMALL)
         return precisions.cumprod(axis=-1) ** (1 / np.arange(1, 5)) * np.exp(np.minimum(1 - 1 / ratio, 0))

@@ -31,7 +31,7 @@ class CiderMetric(MeanMetric):
 
 
 class Cider:
-    """Scores tokenized text against fixed references, which are indexed once and say how rare each n-gram is."""
+    """This scores tokenized text against fixed references, which are indexed once and say how rare each n-gram is."""
 
     def __init__(self, references: References) -> None:
         counted = [Counter(texts) for texts in references]
@@ -42,18 +42,18 @@ class Cider:
         self._index = ReferenceIndex(texts, repeats, Rarity.of(texts))
 
     def per_image(self, captions: Sequence[str]) -> np.ndarray:
-        """The score, from 0 to 10, of each image's caption."""
+        """Return the score, from 0 to 10, of each image's caption."""
         if len(captions) != len(self._images):
             raise ValueError(f"There are {len(captions)} captions for {len(self._images)} images.")
         return self._index.score(Texts(_encode(captions, self._ids.copy()), self._images))
 
     def score(self, captions: Sequence[str]) -> float:
-        """The score, ×100, of one caption per image."""
+        """Return the score, ×100, of one caption per image."""
         return 100 * float(self.per_image(captions).mean())
 
 
 def _encode(texts: Sequence[str], ids: dict[str, int]) -> np.ndarray:
-    """Rows of word ids. Each word that ``ids`` lacks is added to it."""
+    """Return rows of word ids. Each word that ``ids`` lacks is added to it."""
     rows = [[ids.setdefault(word, PAD + 1 + len(ids)) for word in text.split()] for text in texts]
     return Ragged.of(rows).padded(np.arange(len(rows)))
 
@@ -64,7 +64,7 @@ class Texts(NamedTuple):
 
 
 class Rarity(NamedTuple):
-    """The inverse document frequency of each n-gram that several images have. Any other's is ``unseen``."""
+    """This holds the inverse document frequency of n-grams that several images have. That of others is ``unseen``."""
 
     hashes: np.ndarray  # increasing
     values: np.ndarray
@@ -86,7 +86,7 @@ class Rarity(NamedTuple):
 
 
 class ReferenceIndex:
-    """References, which count by their ``weights``, as a matrix of n-grams by references.
+    """This holds references as a matrix of n-grams by references. Each reference counts by its weight.
 
     CIDEr-D clips a count c by the reference's r. Here min(c, r) is how many of a gram's occurrences both have, so
     each occurrence has a row.
@@ -101,7 +101,7 @@ class ReferenceIndex:
         self._rarity = rarity
 
     def score(self, captions: Texts) -> np.ndarray:
-        """Each caption's score from 0 to 10 against its image's references."""
+        """Return each caption's score from 0 to 10 against its image's references."""
         texts, keys, _, scales = _occurrences(captions, self._rarity)
         places, known = _find(keys, self._keys)
         ours = csr_array((scales[known], (texts[known], places[known])), (len(captions.ids), len(self._keys)))
@@ -113,12 +113,12 @@ class ReferenceIndex:
 
 
 def mean_cider(captions: Texts, references: Texts, weights: np.ndarray, rarity: Rarity) -> np.ndarray:
-    """Each caption's score from 0 to 10 against its image's references, where those are used only once."""
+    """Return each caption's score from 0 to 10, against references that are needed only this once."""
     return ReferenceIndex(references, weights, rarity).score(captions)
 
 
 def _occurrences(texts: Texts, rarity: Rarity) -> tuple[np.ndarray, ...]:
-    """For each n-gram: its row; a key for its image, hash and turn; its count times rarity²; one over its norm."""
+    """Return each n-gram's row, a key for its image, hash and occurrence, its count × rarity², and 1 / its norm."""
     rows, orders, hashes = _grams(texts.ids)
     within = _mix(hashes, rows)
     order = within.argsort()
@@ -132,7 +132,7 @@ def _occurrences(texts: Texts, rarity: Rarity) -> tuple[np.ndarray, ...]:
 
 
 def _grams(ids: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each n-gram's row, its n - 1, and its hash."""
+    """Return each n-gram's row, its n - 1, and its hash."""
     found, hashes = [], np.ones(ids.shape, np.int64)
     for order in range(ORDERS):
         last = ids[:, order:]
@@ -148,7 +148,7 @@ def _mix(hashes: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _find(values: np.ndarray, ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each value's place in an increasing array, and whether it is there."""
+    """Return each value's place in an increasing array, and whether it is there."""
     places = np.searchsorted(ordered, values)
     known = places < len(ordered)
     known[known] = ordered[places[known]] == values[known]

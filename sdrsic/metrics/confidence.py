@@ -15,7 +15,7 @@ _FILLER = frozenset(FILLER.split())
 
 
 def content_words(caption: str) -> set[str]:
-    """Of a tokenized caption, with a plural's s taken off."""
+    """Return the words of a tokenized caption that claim something, without a plural's final s."""
     return {word.removesuffix("s") for word in caption.split() if word not in _FILLER}
 
 
@@ -25,12 +25,12 @@ def is_right(caption: str, references: Sequence[str]) -> bool:
 
 
 def calibration_error(confidences: np.ndarray, right: np.ndarray) -> float:
-    """The expected one: the mean gap between confidence and the share that is right, within bins of equal width."""
+    """Return the expected calibration error: the mean gap between confidence and accuracy, in bins of equal width."""
     bins = np.minimum(confidences * BINS, BINS - 1).astype(int)
     return float(np.abs(np.bincount(bins, confidences - right)).sum() / len(right))
 
 
 def coverage_curve(confidences: np.ndarray, quality: np.ndarray) -> dict[float, float]:
-    """The mean quality of the most confident captions, for each share of them that is kept."""
+    """Return the mean quality of the most confident captions, for each share of them that is kept."""
     ranked = quality[np.argsort(-confidences, kind="stable")]
     return {share: float(ranked[: max(round(share * len(ranked)), 1)].mean()) for share in COVERAGES}

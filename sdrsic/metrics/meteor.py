@@ -29,7 +29,7 @@ MATCHERS = (1.0, 0.6, 0.8, 0.6)  # the weights of exact, stem, synonym and parap
 
 
 def has_java() -> bool:
-    """Whether Java runs. macOS has a ``java`` that only offers to install it."""
+    """Tell whether Java runs. macOS has a ``java`` that only offers to install it."""
     try:
         return subprocess.run(["java", "-version"], capture_output=True, check=False, timeout=60).returncode == 0
     except subprocess.TimeoutExpired:
@@ -45,7 +45,7 @@ class MeteorMetric(Metric):
     parameters = {"jar": meteor.METEOR_JAR, "lang": "en", "norm": "yes"}
 
     def __init__(self) -> None:
-        """Starts Java without waiting for it, so that it loads its table of paraphrases beside other work."""
+        """Start Java without waiting for it, so that it loads its table of paraphrases beside other work."""
         jar = Path(meteor.__file__).with_name(meteor.METEOR_JAR)
         self._java = subprocess.Popen(
             ["java", *JAVA_OPTIONS, "-jar", jar.name, "-", "-", "-stdio", "-l", "en", "-norm"],
@@ -71,7 +71,7 @@ class MeteorMetric(Metric):
             watchdog.cancel()
 
     def _align(self, caption: str, references: Sequence[str]) -> np.ndarray:
-        """The program's counts for one image. Any other answer, or none, is a ValueError."""
+        """Return the program's counts for one image, and raise ValueError if it answers anything else."""
         assert self._java.stdin and self._java.stdout
         fields = ["SCORE", *(SEPARATORS.sub(" ", text) for text in (*references, caption))]
         self._java.stdin.write(f"{' ||| '.join(fields)}\n".encode())
@@ -80,7 +80,7 @@ class MeteorMetric(Metric):
 
     @classmethod
     def from_sums(cls, sums: np.ndarray) -> np.ndarray:
-        """A harmonic mean of precision and recall, less a penalty for matches that are broken into chunks."""
+        """Return a harmonic mean of precision and recall, with a penalty for matches that are broken into chunks."""
         matched, their_matched, length, their_length, chunks, words = np.split(sums, 6, axis=-1)
         with np.errstate(divide="ignore", invalid="ignore"):  # no match at all scores 0
             mean = 1 / ((1 - ALPHA) / (matched / length) + ALPHA / (their_matched / their_length))
@@ -92,7 +92,7 @@ class MeteorMetric(Metric):
 
 
 def weigh_counts(counts: Sequence[np.ndarray]) -> np.ndarray:
-    """From each image's counts, the six columns that the formula needs.
+    """Turn each image's counts into the six columns that the formula needs.
 
     They are the weighted matches and the weighted length, of the caption and of the reference; chunks; matched words.
     """

@@ -12,7 +12,7 @@ Words = Sequence[str]
 
 
 class RougeMetric(MeanMetric):
-    """An F-score of the best precision and the best recall of the longest subsequence shared with a reference."""
+    """Return an F-score of the best precision and recall of the longest subsequence shared with a reference."""
 
     name = "rouge_l"
     gives = ("rouge_l",)
@@ -25,7 +25,7 @@ class RougeMetric(MeanMetric):
 
 
 def rouge(summaries: Sequence[Words], references: Sequence[Words]) -> dict[str, float]:
-    """ROUGE-1, ROUGE-2 and ROUGE-L F1, averaged over pairs."""
+    """Return the F1 of ROUGE-1, ROUGE-2 and ROUGE-L, averaged over pairs."""
     totals = {"rouge1": 0.0, "rouge2": 0.0, "rougeL": 0.0}
     for summary, reference in zip(summaries, references, strict=True):
         for n in (1, 2):

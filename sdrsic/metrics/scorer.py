@@ -24,7 +24,7 @@ METRIC_CLASSES: dict[str, type[Metric]] = {
 
 
 class Scorer:
-    """The metrics that give the named scores, as a context in which one Java process serves every call.
+    """This computes the named scores. Use it as a context, in which one Java process serves every call.
 
     Without Java, METEOR is left out. CIDEr's statistics are always made, since the report sorts images by them.
     """

@@ -47,13 +47,13 @@ class SemanticMetric(MeanMetric):
         self._vectors: dict[str, np.ndarray] = {}
 
     def per_image(self, captions: Sequence[str], references: References) -> np.ndarray:
-        """Each image's, from -1 to 1."""
+        """Return each image's score, from -1 to 1."""
         self._embed({*captions, *chain(*references)})
         centres = np.stack([np.mean([self._vectors[text] for text in texts], 0) for texts in references])
         return (np.stack([self._vectors[text] for text in captions]) * _unit(centres)).sum(1)
 
     def _embed(self, texts: set[str]) -> None:
-        """The mean of the tokens' last states, as the model was trained."""
+        """Return the mean of the tokens' last states, which is how the model was trained."""
         new = sorted(texts - self._vectors.keys(), key=lambda text: (len(text), text))
         for start in range(0, len(new), BATCH):
             batch = new[start : start + BATCH]

@@ -21,7 +21,7 @@ LAUNCHED = "_SDRSIC_LAUNCHED"  # our own torchrun's process id, in its ranks; a 
 
 
 def setting(name: str, default: int, minimum: int = 1) -> int:
-    """A whole number from the environment."""
+    """Read a whole number from the environment."""
     text = os.environ.get(name) or str(default)
     if not text.isdecimal() or int(text) < minimum:
         raise SdrsicError(f"{name} is {text!r}: it should be a whole number, at least {minimum}.")
@@ -33,7 +33,7 @@ def rank() -> int:
 
 
 def world() -> int:
-    """How many ranks share this stage."""
+    """Return how many processes share this stage."""
     return int(os.environ["WORLD_SIZE"]) if LAUNCHED in os.environ else 1
 
 
@@ -48,18 +48,18 @@ def go_on_alone() -> None:
 
 
 def workers() -> int:
-    """How many threads read and decode files."""
+    """Return how many threads read and decode files."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return setting("SDRSIC_WORKERS", min(cores, 16))
 
 
 def memory_budget() -> int:
-    """The most bytes of features to hold in main memory; larger files are streamed."""
+    """Return the most bytes of features to hold in main memory. Larger files are streamed."""
     return setting("SDRSIC_MEMORY_MB", 2048, minimum=0) << 20
 
 
 def pick_device(name: str | None = None) -> "torch.device":
-    """The named device, else SDRSIC_DEVICE, else CUDA, MPS or the CPU, whichever comes first."""
+    """Return the named device, or else that of SDRSIC_DEVICE, or else the first of CUDA, MPS and the CPU."""
     import torch
 
     present = ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
@@ -74,7 +74,7 @@ def pick_device(name: str | None = None) -> "torch.device":
 
 
 def stage_device() -> "torch.device":
-    """The device, set up so that a rerun gives the same bytes. That binds the whole process, so it is for stages.
+    """Return the device, set up so that a rerun gives the same bytes. Only stages may bind their process so.
 
     Torch warns of an operation that has no repeatable kernel, as one in a user's own decoder may.
     """
@@ -92,7 +92,7 @@ def wants_float32() -> bool:
 
 
 def has_bfloat16(device: "torch.device | None" = None) -> bool:
-    """Whether the device, by default the processor, multiplies in that type, and SDRSIC_FLOAT32 lets it."""
+    """Tell whether the device, by default the CPU, has fast bfloat16 products and SDRSIC_FLOAT32 allows them."""
     import torch
 
     if device is None or device.type == "cpu":
@@ -111,7 +111,7 @@ def to_device(array: "np.ndarray", device: "torch.device") -> "torch.Tensor":
 
 
 def to_busy_device(array: "np.ndarray", device: "torch.device") -> "torch.Tensor":
-    """The same, beside the work that a card has queued and not after it."""
+    """Send an array to the device at once, without waiting for the work that a GPU has queued."""
     import torch
 
     if device.type != "cuda":
@@ -131,7 +131,7 @@ def _copy_stream(device: "torch.device") -> "torch.cuda.Stream":
 
 
 def from_device(tensor: "torch.Tensor") -> Callable[[], "np.ndarray"]:
-    """Queue the copy to main memory. What this returns waits for it, and not for any work that is queued later."""
+    """Queue a copy to main memory, and return a function that waits for that copy but for no later work."""
     import torch
 
     if not tensor.is_cuda:

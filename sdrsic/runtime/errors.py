@@ -12,7 +12,7 @@ NO_MEMORY = ("can't allocate memory", "out of memory")  # as torch says it of a 
 
 
 class SdrsicError(Exception):
-    """Bad input or settings. The message names the file, the cause and the fix."""
+    """The input or the settings are wrong. The message names the file, the cause and the fix."""
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def some(items: Sequence[object], limit: int = 3) -> str:
 
 
 def own_command() -> str:
-    """For a command that the user can paste: ``sdrsic``, or its full path where the environment is not activated."""
+    """Return how the user can call the command: ``sdrsic``, or its full path if the environment is not activated."""
     script, on_path = Path(sys.executable).with_name("sdrsic"), shutil.which("sdrsic")
     if Path(sys.argv[0]).name == "sdrsic":
         script = Path(sys.argv[0]).absolute()

@@ -63,7 +63,7 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
 
 
 def csv_line(cells: Iterable[object]) -> str:
-    """For a spreadsheet, which would run a text that starts like a formula. Such a text gets an apostrophe."""
+    """Return one CSV line. A text that starts like a formula gets an apostrophe, or a spreadsheet would run it."""
     line, formula = io.StringIO(), ("=", "+", "-", "@")
     csv.writer(line).writerow(f"'{x}" if isinstance(x, str) and x.lstrip().startswith(formula) else x for x in cells)
     return line.getvalue()
@@ -103,7 +103,7 @@ def sha256(path: Path) -> str:
 
 
 def remembered_sha256(path: Path) -> str:
-    """Hashing weights takes seconds, so the user's cache keeps a large file's hash until the file is written to."""
+    """Hash a file. A large file's hash is kept in the user's cache until the file is written to."""
     if (status := path.stat()).st_size < LARGE:
         return sha256(path)
     from platformdirs import user_cache_path
@@ -119,7 +119,7 @@ def remembered_sha256(path: Path) -> str:
 
 
 def md5(path: Path) -> str:
-    """The hash by which DVC knows a file."""
+    """Return the hash by which DVC knows a file."""
     return hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest()
 
 

@@ -1,7 +1,8 @@
 """A hash of what a module and everything that it imports do, which comments, layout and messages do not change.
 
 DVC hashes bytes, so rewording an error would cost hours of extraction and training. The `code` stage therefore writes
-each stage's fingerprint to a file, and the stage depends on that file.
+each stage's fingerprint to a file, and the stage depends on that file. A data file beside a module counts as part of it,
+if it has the module's own name or the module names it.
 """
 
 import ast
@@ -13,7 +14,7 @@ PACKAGES = ("sdrsic", "stages")
 # This code says where files are and how a stage runs, and never what the stage computes. So fingerprints leave it out,
 # as they do the packages' own __init__.py.
 PLUMBING = ("sdrsic.runtime", "sdrsic.workspace")
-MESSAGES = ("SdrsicError", "say", "log", "progress", "reach", "wording")  # their arguments are only ever shown
+MESSAGES = ("SdrsicError", "say", "log", "progress", "report_share", "wording")  # their arguments are only ever shown
 
 
 class _Module(NamedTuple):
@@ -59,7 +60,10 @@ class Code:
                 imports += [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
                 imports += [str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)]
-        return _Module(tree, _hash(_plain(tree)), imports)
+        texts = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
+        tables = sorted(one for one in file.parent.glob("*.*") if one.name in texts or one.stem == file.stem)
+        contents = [one.read_bytes().splitlines() for one in tables if one.suffix != ".py"]
+        return _Module(tree, _hash([_plain(tree), contents]), imports)
 
 
 def _is_plumbing(module: str) -> bool:

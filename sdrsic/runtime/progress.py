@@ -32,14 +32,14 @@ def log(message: str) -> None:
         say(message)
 
 
-def reach(step: str, share: float) -> None:
+def report_share(step: str, share: float) -> None:
     """Tell ``follow`` how much of a step is done."""
     if FOLLOWED in os.environ:
         say(f"{MARK}{share} {step}")
 
 
 def wording(text: str) -> str:
-    """Marks text that is only ever shown, where it is made apart from its message, so rewording it reruns nothing."""
+    """Return the text as it is. Wrapping a part of a message in this keeps it out of the code's fingerprints."""
     return text
 
 
@@ -49,7 +49,7 @@ def clock(seconds: float) -> str:
 
 @contextmanager
 def progress(label: str, total: int, step: str = "") -> Iterator[Callable[[int], None]]:
-    """Yield ``advance(n)``. Shows the time left: a bar on a terminal, a line now and then in a log.
+    """Yield ``advance(n)``, and show the time left: as a bar on a terminal, or as an occasional line in a log.
 
     ``step`` names the step of a followed run that this work is.
     """
@@ -71,18 +71,18 @@ def progress(label: str, total: int, step: str = "") -> Iterator[Callable[[int],
         done += count
         now = time.monotonic()
         if step and total:
-            reach(step, done / total)
+            report_share(step, done / total)
         if now - last >= LOG_INTERVAL and 0 < done < total:
             last = now
             log(f"{label}: {done / total:.0%}, {clock((now - start) * (total - done) / done)} left")
 
     if step and total:
-        reach(step, 0)
+        report_share(step, 0)
     yield advance
 
 
 def counted(label: str, items: Sequence[T]) -> Iterator[T]:
-    """The items, under a ``progress``."""
+    """Yield the items, while showing their ``progress``."""
     with progress(label, len(items)) as advance:
         for item in items:
             yield item
@@ -90,7 +90,7 @@ def counted(label: str, items: Sequence[T]) -> Iterator[T]:
 
 
 class Forecast:
-    """The time left in a run of several steps, whose ``costs`` are in any one unit.
+    """This estimates the time left in a run of several steps, whose ``costs`` are in any one unit.
 
     The step under way is timed, and those after it are taken to go at its pace.
     """
@@ -100,7 +100,7 @@ class Forecast:
         self._pace: float | None = None
 
     def update(self, step: str, share: float, now: float) -> tuple[float, float | None]:
-        """The share of the whole run that is done, and the seconds left once there is a pace."""
+        """Return the share of the whole run that is done, and the seconds left once there is a pace."""
         if step != self._step or share < self._first[0]:
             self._step, self._first = step, (share, now)
         steps = list(self._costs)
@@ -112,7 +112,7 @@ class Forecast:
 
 @contextmanager
 def follow(costs: Mapping[str, float]) -> Iterator[Callable[[str], None]]:
-    """Show one progress for a whole run. Yields a listener for the lines that its stages write."""
+    """Show one progress bar for a whole run, and yield a listener for the lines that its stages write."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn
 

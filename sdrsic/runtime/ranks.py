@@ -17,8 +17,8 @@ from sdrsic.runtime.torchrun import FAILURES, OPTIONS, PREFIX, launch, process_g
 T = TypeVar("T")
 
 
-def spread(work: Callable[[], T]) -> T:
-    """The first rank's result, or the error of the rank that failed first. ``work`` must be picklable."""
+def run_on_ranks(work: Callable[[], T]) -> T:
+    """Call the picklable ``work`` on every rank. Return the first rank's result, or raise the earliest error."""
     if not os.environ.get(OPTIONS) or LAUNCHED in os.environ:
         return work()
     shared = Path.cwd() if os.environ.get(PREFIX) else None  # other machines do not see this one's scratch folder
@@ -35,7 +35,7 @@ def spread(work: Callable[[], T]) -> T:
 
 @contextmanager
 def _reported(folder: Path) -> Iterator[None]:
-    """Leave an error to the caller, so that it is told once however many ranks meet it."""
+    """Write an error to a file for the caller, so that it is shown once however many ranks meet it."""
     try:
         yield
     except SdrsicError as error:

@@ -56,7 +56,7 @@ def end_with(parent: int) -> None:
 
 
 def started_by(command: str) -> int:
-    """The process that ran this command. A shell may stand between the two, and it outlives a SIGKILL of the first."""
+    """Return the process that ran this command, passing over a shell, which would outlive a SIGKILL of it."""
     for parent in psutil.Process().parents():
         with suppress(psutil.AccessDenied):
             if command not in " ".join(parent.cmdline()):
@@ -107,7 +107,7 @@ def from_first(compute: Callable[[], T]) -> T:
 
 
 def from_all(own: T) -> list[T]:
-    """Every rank's value, in the ranks' order."""
+    """Return every rank's value, in the ranks' order."""
     values = [own] * world()
     if world() > 1:
         import torch.distributed as dist
@@ -117,7 +117,7 @@ def from_all(own: T) -> list[T]:
 
 
 def _torchrun() -> None:
-    """torchrun itself, except that a rank's own message is the last word on its failure."""
+    """Run torchrun, without its own report of a rank that has already printed why it failed."""
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
     end_with(os.getppid())

@@ -17,7 +17,7 @@ from sdrsic.models.base import Schedule
 from sdrsic.runtime.devices import has_bfloat16, rank, world
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import write_bytes
-from sdrsic.runtime.progress import TRAINING, clock, log, progress, reach, wording
+from sdrsic.runtime.progress import TRAINING, clock, log, progress, report_share, wording
 from sdrsic.runtime.torchrun import from_first, mean_over_ranks
 
 STRETCH = 300  # steps between checkpoints within an epoch
@@ -218,7 +218,7 @@ def fit(task: Task, schedule: Schedule, turn: Turn) -> History:
 
     while len(history.rows) < schedule.epochs and history.epochs_without_gain < schedule.stop_patience:
         epoch, start = len(history.rows) + 1, time.monotonic()
-        reach(TRAINING, (turn.member + (epoch - 1) / schedule.epochs) / turn.members)
+        report_share(TRAINING, (turn.member + (epoch - 1) / schedule.epochs) / turn.members)
         heading = wording(f"{label}, epoch {epoch}/{schedule.epochs}")
         loss = _finish_epoch(task, step_loss, run, schedule, turn.seed, heading)
         model.eval()

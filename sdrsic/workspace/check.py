@@ -91,7 +91,7 @@ def _require_memory(name: str, settings: ModelSettings) -> None:
 
 
 class _Uninitialised(TorchFunctionMode):
-    """Skips the drawing of first weights, which on the meta device would import torch's compiler."""
+    """This skips the drawing of first weights, which on the meta device would import torch's compiler."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return kwargs["tensor"] if function is nn.init.normal_ else function(*args, **kwargs or {})

@@ -80,7 +80,7 @@ def add_source(root: Path, name: str, path: Path, corpus: bool, flags: Mapping[s
 
 
 def _link_dataset(root: Path, name: str, folder: Path, changes: dict[str, Any]) -> tuple[Added, dict[str, Any]]:
-    """Refuse what ingestion would refuse. Returns what the dataset holds, and the changes with the split's seed."""
+    """Refuse what ingestion would refuse. Return what the dataset holds, and ``changes`` with the split's seed."""
     blocks = read_yaml(root / PARAMS).get("datasets")
     before = (blocks.get(name) if isinstance(blocks, dict) else None) or {}
     earlier = DatasetSettings.parse(before, f"datasets.{name}").model_dump(exclude_defaults=True)

@@ -38,7 +38,8 @@ def upgrade(root: Path) -> None:
     if version < FORMAT:
         say(
             "This release reads and resizes images differently, so the next run extracts features and trains again. "
-            f"Each model in {MODELS} stays usable until its successor is whole, and then moves to {PREVIOUS}."
+            f"Each model in {MODELS} stays usable until its successor is whole, and then moves to {PREVIOUS}. "
+            "Commit that run's results before you change a setting, so that a diff shows only your change."
         )
 
 

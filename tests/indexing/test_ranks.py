@@ -9,7 +9,7 @@ import pytest
 import sdrsic
 from sdrsic.cli import app
 from sdrsic.runtime.devices import rank
-from sdrsic.runtime.ranks import spread
+from sdrsic.runtime.ranks import run_on_ranks
 from sdrsic.runtime.torchrun import from_all
 from tests.imagery.rasters import UTM, noise, write_raster
 from tests.indexing.conftest import use_stub
@@ -41,7 +41,7 @@ def two(monkeypatch):
     def run(function):
         monkeypatch.setenv("SDRSIC_TORCHRUN", TWO)
         monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if os.uname().sysname == "Darwin" else "lo")
-        return spread(function)
+        return run_on_ranks(function)
 
     return run
 

@@ -64,6 +64,16 @@ def test_what_can_change_one_changes_it(tmp_path, old, new):
     assert len(set(after(tmp_path, old, new))) == 2
 
 
+def test_a_data_file_beside_a_module_is_part_of_it(tmp_path):
+    (tmp_path / "sdrsic").mkdir()
+    (tmp_path / "sdrsic/words.py").write_text("FILE = 'list.txt'")
+    found = []
+    for name in ("other.csv", "another.csv", "words.csv", "list.txt"):
+        (tmp_path / "sdrsic" / name).write_text("tree")
+        found.append(Code(tmp_path).fingerprint("sdrsic.words"))
+    assert found[0] == found[1] and len(set(found)) == 3
+
+
 def test_no_sentence_is_left_in_the_fingerprints_of_costly_stages():
     """If this fails for a message, wrap its text in `wording`, so that rewording it will rerun nothing."""
     code = Code(Path(__file__).parents[2])
