@@ -1,8 +1,8 @@
 """A hash of what a module and everything that it imports do, which comments, layout and messages do not change.
 
 DVC hashes bytes, so rewording an error would cost hours of extraction and training. The `code` stage therefore writes
-each stage's fingerprint to a file, and the stage depends on that file. A data file beside a module counts as part of it,
-if it has the module's own name or the module names it.
+each stage's fingerprint to a file, and the stage depends on that file. A data file beside a module counts as part of
+it, if it has the module's own name or the module names it.
 """
 
 import ast

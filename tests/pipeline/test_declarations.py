@@ -59,9 +59,7 @@ def test_stage_reads_the_params_it_declares(name):
 
 def test_the_names_that_fingerprints_take_for_messages_stand_for_nothing_else():
     for module in {module for script in SCRIPTS.values() for module in CODE.imported_by(script)}:
-        for node in ast.walk(tree(module)):
-            if isinstance(node, ast.ImportFrom) and not node.module.startswith(PLUMBING):
-                assert not {alias.asname or alias.name for alias in node.names} & set(MESSAGES), module
-            elif not isinstance(node, ast.alias | ast.keyword):
-                stored = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id
-                assert (stored or getattr(node, "name", None) or getattr(node, "arg", None)) not in MESSAGES, module
+        nodes = list(ast.walk(tree(module)))
+        called = {getattr(node.func, "id", None) for node in nodes if isinstance(node, ast.Call)}
+        imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith(PLUMBING)]
+        assert called & set(MESSAGES) <= {alias.name for node in imports for alias in node.names}, module

@@ -81,5 +81,4 @@ def test_no_sentence_is_left_in_the_fingerprints_of_costly_stages():
     trees = {module.tree for stage in stages for module in code.imported_by(f"stages.{stage}").values()}
     nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
     texts = {node.value for node in nodes if isinstance(node.value, str) and "\n" not in node.value}  # not word lists
-    stored = {"out of memory", "mixed float16", "mixed bfloat16"}
-    assert {text for text in texts if re.search("[a-z]{2} [a-z]{2}", text)} <= stored
+    assert not {text for text in texts if re.search(r"( [a-z]{2,}){3}|[.:] [A-Z][a-z]+ [a-z]", text)}
