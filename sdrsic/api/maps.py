@@ -1,39 +1,41 @@
 """Drawing results on a map."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sdrsic.api.arguments import Place, Scale
 
 if TYPE_CHECKING:
-    pass
+    from sdrsic.results.reading import RowSource
 
 MAP_BUDGET = 40.0  # megabytes
 
 
 def draw_map(
-    results: Place | Sequence[Mapping[str, Any]],
+    results: "RowSource",
     output: Place,
     *,
     title: str | None = None,
     budget: float = MAP_BUDGET,
     basemap: bool | str = False,
+    overwrite: bool = False,
     bands: Sequence[int] | None = None,
     scale: Scale | None = None,
     nodata: float | None = None,
 ) -> Path:
     """Draw results over their imagery in one HTML file that works offline, and return its path. It is ``sdrsic.map``.
 
-    ``results`` is an index, a file of captions or search results, or their rows. The imagery takes at most ``budget``
-    megabytes, and is read as ``bands``, ``scale`` and ``nodata`` say: see ``load``. ``basemap`` adds an online one:
-    OpenStreetMap if it is true, or the tiles at an address with ``{z}``, ``{x}`` and ``{y}``.
+    ``results`` is an index, a table that sdrsic wrote, a list of rows or a GeoDataFrame. The imagery takes at most
+    ``budget`` megabytes, and is read as ``bands``, ``scale`` and ``nodata`` say: see ``load``. ``basemap`` adds an
+    online one: OpenStreetMap if it is true, or the tiles at an address with ``{z}``, ``{x}`` and ``{y}``. A file that
+    this function did not write, or that was edited since, is replaced only if ``overwrite`` is true.
     """
     from sdrsic.imagery.pixels import ImagerySettings
-    from sdrsic.maps.page import check_options, write_map
+    from sdrsic.maps.page import MapPage
     from sdrsic.maps.results import read_results
 
     imagery = ImagerySettings.parse({"bands": bands, "scale": scale, "nodata": nodata}, "", Path("map()"))
-    check_options(page := Path(output), budget, basemap)
-    write_map(read_results(results), page, imagery, budget, basemap, title)
-    return page
+    page = MapPage(Path(output), budget, basemap, overwrite)
+    page.write(read_results(results), imagery, title)
+    return Path(output)

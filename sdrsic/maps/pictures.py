@@ -19,12 +19,13 @@ from scipy.ndimage import distance_transform_edt
 
 from sdrsic.imagery.ground import DECIMALS, Ground, footprint, ground_of
 from sdrsic.imagery.images import camera_position, is_plain, open_picture, open_rgb, require_few_pixels
-from sdrsic.imagery.pixels import BYTES, WINDOWS, Imagery, Notes, stretch
+from sdrsic.imagery.pixels import Imagery, Notes
 from sdrsic.imagery.rasters import Raster, Turn, open_raster
-from sdrsic.imagery.sources import is_url
+from sdrsic.imagery.sources import is_local, is_url, web_tile
 from sdrsic.imagery.tiles import Tile
+from sdrsic.maps.warping import Degrees, Painter, View, with_opacity
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.progress import progress, say
+from sdrsic.runtime.progress import progress
 
 CELL = 1024  # pixels: a cell's side, and the most that any picture has
 SMALLEST = 8  # the side below which a picture is left out
@@ -35,8 +36,7 @@ USUAL, AMPLE, HEADER = 0.3, 0.8, 120  # characters of base64: for a pixel, at mo
 QUALITY, LOW_QUALITY = 85, 65  # of a picture that has room, and of one that has not
 COLLAR = 0.005  # the share of hidden pixels from which they are transparent; fewer are deep shadows
 FINEST_MESH = 24
-TOLD = 5  # images whose problem is printed
-STRETCHED = "an image that is deeper than 8 bits is stretched by itself. --scale gives them all one scale."
+PAIR = 384  # pixels: the most that a side of a picture of one date has
 
 
 class Picture(NamedTuple):
@@ -46,9 +46,9 @@ class Picture(NamedTuple):
 
 @dataclass
 class Drawn:
-    """What one image gives the page. The tile None is all of it."""
+    """What one image gives the page. Its pictures are of tiles or of boxes, and the tile None is the whole image."""
 
-    pictures: dict[Tile | None, Picture] = field(default_factory=dict)
+    pictures: dict[Tile | Degrees | None, Picture] = field(default_factory=dict)
     places: dict[Tile | None, dict[str, Any] | None] = field(default_factory=dict)
     cells: list[Picture] = field(default_factory=list)
     problem: str | None = None
@@ -62,7 +62,7 @@ Wanted = dict[Tile | None, bool]  # an image's tiles, and whether each still nee
 
 
 def draw_images(images: dict[str, Wanted], imagery: Imagery, budget: float) -> dict[str, Drawn]:
-    """Images share the budget by their number of tiles, and pass on what they leave of it."""
+    """Draw each image's tiles. Images share the budget by their number of tiles, and pass on what they leave of it."""
     drawn, notes = {}, Notes()
     total = left = sum(map(len, images.values()))
     with progress("Drawing the imagery", total) as advance:
@@ -83,16 +83,30 @@ def draw_images(images: dict[str, Wanted], imagery: Imagery, budget: float) -> d
                 one.problem = str(error)
             budget, left = budget - one.size, left - len(wanted)
             advance(len(wanted))
-    problems = [one.problem for one in drawn.values() if one.problem]
-    for problem in problems[:TOLD]:
-        say(f"Warning: {problem}")
-    if problems:
-        say(f"{len(problems):,} of {len(drawn):,} images could not be read, so their results lack pictures.")
+    return drawn
+
+
+def draw_boxes(images: dict[str, list[Degrees]], imagery: Imagery, budget: float) -> dict[str, Drawn]:
+    """Draw boxes of the map from each image, north up, so that two dates lie on one grid whatever their own are."""
+    drawn, painter, total = {}, Painter(imagery), sum(map(len, images.values()))
+    with progress("Drawing both dates", total) as advance:
+        for path, boxes in images.items():
+            drawn[path] = one = Drawn()
+            side = min(PAIR, math.ceil(1.5 * math.sqrt(budget / total / USUAL)))
+            try:
+                with painter.open(path) as raster:
+                    for box in boxes * (side >= SMALLEST):
+                        west, south, east, north = box
+                        if webp := encode(raster.draw(View.around(box, side)), budget / total):
+                            one.pictures[box] = Picture(webp, [west, north, east, north, west, south, east, south])
+            except SdrsicError as error:
+                one.problem = str(error)
+            advance(len(boxes))
     return drawn
 
 
 class Scene:
-    """An open raster, which fills in a ``Drawn``. What is done before an error is kept."""
+    """An open raster that fills in a ``Drawn``. Whatever was drawn before an error is kept."""
 
     def __init__(self, raster: Raster, imagery: Imagery, notes: Notes, drawn: Drawn) -> None:
         self._raster, self._imagery, self._notes, self._drawn = raster, imagery, notes, drawn
@@ -105,7 +119,7 @@ class Scene:
             self._drawn.places[tile] = footprint(self._ground, tile or self._all) if self._ground else camera
 
     def draw(self, tiles: Sequence[Tile | None], allowed: float, share: float) -> None:
-        """In ``allowed`` bytes. ``share`` is this image's part of the page. Each cell is read once, with its tiles."""
+        """Draw the tiles and cells in ``allowed`` bytes. ``share`` is this image's part of the whole page."""
         windows = {tile: self._checked(tile or self._all) for tile in tiles}
         cells = self._cells(list(windows.values()), share)
         each = allowed * (FOR_TILES if cells else 1) / len(tiles)
@@ -118,7 +132,7 @@ class Scene:
         starting: dict[Tile, list[Tile | None]] = {cell: [] for cell in cells}
         for tile, window in windows.items():
             starting.setdefault(self._cell(window.y // CELL, window.x // CELL), []).append(tile)
-        scale, shown = self._scale(), set(cells)
+        scale, shown = self._raster.scale(self._imagery, self._notes), set(cells)
         for cell, inside in starting.items():
             read = _around([windows[tile] for tile in inside] + [cell] * (cell in shown))
             try:
@@ -134,16 +148,12 @@ class Scene:
 
     def _checked(self, tile: Tile) -> Tile:
         raster = self._raster
-        if tile.x + tile.width > raster.width or tile.y + tile.height > raster.height:
-            raise SdrsicError(
-                f"{raster.name} has no tile of {tile.width} × {tile.height} pixels at {tile.x},{tile.y}. "
-                "If the file has changed, caption it again."
-            )
+        tile.require_within(raster.name, raster.width, raster.height)
         require_few_pixels(raster.name, tile.width, tile.height, raster.pixel_bytes)
         return tile
 
     def _cells(self, windows: list[Tile], share: float) -> list[Tile]:
-        """Those that hold a result and, unless they would have to be downloaded, the nearest others."""
+        """Return the cells that hold a result, and the nearest others unless they would have to be downloaded."""
         if not self._ground or (self._all in windows and max(self._all) <= CELL):
             return []
         empty = np.ones((math.ceil(self._all.height / CELL), math.ceil(self._all.width / CELL)), bool)
@@ -157,19 +167,11 @@ class Scene:
         x, y = column * CELL, row * CELL
         return Tile(x, y, min(CELL, self._all.width - x), min(CELL, self._all.height - y))
 
-    def _scale(self) -> list[float] | None:
-        raster, scale = self._raster, self._imagery.scale_for(self._raster.dtype)
-        raster.bands.choose(raster.name, self._imagery)
-        if isinstance(scale, list) or (scale is None and raster.dtype == BYTES):
-            return scale
-        self._notes.tell(raster.name, [STRETCHED] * (scale is None))
-        return stretch(raster.sample(self._imagery, WINDOWS))
-
     def _read(self, window: Tile, scale: list[float] | None) -> np.ndarray:
-        """(H, W, 4): RGB and opacity, lying as they are stored."""
+        """Return (H, W, 4) colours and opacity, lying as they are stored."""
         pixels = self._raster.read(self._imagery, window)
         self._notes.tell(self._raster.name, pixels.notes)
-        return self._turn.undo(np.dstack([np.asarray(pixels.rgb(scale)), ~pixels.hidden * np.uint8(255)]))
+        return self._turn.undo(with_opacity(pixels, scale))
 
     def _cut(self, pixels: np.ndarray, read: Tile, window: Tile) -> Image.Image:
         part = pixels[window.y - read.y :, window.x - read.x :][: window.height, : window.width]
@@ -178,7 +180,7 @@ class Scene:
 
 
 def encode(picture: Image.Image, allowed: float, side: float = CELL) -> str | None:
-    """As large as fits in so many characters; None if nothing worth seeing does."""
+    """Return the largest WebP that fits in ``allowed`` characters of base64, or None if it would be too small."""
     area = picture.width * picture.height
     fitting = math.sqrt(max(0, allowed - HEADER) / (USUAL * area))
     factor = min(1, min(side, CELL) / max(picture.size))
@@ -193,7 +195,7 @@ def encode(picture: Image.Image, allowed: float, side: float = CELL) -> str | No
 
 
 def meshes_of(ground: Ground, windows: Sequence[Tile], turn: Turn) -> list[list[float] | None]:
-    """For each window, a grid so fine that drawing its squares straight puts no pixel much out of place."""
+    """Return a grid for each window, so fine that drawing its squares straight puts no pixel much out of place."""
     meshes = list(_grids(ground, windows, 1, turn))
     finer: dict[int, list[int]] = defaultdict(list)
     for number, (window, mesh) in enumerate(zip(windows, meshes, strict=True)):
@@ -209,7 +211,7 @@ def meshes_of(ground: Ground, windows: Sequence[Tile], turn: Turn) -> list[list[
 
 
 def _grids(ground: Ground, windows: Sequence[Tile], pieces: int, turn: Turn) -> np.ndarray:
-    """(N, pieces + 1, pieces + 1, 2): degrees, whose longitudes do not jump at 180."""
+    """Return (N, pieces + 1, pieces + 1, 2) degrees, whose longitudes do not jump at 180."""
     steps, boxes = np.linspace(0, 1, pieces + 1), np.array(windows)[:, None, None]
     points = boxes[..., :2] + boxes[..., 2:] * turn.apply(np.stack(np.meshgrid(steps, steps), 2))
     degrees = ground.to_degrees(points.reshape(-1, 2)).reshape(points.shape)
@@ -224,10 +226,13 @@ def _around(windows: Sequence[Tile]) -> Tile:
 
 
 def _is_photo(path: str) -> bool:
+    """Tell whether a file is an ordinary picture, which has no grid on the map."""
+    if not is_local(path) or web_tile(path):
+        return False
     with open_picture(path) as picture:
         return picture is not None and is_plain(Path(path), picture)
 
 
 def _camera(path: str) -> dict[str, Any] | None:
-    position = None if is_url(path) else camera_position(path)
+    position = camera_position(path) if is_local(path) else None
     return {"type": "Point", "coordinates": [round(angle, DECIMALS) for angle in position]} if position else None

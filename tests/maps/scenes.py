@@ -19,6 +19,21 @@ def quartered(side):
     return np.array(QUARTERS, np.uint8).reshape(2, 2, 3).repeat(side // 2, 0).repeat(side // 2, 1)
 
 
+def plain(colour, side):
+    return np.full((side, side, 3), colour, np.uint8)
+
+
+def changes(folder):
+    """Two rows of `sdrsic change`. The ground was red, and is now blue in a file with another grid."""
+    before = write_raster(folder / "before.tif", plain(RED, 256))
+    grid = {"crs": "EPSG:4326", "transform": Affine(2e-5, 0, -117.001, 0, -2e-5, 33.981)}
+    pair = {"before": before, "after": write_raster(folder / "after.tif", plain(BLUE, 256), **grid)}
+    return [
+        pair | {"change": 0.1, "caption": "no change", "geometry": square(-116.9988, 33.979)},
+        pair | {"change": 0.9, "caption": "new houses", "geometry": square(-116.9998, 33.979)},
+    ]
+
+
 def write_raster(path, pixels, **place):
     height, width, count = pixels.shape
     with rasterio.open(path, "w", "GTiff", width, height, count, dtype=pixels.dtype, **UTM | place) as file:

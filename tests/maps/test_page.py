@@ -9,36 +9,24 @@ from PIL import Image
 from rasterio import Affine
 
 import sdrsic
-from sdrsic.data.annotations import load_annotations
-from sdrsic.data.reading import ReadOptions
-from tests.maps.scenes import QUARTERS, is_near, quartered, square, tile, write_raster
+from sdrsic.results.reading import ImageFinder
+from tests.maps.browsing import PHONE, listed, saved, screen, spot
+from tests.maps.scenes import BLUE, GREEN, QUARTERS, RED, changes, is_near, plain, quartered, square, tile, write_raster
 
 HOSTILE = '=</script><img src=x onerror=alert(1)>, "pool"'
 CAPTIONS = "a pool by a house", "two pools", "a whirlpool", HOSTILE
-PHONE = {"width": 390, "height": 760}
-
-
-@pytest.fixture(scope="module")
-def tab(browser):
-    """One tab, and all that its pages asked for or complained of."""
-    page, events = browser.new_page(offline=True), []
-    page.on("request", lambda request: request.is_navigation_request() or events.append(request.url))
-    page.on("dialog", lambda dialog: (dialog.type == "beforeunload" or events.append(dialog), dialog.accept()))
-    for kind in ("console", "pageerror"):
-        page.on(kind, lambda event: events.append(str(event)))
-    return page, events
 
 
 @pytest.fixture
 def show(tab, tmp_path):
     page, events = tab
+    page.context.set_offline(True)
 
     def open_map(rows, size=None, **options):
         page.set_viewport_size(size or {"width": 1200, "height": 700})
         page.goto(sdrsic.map(rows, tmp_path / "map.html", **options).as_uri())
         return page
 
-    events.clear()
     yield open_map
     assert events == []
 
@@ -51,30 +39,6 @@ def found(tmp_path):
         tile(scene, 64 * (n % 2), 64 * (n // 2), 64, caption, score=n / 10, confidence=0.8 - n / 5)
         for n, caption in enumerate(CAPTIONS)
     ]
-
-
-def listed(page):
-    return page.locator("#list .caption").all_text_contents()
-
-
-def saved(page, button):
-    with page.expect_download() as download:
-        page.click(button)
-    return download.value.path().read_text()
-
-
-def spot(page, longitude, latitude):
-    """Where a place is on the screen."""
-    point = page.evaluate("place => atlas.map.latLngToContainerPoint(place)", [latitude, longitude])
-    box = page.locator("#map").bounding_box()
-    return round(box["x"] + point["x"]), round(box["y"] + point["y"])
-
-
-def screen(page):
-    page.wait_for_function(
-        "() => [...document.querySelectorAll('.leaflet-tile')].every((tile) => tile.style.opacity === '1')"
-    )
-    return Image.open(io.BytesIO(page.screenshot()))
 
 
 @pytest.mark.parametrize("south_up", [False, True])
@@ -110,15 +74,15 @@ def test_filters_choose_what_is_drawn_and_exported(show, found):
     assert [(row["caption"], row["longitude"][:4]) for row in table] == [(f"'{HOSTILE}", "-116"), (CAPTIONS[0], "-116")]
     page.fill("#least", "0.5")
     (feature,) = json.loads(saved(page, "#geojson"))["features"]
-    assert (feature["properties"], feature["geometry"]["type"]) == (found[0], "Polygon")
+    assert len(feature["properties"].pop("content")) == 16
+    assert (feature["properties"], feature["geometry"]["type"]) == (found[0] | {"image": "<b>scene.tif"}, "Polygon")
     page.mouse.click(*spot(page, *page.evaluate("rows[3].centre")))
     assert page.is_hidden("#detail")
 
 
-def test_a_caption_is_corrected_by_keyboard_and_saved_for_training(tmp_path, monkeypatch, show, found):
-    monkeypatch.chdir(tmp_path)
+def test_corrections_are_made_by_keyboard_and_find_their_images_from_anywhere(tmp_path, monkeypatch, show, found):
     image = found[0]["image"]
-    many = [tile("<b>scene.tif", n % 100, 1 + n // 100, 8, confidence=0.5, geometry=square(1, 2)) for n in range(700)]
+    many = [tile(image, n % 100, 1 + n // 100, 8, confidence=0.5, geometry=square(1, 2)) for n in range(700)]
     page = show([*found, *many], budget=0)
     page.focus("#in-view")
     for key in ("Tab", "ArrowDown", "Enter", "ArrowRight", "Tab", "Tab", "Tab", "Tab", "Control+a"):
@@ -127,12 +91,137 @@ def test_a_caption_is_corrected_by_keyboard_and_saved_for_training(tmp_path, mon
     page.keyboard.press("Escape")
     assert page.text_content("#list :focus .caption") == "three pools, blue"
 
-    (path := tmp_path / "corrections.csv").write_text(saved(page, "#corrections"))
-    header, *lines = path.read_text().splitlines()
-    assert (header, len(lines)) == ("image,x,y,width,height,caption,confidence", 501)
-    assert lines[-1].split(",")[2] == "7"  # the sample reaches the last rows
-    read = {entry.guess: entry.captions for entry in load_annotations(path, ReadOptions()).entries}
-    assert read[image, (64, 0, 64, 64), found[1]["confidence"]] == ["three pools, blue"]
+    (downloads := tmp_path / "home/Downloads").mkdir(parents=True)
+    write_raster(downloads / "<b>scene.tif", quartered(64))  # another file of that name
+    monkeypatch.chdir(downloads)
+    (path := downloads / "corrections.csv").write_text(saved(page, "#corrections"))
+    rows = sdrsic.read(path)
+    assert (len(rows), rows[-1]["y"]) == (501, 7)  # the sample reaches the last rows
+    (row,) = (row for row in rows if row["caption"] != row["model_caption"])
+    assert (row["x"], row["caption"], row["model_caption"]) == (64, "three pools, blue", "two pools")
+    assert ImageFinder(path).find(row) == image
+
+
+def correct(page, number, caption):
+    page.click(f"#list button >> nth={number}")
+    page.fill("#caption", caption)
+    page.keyboard.press("Escape")
+
+
+def test_corrections_outlast_the_page(show, found):
+    correct(page := show(found), 1, "first")
+    correct(page := show(found), 2, "second")
+    page.reload()
+    assert page.text_content("#saved") == "2 corrections are kept in this browser."
+    assert [row["caption"] for row in csv.DictReader(io.StringIO(saved(page, "#corrections")))][1:3] == [
+        "second",
+        "first",
+    ]
+    page.evaluate("() => { Storage.prototype.setItem = () => { throw new Error('full'); }; }")
+    correct(page, 0, "third")
+    assert page.text_content("#saved").startswith("Not saved. This browser cannot keep")
+
+
+def test_a_corrected_caption_is_not_doubtful_and_doubtful_ones_are_not_trained_on(show, found):
+    correct(page := show(found), 0, "a house")
+    page.fill("#least", "0.5")
+    assert listed(page) == ["a house", "two pools", "a pool by a house"]
+    assert page.locator("#list .tag").all_text_contents() == ["corrected"]
+    for button in ("#csv", "#corrections"):
+        table = csv.DictReader(io.StringIO(saved(page, button)))
+        assert {row["caption"]: row["confidence"][:3] for row in table} == {
+            "a house": "",
+            "two pools": "0.6",
+            "a pool by a house": "0.8",
+        }
+
+
+def test_the_date_that_is_filtered_for_is_the_one_that_is_drawn(tmp_path, show):
+    years = {"2016-05-01": RED, "2018-05-01": GREEN, "2020-05-01": BLUE}
+    rows = [
+        tile(write_raster(tmp_path / f"{date}.tif", plain(colour, 64)), x, y, 2, date, date=date, confidence=n / 4)
+        for n, (date, colour) in enumerate(years.items())
+        for x, y in [(0, 0), (30, 30), (62, 62)]
+    ]
+    page = show(rows)
+    page.select_option("#colour", "outline")
+    west, north = page.evaluate("rows[1].centre")
+    for choose in (lambda date: page.select_option("#date", date), lambda date: page.fill("#words", date)):
+        for date, colour in years.items():
+            choose(date)
+            assert all(is_near(screen(page).getpixel(spot(page, west + by, north)), colour) for by in (0, 1e-4))
+        page.select_option("#date", "")
+
+
+def test_imagery_is_drawn_on_both_sides_of_180_and_the_poles_are_told_of(tmp_path, show):
+    def scene(name, west, north):
+        return write_raster(
+            tmp_path / name, plain(RED, 16), crs="EPSG:4326", transform=Affine(0.25, 0, west, 0, -0.25, north)
+        )
+
+    page = show(
+        [tile(scene(*place), 0, 0, 16) for place in [("sydney", 150, -30), ("la", -120, 36), ("pole", 170, 90)]]
+    )
+    page.select_option("#colour", "outline")
+    for place in [(152, -32), (242, 34)]:
+        longitude = place[0] + 360 * round((page.evaluate("MIDDLE") - place[0]) / 360)
+        page.evaluate("place => void atlas.map.setView(place, 5, {animate: false})", [place[1], longitude])
+        assert is_near(screen(page).getpixel(spot(page, longitude, place[1])), RED)
+    assert "ends at 85° north and south, and cannot show all of 1 result" in page.text_content("#problems")
+    assert page.locator("#list .tag").all_text_contents() == ["not on the map"]
+
+
+def test_opening_a_result_leaves_the_list_of_those_in_view(show):
+    page = show([tile("gone.tif", n, 0, 8, f"place {n}", geometry=square(n, 0)) for n in range(3)])
+    page.check("#in-view")
+    page.click("#list button >> nth=1")
+    assert page.evaluate("atlas.map.getZoom()") > 15
+    assert (len(listed(page)), len(saved(page, "#csv").splitlines())) == (3, 4)
+
+
+@pytest.mark.parametrize("size", [PHONE, {"width": 1024, "height": 700}])
+def test_a_small_screen_shows_the_whole_caption_and_the_save_button(show, found, size):
+    page = show(found, size)
+    page.click("#list button >> nth=0")
+    page.fill("#caption", "many green trees and some houses stand beside a wide road " * 3)
+    assert page.locator("#caption").evaluate("box => box.scrollHeight <= box.clientHeight")
+    box = page.locator("#corrections").bounding_box()
+    corners = [[box["x"] + 5, box["y"] + 5], [box["x"] + box["width"] - 5, box["y"] + box["height"] - 5]]
+    assert (
+        page.evaluate("corners => corners.map((at) => document.elementFromPoint(...at)?.id)", corners)
+        == ["corrections"] * 2
+    )
+
+
+def test_tags_and_probability_filter_and_colour_and_the_users_columns_are_exported(show):
+    rows = [
+        tile("a.tif", n, 0, 8, str(n), tags=tags, probability=n / 2, owner=f"={n}", geometry=square(n / 100, 0))
+        for n, tags in enumerate([{"trees": 0.9}, {"trees": 0.2, "road": 0.7}, {"trees": 0.6}])
+    ]
+    page = show(rows)
+    page.select_option("#colour", "tag road")
+    assert page.evaluate("rows.map(scheme().colour)") == ["rgb(91,42,157)", "rgb(249,156,52)", "rgb(91,42,157)"]
+    page.select_option("#tag", "trees")
+    assert listed(page) == ["2", "0"]
+    page.fill("#least-probability", "0.5")
+    (row,) = csv.DictReader(io.StringIO(saved(page, "#csv")))
+    assert (row["tags"], row["owner"]) == ("trees 0.60", "'=2")
+
+
+def test_two_dates_on_different_grids_are_swiped(tmp_path, show):
+    page = show(changes(tmp_path))
+    assert listed(page) == ["new houses", "no change"]
+    page.fill("#least-change", "0.5")
+    assert listed(page) == ["new houses"]
+    page.select_option("#colour", "outline")
+    for share, colour in (("0", BLUE), ("100", RED)):
+        page.fill("#stage .swipe input", share)
+        assert is_near(screen(page).getpixel(spot(page, -116.9993, 33.9799)), colour)
+    page.click("#list button")
+    page.wait_for_function("() => [...document.querySelectorAll('#picture img')].every((image) => image.naturalWidth)")
+    box, shot = page.locator("#picture").bounding_box(), screen(page)
+    left, right = (shot.getpixel((box["x"] + share * box["width"], box["y"] + 99)) for share in (0.25, 0.75))
+    assert (is_near(left, RED), is_near(right, BLUE)) == (True, True)
 
 
 def test_scattered_results_are_found_by_their_pins_on_a_phone(show):
@@ -168,9 +257,18 @@ def test_results_without_a_place_are_a_gallery(tmp_path, show):
     assert page.is_hidden("#map")
     page.click("#list img >> nth=0")
     page.fill("#caption", "b")
-    assert saved(page, "#corrections").splitlines() == ["image,caption,confidence", f"{photo},b,0.5", f"{photo},c,0.5"]
+    header, *lines = (line.rpartition(",")[0] for line in saved(page, "#corrections").splitlines())
+    assert (header, lines) == ("image,caption,confidence,model_caption", ["a.png,b,,a", "a.png,c,0.5,c"])
     page.click("#undo")
     assert (listed(page), page.is_hidden("#corrections")) == (["a", "c"], True)
+
+
+def test_arrows_move_by_rows_in_the_gallery(show):
+    page = show([{"image": "gone.png", "caption": str(n)} for n in range(9)], {"width": 700, "height": 700})
+    page.focus("#list button >> nth=0")
+    for key, reached in (("ArrowDown", "3"), ("ArrowRight", "4"), ("ArrowUp", "1")):
+        page.keyboard.press(key)
+        assert page.text_content("#list :focus .caption") == reached
 
 
 def test_a_base_map_is_fetched_when_asked_for(tab, show, found):

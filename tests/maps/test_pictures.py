@@ -1,6 +1,7 @@
 """The imagery and the places in a page's data."""
 
 import json
+import socket
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from rasterio import Affine
 from shapely.geometry import shape
 
 import sdrsic as api
-from sdrsic.maps import pictures
+from sdrsic.imagery.finding import source_of
+from sdrsic.maps import pictures, results
 from tests.maps.scenes import BLUE, RED, YELLOW, data_of, decoded, is_near, quartered, square, tile, write_raster
 
 
@@ -74,6 +76,50 @@ def test_a_scene_across_the_antimeridian_stays_in_one_piece(tmp_path, draw):
     data = draw([{"image": write_raster(tmp_path / "a.tif", quartered(64), **place), "caption": "a"}])
     assert data["rows"][0]["geometry"]["type"] == "MultiPolygon"
     assert np.ptp(data["pictures"][0][1][::2]) < 0.1
+
+
+def test_a_page_holds_no_password_signature_or_local_path(tmp_path, monkeypatch):
+    (folder := tmp_path / "alice/private/2020").mkdir(parents=True)
+    scene = write_raster(folder / "a.tif", quartered(32))
+    (folder / "bad.tif").write_text("damaged")
+    url = "http://alice:hunter2@127.0.0.1:{}/s.tif?sig=hunter3"
+    with socket.socket() as closed:  # our own port, on which nothing listens
+        closed.bind(("127.0.0.1", 0))
+        url = url.format(closed.getsockname()[1])
+        images = scene, folder / "bad.tif", folder / "gone.tif", url, r"C:\Users\alice\b.tif"
+        rows = [tile(image, 0, 0, 8, source=str(image)) for image in images]
+        page = api.map(rows, tmp_path / "out/deep/map.html")
+    assert [word for word in ("alice", "hunter", "private", tmp_path.name) if word in page.read_text()] == []
+    names = [image["name"] for image in data_of(page)["images"]]
+    assert names[:3] + names[4:] == ["2020/a.tif", "2020/bad.tif", "2020/gone.tif", "b.tif"]
+
+
+def test_a_replaced_file_is_not_drawn_under_its_old_caption(tmp_path, draw):
+    scene = write_raster(tmp_path / "a.tif", quartered(32))
+    rows = [tile(scene, 0, 0, 16, content=source_of(scene).content())]
+    assert len(draw(rows)["pictures"]) == 1
+    write_raster(scene, quartered(32)[::-1])
+    data = draw(rows)
+    assert (data["pictures"], data["cells"]) == ([], [])
+    assert data["images"][0]["problem"].startswith("a.tif is not the file that these rows describe")
+
+
+def test_a_page_that_was_edited_is_kept(tmp_path, draw):
+    draw(rows := [tile("a.tif", 0, 0, 8)])
+    (tmp_path / "map.html").write_text("mine")
+    with pytest.raises(api.SdrsicError, match=r"would replace .*map.html .* changed after"):
+        draw(rows)
+    assert len(draw(api.to_geodataframe(rows), overwrite=True)["rows"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [([], "holds no results"), ([{"caption": "a"}], "no image in row 1"), ([{"image": "a"}] * 4, "over 3 results")],
+)
+def test_rows_that_no_page_can_show_are_refused(draw, monkeypatch, rows, message):
+    monkeypatch.setattr(results, "MOST", 3)
+    with pytest.raises(api.SdrsicError, match=message):
+        draw(rows)
 
 
 def test_the_command_reports_unreadable_images_and_keeps_their_footprints(tmp_path, sdrsic):

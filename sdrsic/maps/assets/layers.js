@@ -12,15 +12,19 @@ const MANY = 2000; // results, whose tiny footprints are tinted but not outlined
 const MARGIN = 40; // pixels around results that the map is fitted to
 const CLOSEST = 22;
 
-const placed = rows.filter((row) => row.geometry);
-const ringsOf = ({ type, coordinates }) =>
-  type === "Point" ? [[coordinates]] : type === "Polygon" ? coordinates : coordinates.flat();
+const POLE = 85.06; // the latitude at which the map ends
 
-// The results' mean longitude. Everything is drawn on the copy of the world around it, so 180° splits nothing.
+const ringsOf = ({ type, coordinates }) =>
+  ({ Point: () => [[coordinates]], MultiPoint: () => coordinates.map((point) => [point]), LineString: () => [coordinates], MultiPolygon: () => coordinates.flat() })[type]?.() ?? coordinates;
+const latitudesOf = (row) => ringsOf(row.geometry).flat().map((point) => point[1]);
+
+// Everything is drawn on one copy of the world, which ends in the widest gap between the results. So 180° splits nothing.
 const MIDDLE = (() => {
-  const angles = placed.map((row) => (ringsOf(row.geometry)[0][0][0] * Math.PI) / 180);
-  const sum = (of) => angles.reduce((total, angle) => total + of(angle), 0);
-  return (Math.atan2(sum(Math.sin), sum(Math.cos)) * 180) / Math.PI;
+  const points = DATA.corners ?? DATA.rows.flatMap((row) => (row.geometry ? ringsOf(row.geometry).flat() : []));
+  const degrees = [...new Set(points.map(([longitude]) => (Math.round(longitude) + 720) % 360))].sort((a, b) => a - b);
+  const gaps = degrees.map((from, at) => [(degrees[at + 1] ?? degrees[0] + 360) - from, from]);
+  const [width, from] = gaps.sort((a, b) => b[0] - a[0])[0] ?? [0, 180];
+  return L.Util.wrapNum(from + width / 2 + 180, [-180, 180]);
 })();
 
 function project(positions) {
@@ -35,11 +39,18 @@ const meets = (a, b) => a.min.x <= b.max.x && b.min.x <= a.max.x && a.min.y <= b
 const grown = ({ min, max }, by) => L.bounds(min.subtract([by, by]), max.add([by, by]));
 const boxOf = (some) => some.reduce((box, row) => box.extend(row.box.min).extend(row.box.max), L.bounds([]));
 
-for (const row of placed) {
-  row.rings = ringsOf(row.geometry).map(project);
-  row.box = L.bounds(row.rings.flat());
-  const { lng, lat } = unproject(row.box.getCenter()).wrap();
-  row.centre = [lng, lat].map((angle) => +angle.toFixed(6));
+// Gives each row that the map can show its `rings` and its `box`.
+function locate(rows) {
+  for (const row of rows.filter((one) => one.geometry)) {
+    const latitudes = latitudesOf(row);
+    row.polar = latitudes.some((latitude) => Math.abs(latitude) > POLE);
+    if (latitudes.every((latitude) => latitude > POLE) || latitudes.every((latitude) => latitude < -POLE)) continue;
+    row.rings = ringsOf(row.geometry).map(project);
+    row.box = L.bounds(row.rings.flat());
+    const { lng, lat } = unproject(row.box.getCenter()).wrap();
+    row.centre = [lng, lat].map((angle) => +angle.toFixed(6));
+  }
+  return rows;
 }
 
 function placeName(longitude, latitude) {
@@ -60,9 +71,9 @@ function holds(row, { x, y }) {
 
 // A picture that lies on the map, and is decoded when it first comes into view.
 class Patch {
-  constructor(picture) {
+  constructor(picture, file) {
     const mesh = picture[1];
-    this.picture = picture;
+    Object.assign(this, { picture, file });
     this.points = project(Array.from({ length: mesh.length / 2 }, (_, at) => mesh.slice(2 * at, 2 * at + 2)));
     this.box = L.bounds(this.points);
   }
@@ -94,8 +105,8 @@ class Patch {
 
 // A layer of canvases. `paint(pen, box, zoom)` is given a canvas's place, and its pixels to one at zoom 0.
 const Painted = L.GridLayer.extend({
-  initialize(paint, zIndex) {
-    L.setOptions(this, { tileSize: SIDE, maxZoom: CLOSEST, zIndex, updateWhenZooming: false, keepBuffer: 1 });
+  initialize(paint, pane) {
+    L.setOptions(this, { tileSize: SIDE, maxZoom: CLOSEST, pane, noWrap: true, updateWhenZooming: false, keepBuffer: 1 });
     this.paint = paint;
     this.canvases = new Map();
     this.on("tileunload", ({ tile }) => this.canvases.delete(tile));
@@ -105,12 +116,12 @@ const Painted = L.GridLayer.extend({
     canvas.width = canvas.height = SIDE * Math.min(2, Math.ceil(devicePixelRatio));
     const side = SIDE / 2 ** z;
     const box = L.bounds([x * side, y * side], [(x + 1) * side, (y + 1) * side]);
-    this.canvases.set(canvas, { box, paint: () => this.paint(canvas.getContext("2d"), box, canvas.width / side) });
-    Promise.resolve(this.canvases.get(canvas).paint()).then(() => done(null, canvas));
+    this.canvases.set(canvas, () => this.paint(canvas.getContext("2d"), box, canvas.width / side));
+    Promise.resolve(this.canvases.get(canvas)()).then(() => done(null, canvas));
     return canvas;
   },
-  repaint(within) {
-    for (const { box, paint } of this.canvases.values()) if (!within || meets(box, within)) paint();
+  repaint() {
+    for (const paint of this.canvases.values()) paint();
   },
 });
 
@@ -139,32 +150,91 @@ function paintGraticule(pen, box, zoom) {
   for (const lng of longitudes) pen.fillRect(crossing(0, lng).x, 0, ratio, pen.canvas.height);
 }
 
+// The imagery that the page holds. `which` is "picture", or "earlier" for the first date of a change.
+class HeldImagery {
+  patches = [];
+
+  constructor(map, which, rows) {
+    this.own = new Map(); // each row's patch
+    const made = new Map();
+    const fileOf = (this.fileOf = (row) => (which === "earlier" ? row?.before : row?.file));
+    for (const row of rows.filter((one) => one.box && DATA.pictures[one[which]]?.[1])) {
+      if (!made.has(row[which])) made.set(row[which], new Patch(DATA.pictures[row[which]], fileOf(row)));
+      this.own.set(row, made.get(row[which]));
+    }
+    const files = new Set(rows.map(fileOf));
+    this.cells = DATA.cells.map((cell) => new Patch(cell, DATA.images[cell[2]])).filter((cell) => files.has(cell.file));
+    this.layer = new Painted((...where) => this.paint(...where), which).addTo(map);
+  }
+
+  // Where images overlap, those of the results that are shown lie on top, and above all the chosen one's.
+  show(shown, chosen) {
+    const first = [chosen, ...shown].flatMap((row) => this.own.get(row) ?? []);
+    const ranks = new Map([...new Set([chosen, ...shown].map(this.fileOf))].map((file, at) => [file, at]));
+    const lowestFirst = (a, b) => (ranks.get(b.file) ?? ranks.size) - (ranks.get(a.file) ?? ranks.size);
+    this.wanted = new Set(first);
+    const rest = [...new Set(this.own.values())].filter((patch) => !this.wanted.has(patch));
+    this.cells.sort(lowestFirst);
+    this.patches = [...rest.sort(lowestFirst), ...[...this.wanted].reverse()];
+    this.layer.repaint();
+  }
+
+  async paint(pen, box, zoom) {
+    const onScreen = (zoom * SIDE) / pen.canvas.width;
+    const cells = this.cells.filter((cell) => meets(cell.box, box));
+    const isNeeded = (patch) => {
+      const side = sideOf(patch.box) * onScreen;
+      const under = cells.findLast((cell) => meets(cell.box, patch.box) && cell.box.contains(patch.box.getCenter()));
+      return under?.file === patch.file ? side >= SHARP : side >= 3 && (!under || this.wanted.has(patch));
+    };
+    const patches = [...cells, ...this.patches.filter((patch) => meets(patch.box, box) && isNeeded(patch)).slice(-MOST_PICTURES)];
+    if (pen.patches?.length === patches.length && patches.every((patch, at) => patch === pen.patches[at])) return;
+    pen.patches = patches;
+    await Promise.all(patches.map((patch) => patch.load()));
+    if (patches !== pen.patches) return;
+    pen.reset();
+    for (const patch of patches) patch.draw(pen, box.min, zoom);
+  }
+}
+
+// The imagery that a server draws, at every zoom. It shows the date of the chosen result, or else of the filter.
+class ServedImagery {
+  constructor(map, which) {
+    this.address = (date) => address(`imagery/${which}/{z}/{x}/{y}`, date && DATA.dates.length > 1 ? { date } : {});
+    const options = { pane: which, tileSize: SIDE, zoomOffset: -1, maxZoom: CLOSEST, updateWhenZooming: false, updateWhenIdle: true };
+    this.layer = L.tileLayer(this.address(), options).addTo(map);
+  }
+
+  show(shown, chosen) {
+    this.layer.setUrl(this.address(chosen?.date ?? $("date").value));
+  }
+}
+
 class ResultMap {
   shown = []; // best first
   chosen = null;
-  colour = () => PLAIN;
-  cells = DATA.cells.map((cell) => new Patch(cell));
-  patches = DATA.pictures.map((picture) => picture[1] && new Patch(picture));
+  colour = OUTLINES.colour;
+  usualSide = 0;
 
-  // `choose(row)` is called for a click on a result. `covered()` is the width that a card hides on the right.
-  constructor(element, choose, covered) {
+  // `choose(row, latlng)` is called for a click, with the result there if there is one.
+  // `covered()` is the width that a card hides on the right.
+  constructor(element, rows, choose, covered) {
     Object.assign(this, { choose, covered });
     const moving = !matchMedia("(prefers-reduced-motion: reduce)").matches;
     const map = (this.map = L.map(element, { minZoom: 1, maxZoom: CLOSEST, preferCanvas: true, zoomAnimation: moving }));
-    const best = placed.toSorted(Object.values(ORDERS)[0]);
-    this.stacked = [...new Set(best.map((row) => this.patches[row.picture]))].filter(Boolean).reverse();
-    const sides = Float64Array.from(placed, (row) => sideOf(row.box)).filter(Boolean).sort();
-    this.usualSide = sides[sides.length >> 1] ?? 0;
-    this.fit(placed);
+    ["picture", "earlier", "footprints"].forEach((name, at) => (map.createPane(name).style.zIndex = 210 + at));
+    this.all = DATA.corners ? [{ box: L.bounds(DATA.corners.flatMap((corner) => project([corner]))) }] : rows;
+    this.fit(this.all);
     map.attributionControl.setPrefix('<a href="https://leafletjs.com">Leaflet</a>');
     L.control.scale({ position: "bottomright", imperial: false }).addTo(map);
     if (DATA.basemap) {
       L.tileLayer(DATA.basemap.url, { attribution: DATA.basemap.credit, maxNativeZoom: 19, maxZoom: CLOSEST }).addTo(map);
     } else {
-      new Painted(paintGraticule, 1).addTo(map);
+      new Painted(paintGraticule, "tilePane").addTo(map);
     }
-    this.imagery = new Painted((...where) => this.paintImagery(...where), 2).addTo(map);
-    this.footprints = new Painted((...where) => this.paintFootprints(...where), 3).addTo(map);
+    const dates = rows.some((row) => row.before && row.box) ? ["picture", "earlier"] : ["picture"];
+    this.imagery = dates.map((which) => new (DATA.token ? ServedImagery : HeldImagery)(map, which, rows));
+    this.footprints = new Painted((...where) => this.paintFootprints(...where), "footprints").addTo(map);
     [this.pins, this.chosenRing, this.pointedRing] = [0, 1, 2].map(() => L.layerGroup().addTo(map));
     map.on("moveend", () => this.placePins());
     map.on("click", ({ latlng }) => this.pick(latlng));
@@ -174,8 +244,19 @@ class ResultMap {
 
   show(selection, colour) {
     Object.assign(this, { shown: selection.filter((row) => row.box), colour });
+    const sides = Float64Array.from(this.shown, (row) => sideOf(row.box)).filter(Boolean).sort();
+    this.usualSide = sides[sides.length >> 1] ?? 0;
+    for (const imagery of this.imagery) imagery.show(this.shown, this.chosen);
     this.footprints.repaint();
     this.placePins();
+  }
+
+  // The earlier date shows on this share of the map, from its left.
+  swipe(share) {
+    const { x, y } = this.map.getSize();
+    const [from, to] = [[0, 0], [share * x, y]].map((point) => this.map.containerPointToLayerPoint(point));
+    this.map.getPane("earlier").style.clip = `rect(${from.y}px, ${to.x}px, ${to.y}px, ${from.x}px)`;
+    this.map.getPane("picture").style.clip = `rect(${from.y}px, ${from.x + x}px, ${to.y}px, ${to.x}px)`;
   }
 
   at(point) {
@@ -185,7 +266,7 @@ class ResultMap {
 
   pick(latlng) {
     const [row] = this.at(this.map.project(latlng, 0));
-    if (row) this.choose(row);
+    this.choose(row, latlng);
   }
 
   view() {
@@ -193,13 +274,13 @@ class ResultMap {
     return L.bounds([min, max].map((point) => point.divideBy(2 ** this.map.getZoom())));
   }
 
-  // Zooms no further than makes the first of them fill most of the map.
-  fit(some) {
+  // Zooms no further than makes the first of them fill that share of the map.
+  fit(some, share = 0.75) {
     const boxed = some.filter((row) => row.box);
     if (!boxed.length) return;
     const [{ min, max }, size, side] = [boxOf(boxed), this.map.getSize(), sideOf(boxed[0].box)];
     const room = Math.min(size.x - this.covered(), size.y);
-    const maxZoom = side ? Math.floor(Math.log2((0.75 * room) / side)) : min.equals(max) ? 17 : CLOSEST;
+    const maxZoom = side ? Math.max(1, Math.floor(Math.log2((share * room) / side))) : min.equals(max) ? 17 : CLOSEST;
     const below = boxed.length > 1 && size.x < 600 ? 2 * MARGIN : MARGIN; // a narrow map's legend spans much of it
     const padding = { paddingTopLeft: [MARGIN, MARGIN], paddingBottomRight: [MARGIN + this.covered(), below] };
     this.map.fitBounds([unproject(min), unproject(max)], { maxZoom, animate: false, ...padding });
@@ -209,12 +290,14 @@ class ResultMap {
   mark(row) {
     this.chosen = row;
     this.ring(this.chosenRing, row);
+    for (const imagery of this.imagery) imagery.show(this.shown, row);
     if (!row?.box) return;
     const [view, zoom] = [this.view(), 2 ** this.map.getZoom()];
     view.max.x -= this.covered() / zoom;
     const side = sideOf(row.box) * zoom;
-    if (!view.contains(row.box) || (side && side < SHARP)) this.fit([row]);
-    this.imagery.repaint(row.box);
+    this.following = true; // this move is not the user's, so it leaves "Only in view" as it is
+    if (!view.contains(row.box) || (side && side < SHARP)) this.fit([row], DATA.index ? 0.35 : 0.75);
+    this.following = false;
   }
 
   ring(group, row) {
@@ -226,22 +309,8 @@ class ResultMap {
       const outline = row.rings.map((ring) => ring.map(unproject));
       group.addLayer(small ? L.circleMarker(unproject(row.box.getCenter()), options) : L.polygon(outline, options));
     }
-  }
-
-  async paintImagery(pen, box, zoom) {
-    const onScreen = (zoom * SIDE) / pen.canvas.width;
-    const cells = this.cells.filter((cell) => meets(cell.box, box));
-    const isNeeded = (patch) => {
-      const side = sideOf(patch.box) * onScreen;
-      return side >= SHARP || (side >= 3 && !cells.some((cell) => cell.box.contains(patch.box.getCenter())));
-    };
-    const own = [...this.stacked, this.patches[this.chosen?.picture]].filter((one) => one && meets(one.box, box));
-    const patches = [...cells, ...own.filter(isNeeded).slice(-MOST_PICTURES)];
-    const turn = (pen.turn = {});
-    await Promise.all(patches.map((patch) => patch.load()));
-    if (turn !== pen.turn) return;
-    pen.reset();
-    for (const patch of patches) patch.draw(pen, box.min, zoom);
+    const inner = row.outline ? ringsOf(row.outline).map((ring) => project(ring).map(unproject)) : [];
+    for (const ring of inner) group.addLayer(L.polygon(ring, { color: "#ffe600", weight: 2, fill: false, interactive: false }));
   }
 
   // Tinted when small, and only outlined when large enough to see what is inside.
@@ -265,7 +334,7 @@ class ResultMap {
       }
     };
     const usual = (this.usualSide * zoom) / ratio;
-    const tint = this.colour === SCHEMES.outline.colour ? 0 : Math.min(0.6, 0.2 * Math.log2(100 / usual));
+    const tint = this.colour === OUTLINES.colour ? 0 : Math.min(0.6, 0.2 * Math.log2(100 / usual));
     pen.reset();
     if (tint > 0) {
       for (const row of here) {
@@ -314,9 +383,9 @@ class ResultMap {
 
   // It has the picture and colour of its best result, and their number if there are several.
   pin(members, latlng) {
-    const [face, count, picture] = [document.createElement("span"), members.length, DATA.pictures[members[0].picture]];
+    const [face, count, picture] = [document.createElement("span"), members.length, pictureOf(members[0])];
     if (count > 1) face.append(Object.assign(document.createElement("b"), { textContent: count.toLocaleString("en") }));
-    if (picture) face.style.backgroundImage = `url(${webp(picture[0])})`;
+    if (picture) face.style.backgroundImage = `url("${picture}")`;
     face.style.setProperty("--colour", this.colour(members[0]));
     const icon = L.divIcon({ html: face, className: "pin", iconSize: [PIN, PIN] });
     const title = count > 1 ? `${count.toLocaleString("en")} results` : members[0].caption;

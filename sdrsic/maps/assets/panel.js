@@ -1,16 +1,27 @@
-// The filters, the list, the legend and the chosen result.
+// The list, the legend and the chosen result.
+// The page's last script supplies the rows. It defines `refresh()`, `clicked(row, latlng)` and `exportAs(format)`.
 
 const PAGE = 48;
-const $ = (id) => document.getElementById(id);
-const capital = (text) => text[0].toUpperCase() + text.slice(1);
-const figure = (value, name) => value.toFixed(name === "score" ? 3 : 2);
-const fileName = (row) => row.image.name.split("?")[0].split(/[\\/]/).at(-1);
+const fileName = (row) => row.file.name.split("?")[0].split(/[\\/]/).at(-1);
 
-const hiddenTopics = new Set();
+const rows = locate(rowsOf(DATA)); // those that came with the page
 const buttons = new Map(); // of the rows that are listed
-let [ordered, matching, selection, terms] = [rows, rows, rows, []]; // `selection` is `matching`, perhaps only in view
+const hiddenGroups = new Set();
+let [selection, terms, schemes] = [[], [], {}];
 let chosen = null;
-let savedCorrections = "[]";
+let viewed = null; // where the user last left the map
+
+const inGallery = () => document.body.classList.contains("as-gallery");
+const scheme = () => schemes[$("colour").value] ?? OUTLINES;
+const onlyIn = () => ($("in-view").checked && !inGallery() ? viewed : null);
+
+function covered() {
+  const [card, stage] = [$("detail"), $("stage")].map((element) => element.getBoundingClientRect());
+  return card.width && card.left > stage.left && card.top < stage.bottom ? stage.right - card.left : 0;
+}
+
+const hasMap = DATA.corners ? DATA.corners.length > 0 : rows.some((row) => row.box);
+const atlas = hasMap ? new ResultMap($("map"), rows, (row, latlng) => clicked(row, latlng), covered) : null;
 
 function keyed(colour, ...children) {
   const element = make("span", "key", ...children);
@@ -18,36 +29,33 @@ function keyed(colour, ...children) {
   return element;
 }
 
-function picture(row) {
-  if (row.picture === undefined) return make("span", "picture", "No picture");
-  return Object.assign(make("img", "picture"), { src: webp(DATA.pictures[row.picture][0]), alt: "" });
+function picture(row, which) {
+  const [src, none] = [pictureOf(row, which), make("span", "picture", "No picture")];
+  return src ? Object.assign(make("img", "picture"), { loading: "lazy", alt: "", onerror: (event) => event.target.replaceWith(none), src }) : none;
 }
 
-const inGallery = () => document.body.classList.contains("as-gallery");
-const scheme = () => SCHEMES[$("colour").value];
-
-function covered() {
-  const [card, stage] = [$("detail"), $("stage")].map((element) => element.getBoundingClientRect());
-  return card.width && card.left > stage.left && card.top < stage.bottom ? stage.right - card.left : 0;
+function warn(message) {
+  $("problems").hidden = !message;
+  $("problems").textContent = message;
 }
-
-const atlas = placed.length ? new ResultMap($("map"), (row) => choose(row, true), covered) : null;
 
 // The list
 
 function entry(row) {
-  const figures = ["score", "confidence", "probability"]
-    .filter((name) => row[name] !== undefined)
-    .flatMap((name, at) => [at ? ` · ${name} ` : `${capital(name)} `, make("b", "", figure(row[name], name))]);
-  const tags = [isCorrected(row) && "corrected", atlas && !row.box && "no place"].filter(Boolean);
+  const figures = FIGURES.filter((name) => valueOf(row, name) !== undefined).flatMap((name, at) => [
+    at ? ` · ${name} ` : `${capital(name)} `,
+    make("b", "", figure(row[name], name)),
+  ]);
+  const notes = [row.label !== undefined && (row.label ? "yes" : "no"), isCorrected(row) && "corrected", atlas && !row.box && "not on the map"];
+  const name = [`${selection.indexOf(row) + 1}.`, row.date && `${row.date},`, fileName(row)].filter(Boolean).join(" ");
   return [
-    picture(row),
+    row.before ? make("span", "pair", picture(row, "earlier"), picture(row)) : picture(row),
     make(
       "span",
       "",
       make("span", row.caption ? "caption" : "quiet", ...marked(row.caption || "No caption", terms)),
       make("small", "rating", figures.length ? keyed(scheme().colour(row), ...figures) : ""),
-      make("small", "", ...tags.map((tag) => make("span", "tag", tag)), `${selection.indexOf(row) + 1}. ${fileName(row)}`),
+      make("small", "", ...notes.filter(Boolean).map((note) => make("span", `tag ${note}`, note)), name),
     ),
   ];
 }
@@ -64,7 +72,8 @@ function listMore() {
       button.onpointerenter();
     };
     button.onkeydown = (event) => {
-      const step = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 }[event.key];
+      const across = inGallery() ? getComputedStyle($("list")).gridTemplateColumns.split(" ").length : 1;
+      const step = { ArrowDown: across, ArrowRight: 1, ArrowUp: -across, ArrowLeft: -1 }[event.key];
       const other = step && selection[selection.indexOf(row) + step];
       if (!other) return;
       event.preventDefault();
@@ -78,13 +87,11 @@ function listMore() {
   $("more").hidden = buttons.size === selection.length;
 }
 
-function list() {
-  const view = $("in-view").checked && !inGallery() && atlas.view();
-  selection = view ? matching.filter((row) => row.box && meets(row.box, view)) : matching;
-  const part = selection.length < rows.length ? `${selection.length.toLocaleString("en")} of ` : "";
-  $("count").textContent = part + counted(rows.length, "result");
+// Shows some rows on the map, and some in the list.
+function present(onMap, inList) {
+  atlas?.show(onMap, scheme().colour);
+  selection = inList;
   $("nothing").hidden = selection.length > 0;
-  $("csv").disabled = $("geojson").disabled = !selection.length;
   buttons.clear();
   $("list").replaceChildren();
   $("scroller").scrollTop = 0;
@@ -92,60 +99,98 @@ function list() {
   showPosition();
 }
 
-function filter() {
-  terms = parseQuery($("words").value);
-  $("least-shown").value = figure($("least").valueAsNumber);
-  matching = passing(ordered, terms, $("least").valueAsNumber, hiddenTopics);
-  atlas?.show(matching, scheme().colour);
-  list();
-}
+// The legend. Its groups are filters too.
 
-function order() {
-  ordered = rows.toSorted(ORDERS[$("order").value]);
-  filter();
-}
-
-// The legend. Its topics are filters too.
-
-function topicKey({ topic, words, colour }) {
-  const box = Object.assign(make("input"), { type: "checkbox", checked: !hiddenTopics.has(topic) });
+function groupKey({ value, name, colour }) {
+  const box = Object.assign(make("input"), { type: "checkbox", checked: !hiddenGroups.has(value) });
   box.onchange = () => {
-    hiddenTopics[box.checked ? "delete" : "add"](topic);
-    filter();
+    hiddenGroups[box.checked ? "delete" : "add"](value);
+    refresh();
   };
-  return make("label", "check", box, keyed(colour, `${topic}: ${words.split(" ").slice(0, 3).join(", ")}`));
+  return make("label", "check", box, keyed(colour, name));
 }
 
 function showLegend() {
-  const { ends, topics = [] } = scheme();
-  $("key").replaceChildren(...topics.map(topicKey));
+  const { ends, groups = [], marks = [] } = scheme();
+  $("key").replaceChildren(...groups.map(groupKey));
   if (!ends) return;
   const ramp = make("div", "ramp");
   ramp.style.background = ends[0] < ends[1] ? `linear-gradient(to right, ${RAMP})` : RAMP.at(-1);
   $("key").append(ramp, make("div", "ends", ...ends.map((end) => make("span", "", figure(end, $("colour").value)))));
+  $("key").append(make("div", "ends", ...marks.map(([name, colour]) => keyed(colour, name))));
+}
+
+function offerSchemes(offered) {
+  const kept = $("colour").value;
+  const isSameKind = Object.keys(offered)[0] === Object.keys(schemes)[0];
+  schemes = offered;
+  $("colour").replaceChildren(...Object.entries(schemes).map(([name, { title }]) => new Option(title, name)));
+  if (isSameKind && kept in schemes) $("colour").value = kept;
+  showLegend();
+}
+
+function offerDates(dates) {
+  const years = [...new Set(dates.map((date) => date.slice(0, 4)))].filter((year) => /^\d{4}$/.test(year));
+  const shared = years.filter((year) => years.length > 1 && dates.filter((date) => date.startsWith(year)).length > 1);
+  $("date").append(...[...new Set([...shared, ...dates])].sort().map((date) => new Option(date)));
+  $("date").parentElement.hidden = dates.length < 2;
 }
 
 // The chosen result
 
 function showPosition() {
   const at = selection.indexOf(chosen);
-  $("position").textContent = at < 0 ? "Not in the selection" : `${(at + 1).toLocaleString("en")} of ${selection.length.toLocaleString("en")}`;
+  $("position").textContent = at < 0 ? "Not in the list" : `${number(at + 1)} of ${number(selection.length)}`;
   $("previous").disabled = at < 1;
   $("next").disabled = at === selection.length - 1;
 }
 
 function facts(row) {
-  const pairs = {
-    Score: row.score?.toFixed(3),
-    Confidence: row.confidence?.toFixed(3),
-    Topic: row.topic === undefined ? undefined : `${row.topic}: ${row.words ?? ""}`,
-    Probability: row.probability?.toFixed(3),
-    Place: row.centre && placeName(...row.centre),
-    Image: row.image.name,
-    Tile: row.width && `${row.width} × ${row.height} pixels at ${row.x}, ${row.y}`,
-    Problem: row.picture === undefined && row.image.problem,
+  const pairs = [
+    ...FIGURES.map((name) => [capital(name), valueOf(row, name)?.toFixed(3)]),
+    ["Tags", [...(row.tags ?? [])].map(([tag, chance]) => `${tag} ${chance.toFixed(2)}`).join(", ")],
+    ["Topic", row.topic !== undefined && `${row.topic}: ${(row.words ?? []).join(" ")}`],
+    ["Date", row.date],
+    ["Place", row.centre && placeName(...row.centre)],
+    ...["image", "before", "after"].map((name) => [capital(name), row[name]?.name]),
+    ["Tile", row.width && `${row.width} × ${row.height} pixels at ${row.x}, ${row.y}`],
+    ...(row.own ?? []).map((cell, at) => [DATA.own[at], !(row.outline && DATA.own[at] === "outline") && String(cell ?? "")]),
+    ["Problem", row.file.problem ?? row.before?.problem],
+  ];
+  return pairs.flatMap(([name, text]) => (text ? [make("dt", "", name), make("dd", "", text)] : []));
+}
+
+// Makes a divider that can be dragged, or moved with the arrow keys. `moved(share)` gets its place from 0 to 1.
+function divider(moved) {
+  const range = Object.assign(make("input"), { type: "range", min: 0, max: 100, value: 50, ariaLabel: "Swipe between before and after" });
+  const element = make("div", "swipe", make("i", ""), make("span", "", "Before"), make("span", "", "After"), range);
+  element.update = range.oninput = () => {
+    element.style.setProperty("--share", range.value / 100);
+    moved(range.value / 100);
   };
-  return Object.entries(pairs).flatMap(([name, text]) => (text ? [make("dt", "", name), make("dd", "", text)] : []));
+  element.update();
+  return element;
+}
+
+// The outline of what was found or has changed, over a picture that is north up.
+function outlineOver(row) {
+  const svg = (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
+  const [frame, path, side, centre] = [svg("svg"), svg("path"), sideOf(row.box), row.box.getCenter()];
+  const ring = (points) => `M${project(points).map(({ x, y }) => [(x - centre.x) / side, (y - centre.y) / side]).join("L")}Z`;
+  frame.setAttribute("viewBox", "-0.5 -0.5 1 1");
+  path.setAttribute("d", ringsOf(row.outline).map(ring).join(""));
+  frame.append(path);
+  return frame;
+}
+
+function showPicture(row) {
+  const earlier = row.before && make("div", "earlier", picture(row, "earlier"));
+  $("picture").replaceChildren(
+    picture(row),
+    ...(earlier ? [earlier] : []),
+    ...(row.outline && row.box ? [outlineOver(row)] : []),
+    ...(earlier ? [divider((share) => (earlier.style.clipPath = `inset(0 ${100 - 100 * share}% 0 0)`))] : []),
+  );
 }
 
 function choose(row, focus) {
@@ -156,19 +201,20 @@ function choose(row, focus) {
   if (!row) return;
   buttons.get(row)?.setAttribute("aria-current", "true");
   buttons.get(row)?.scrollIntoView({ block: "nearest" });
-  $("picture").replaceChildren(picture(row));
+  showPicture(row);
   $("caption").value = row.caption;
+  $("original").firstElementChild.textContent = row.original || "no caption";
   $("facts").replaceChildren(...facts(row));
   const others = row.box ? atlas.at(row.box.getCenter()).filter((other) => other !== row) : [];
   $("others").hidden = !others.length;
   $("others").lastChild.replaceChildren(
     ...others.slice(0, 20).map((other) => {
-      const title = `${other.caption} (${fileName(other)})`;
+      const title = `${other.caption} (${other.date ?? fileName(other)})`;
       return Object.assign(make("button", "", picture(other)), { title, onclick: () => choose(other, true) });
     }),
   );
   showPosition();
-  showCorrections();
+  $("detail").dispatchEvent(new Event("chosen"));
   if (focus) $("detail").focus();
 }
 
@@ -184,63 +230,28 @@ function step(by) {
   if (row) choose(row, row === selection[0] || row === selection.at(-1)); // a button that is disabled loses the focus
 }
 
-// Corrections
-
-const corrections = () => JSON.stringify(rows.flatMap((row, at) => (isCorrected(row) ? [[at, row.caption]] : [])));
-
-function showCorrections() {
-  const count = rows.filter(isCorrected).length;
-  $("corrections").hidden = !count;
-  $("corrections").textContent = `Save ${counted(count, "correction")}`;
-  $("original").hidden = !isCorrected(chosen);
-  $("original").firstElementChild.textContent = chosen.original || "no caption";
-}
-
-// An empty caption corrects nothing.
-function correct(text) {
-  chosen.caption = text.trim().replace(/\s+/g, " ") || chosen.original;
-  buttons.get(chosen)?.replaceChildren(...entry(chosen));
-  showCorrections();
-}
-
-$("caption").oninput = () => correct($("caption").value);
-$("caption").onblur = () => chosen && ($("caption").value = chosen.caption);
-$("caption").onkeydown = (event) => {
-  if (event.key !== "Enter" || event.isComposing) return;
-  event.preventDefault();
-  $("detail").focus();
-};
-$("undo").onclick = () => {
-  correct("");
-  $("caption").value = chosen.original;
-  $("caption").focus();
-};
-$("corrections").onclick = () => {
-  download(`${DATA.name}-corrections.csv`, correctionsCsv());
-  savedCorrections = corrections();
-};
-addEventListener("beforeunload", (event) => corrections() !== savedCorrections && event.preventDefault());
-
 // The controls
 
-$("order").append(...Object.keys(ORDERS).map((name) => new Option(name)));
-$("colour").append(...Object.keys(SCHEMES).map((name) => new Option(name === "outline" ? "Outlines only" : capital(name), name)));
-$("least").parentElement.hidden = !has("confidence");
-$("order").parentElement.hidden = $("order").length < 2;
-$("view").hidden = $("geojson").hidden = !atlas;
 document.body.classList.toggle("as-gallery", !atlas);
+document.body.classList.toggle("of-pairs", rows.some((row) => row.before));
+$("view").hidden = $("geojson").hidden = !atlas;
+viewed = atlas?.view();
 
-const unreadable = DATA.images.filter((image) => image.problem);
-$("problems").hidden = !unreadable.length;
-$("problems").textContent = `${counted(unreadable.length, "image")} could not be read. ${unreadable[0]?.problem}`;
+if (atlas?.imagery.length > 1) {
+  const swipe = divider((share) => atlas.swipe(share));
+  $("stage").append(swipe);
+  atlas.map.on("move resize zoomend", swipe.update);
+}
 
-$("words").oninput = $("least").oninput = filter;
-$("order").onchange = order;
-$("in-view").onchange = list;
+$("date").onchange = () => refresh();
+$("in-view").onchange = () => {
+  viewed = atlas?.view();
+  refresh();
+};
 $("colour").onchange = () => {
-  hiddenTopics.clear();
+  hiddenGroups.clear();
   showLegend();
-  filter();
+  refresh();
 };
 $("view").onclick = () => {
   $("view").textContent = document.body.classList.toggle("as-gallery") ? "Map" : "Gallery";
@@ -248,22 +259,22 @@ $("view").onclick = () => {
     atlas.map.invalidateSize({ animate: false });
     atlas.mark(chosen);
   }
-  list();
+  refresh();
 };
 $("more").onclick = listMore;
-$("fit").onclick = () => atlas.fit(matching);
-$("csv").onclick = () => download(`${DATA.name}-selection.csv`, selectionCsv(selection));
-$("geojson").onclick = () => download(`${DATA.name}-selection.geojson`, selectionGeoJson(selection));
+$("fit").onclick = () => atlas.fit(atlas.shown.length && !DATA.index ? atlas.shown : atlas.all);
+for (const format of ["gpkg", "geojson", "csv"]) $(format).onclick = () => exportAs(format);
 $("previous").onclick = () => step(-1);
 $("next").onclick = () => step(1);
 $("close").onclick = dismiss;
 $("detail").onkeydown = (event) => {
   const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-  if (by && event.target !== $("caption")) step(by);
+  if (by && !event.target.matches("textarea, input")) step(by);
 };
 addEventListener("keydown", (event) => event.key === "Escape" && chosen && dismiss());
 new IntersectionObserver((seen) => seen.at(-1).isIntersecting && listMore()).observe($("more"));
-atlas?.map.on("moveend", () => $("in-view").checked && list());
-
-showLegend();
-order();
+atlas?.map.on("moveend", () => {
+  if (atlas.following) return;
+  viewed = atlas.view();
+  if (onlyIn()) refresh();
+});

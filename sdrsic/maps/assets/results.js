@@ -1,109 +1,100 @@
-// The results: their colours, how they are filtered and ordered, and the files that they are saved as.
+// The results: their pictures, their colours, and the server that `sdrsic explore` puts behind them.
 
 const DATA = JSON.parse(document.getElementById("data").textContent);
 document.getElementById("data").remove();
 
-const TILE = ["x", "y", "width", "height"];
-const UNCORRECTED = 500; // rows that are saved with the corrections, for training to hold out from
 const RAMP = ["#5b2a9d", "#9c2e9a", "#d6456c", "#f57d3b", "#fdbb2d", "#f4f74a"]; // colours that the ground seldom has
-const TOPIC_COLOURS = ["#3b7dd8", "#ff8c1a", "#17c3a5", "#ec4fa3", "#9b6bff", "#f2d91f", "#e53935", "#5fd4ff", "#8bd646", "#b5784a"];
+const GROUP_COLOURS = ["#3b7dd8", "#ff8c1a", "#17c3a5", "#ec4fa3", "#9b6bff", "#f2d91f", "#e53935", "#5fd4ff", "#8bd646", "#b5784a"];
 const GREY = "#9aa3ab";
-const PLAIN = "#19c2b0";
+const OUTLINES = { title: "Outlines only", colour: () => "#19c2b0" };
+const FIGURES = ["score", "probability", "change", "confidence"];
+const TAGGED = 0.5; // the probability from which a tile counts as having a tag
 
-const rows = DATA.rows.map((row) => ({ ...row, image: DATA.images[row.image], original: row.caption }));
-const has = (name) => rows.some((row) => row[name] !== undefined);
+const $ = (id) => document.getElementById(id);
+const capital = (text) => text[0].toUpperCase() + text.slice(1);
+const figure = (value, name) => value.toFixed(name === "score" ? 3 : 2);
+const number = (count) => count.toLocaleString("en");
+
+// `original` is what the model wrote, and `given` is the caption that the row came with.
+function rowsOf({ rows, images }) {
+  return rows.map((row) => ({
+    ...row,
+    ...Object.fromEntries(["image", "before", "after"].filter((name) => name in row).map((name) => [name, images[row[name]]])),
+    file: images[row.after ?? row.image],
+    tags: row.tags && new Map(Object.entries(row.tags)),
+    caption: row.caption ?? "",
+    given: row.caption ?? "",
+    original: row.model_caption ?? row.caption ?? "",
+  }));
+}
+
 const isCorrected = (row) => row.caption !== row.original;
+// The model's confidence says nothing about a caption that a person wrote.
+const valueOf = (row, name) => (name === "confidence" && isCorrected(row) ? undefined : row[name]);
 
-// What can colour the results, by name. Each has `colour(row)`, and its `ends` or its `topics` for the legend.
-const SCHEMES = {};
-if (has("topic")) SCHEMES.topic = byTopic();
-for (const name of ["score", "confidence", "probability"].filter(has)) SCHEMES[name] = byNumber(name);
-SCHEMES.outline = { colour: () => PLAIN };
+const address = (path, query = {}) => `${path}?${new URLSearchParams({ ...query, token: DATA.token })}`;
 
-function byNumber(name) {
-  const values = Float64Array.from(rows.flatMap((row) => row[name] ?? [])).sort();
-  const [low, high] = [values[0], values.at(-1)];
+async function ask(path, body = {}) {
+  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const response = await fetch(address(path), options).catch(() => {
+    throw new Error("The server does not answer. Run `sdrsic explore` again, and open the link that it prints.");
+  });
+  if (response.ok) return response;
+  const { detail } = await response.json().catch(() => ({}));
+  throw new Error(typeof detail === "string" ? detail : `The server refused this (HTTP ${response.status}).`);
+}
+
+// `which` is "picture", or "earlier" for the first date of a change.
+function pictureOf(row, which = "picture") {
+  if (DATA.token) return address(`${which}/${row.id}`);
+  return row[which] === undefined ? null : webp(DATA.pictures[row[which]][0]);
+}
+
+// A scheme colours the results. It has a `title`, `colour(row)`, and its `ends` or its `groups` for the legend.
+
+function byNumber(title, read, rows, ends) {
+  const values = Float64Array.from(rows.flatMap((row) => read(row) ?? [])).sort();
+  const [low, high] = ends ?? [values[0] ?? 0, values.at(-1) ?? 1];
   const stops = RAMP.map((hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16)));
   const shades = Array.from({ length: 41 }, (_, step) => {
     const at = (step / 40) * (stops.length - 1);
     const [from, to] = [stops[Math.floor(at)], stops[Math.ceil(at)]];
     return `rgb(${from.map((value, band) => Math.round(value + (to[band] - value) * (at % 1)))})`;
   });
-  const shade = (value) => shades[high > low ? Math.round((40 * (value - low)) / (high - low)) : 40];
-  return { ends: [low, high], colour: (row) => (row[name] === undefined ? GREY : shade(row[name])) };
+  const shade = (value) => shades[high > low ? Math.round((40 * (value - low)) / (high - low)) : 40] ?? GREY;
+  return { title, ends: [low, high], colour: (row) => (read(row) === undefined ? GREY : shade(read(row))) };
 }
 
-// The commonest topics have a colour each, and the rest are grey.
-function byTopic() {
+// The commonest values of a column have a colour each, and the rest are grey.
+function byGroup(column, nameOf, rows) {
   const found = new Map();
-  for (const { topic, words = "" } of rows.filter((row) => row.topic !== undefined)) {
-    if (!found.has(topic)) found.set(topic, { topic, words, count: 0 });
-    found.get(topic).count++;
+  for (const row of rows.filter((one) => one[column] !== undefined)) {
+    if (!found.has(row[column])) found.set(row[column], { value: row[column], name: nameOf(row), count: 0 });
+    found.get(row[column]).count++;
   }
-  const topics = [...found.values()].sort((a, b) => b.count - a.count);
-  topics.forEach((one, at) => (one.colour = TOPIC_COLOURS[at] ?? GREY));
-  return { topics, colour: (row) => found.get(row.topic)?.colour ?? GREY };
+  const groups = [...found.values()].sort((a, b) => b.count - a.count);
+  groups.forEach((one, at) => (one.colour = GROUP_COLOURS[at] ?? GREY));
+  if (column === "date") groups.sort((a, b) => a.name.localeCompare(b.name));
+  return { title: capital(column), column, groups, colour: (row) => found.get(row[column])?.colour ?? GREY };
 }
 
-const highest = (name, sign = 1) => (a, b) =>
-  (a[name] === undefined) - (b[name] === undefined) || sign * (b[name] - a[name]) || 0;
-const ORDERS = {
-  ...(has("score") && { "Best match": highest("score") }),
-  ...(has("probability") && { "Likeliest topic": highest("probability") }),
-  ...(has("confidence") && { "Most confident": highest("confidence"), "Least confident": highest("confidence", -1) }),
-  "As in the file": () => 0,
-};
-
-function passing(candidates, terms, least, hiddenTopics) {
-  return candidates.filter(
-    (row) =>
-      (!least || row.confidence >= least) &&
-      !hiddenTopics.has(row.topic) &&
-      matches([row.caption], terms),
-  );
+// The number of results that have each tag, the commonest first.
+function tagCounts(rows) {
+  const counts = new Map();
+  for (const row of rows) for (const [tag, chance] of row.tags ?? []) if (chance >= TAGGED) counts.set(tag, (counts.get(tag) ?? 0) + 1);
+  return [...counts].sort((a, b) => b[1] - a[1]);
 }
 
-// A spreadsheet would run a cell that starts like a formula.
-function csvCell(value = "") {
-  const text = typeof value === "string" && /^\s*[=+@-]/.test(value) ? `'${value}` : String(value);
-  return /[",\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
-}
+const datesOf = (rows) => [...new Set(rows.flatMap((row) => row.date ?? []))].sort();
 
-function csv(columns, records) {
-  const lines = [columns, ...records.map((record) => columns.map((name) => record[name]))];
-  return lines.map((cells) => `${cells.map(csvCell).join(",")}\r\n`).join("");
-}
-
-const COLUMNS = ["image", ...TILE, "score", "caption", "confidence", "topic", "words", "probability"].filter(has);
-const record = (row) => ({ ...row, image: row.image.path });
-
-function selectionCsv(selection) {
-  const centre = (row) => (row.centre ? { longitude: row.centre[0], latitude: row.centre[1] } : {});
-  const columns = has("geometry") ? [...COLUMNS, "longitude", "latitude"] : COLUMNS;
-  return csv(columns, selection.map((row) => Object.assign(record(row), centre(row))));
-}
-
-function selectionGeoJson(selection) {
-  const features = selection.map(record).map((row) => ({
-    type: "Feature",
-    properties: Object.fromEntries(COLUMNS.map((name) => [name, row[name] ?? null])),
-    geometry: row.geometry ?? null,
-  }));
-  return `${JSON.stringify({ type: "FeatureCollection", features })}\n`;
-}
-
-// What `sdrsic train` reads. Of the uncorrected rows, it could not use one without a caption or a readable image.
-function correctionsCsv() {
-  const rest = rows.filter((row) => !isCorrected(row) && row.caption && !row.image.problem);
-  const count = Math.min(rest.length, UNCORRECTED);
-  const sample = new Set(Array.from({ length: count }, (_, at) => rest[Math.floor((at * rest.length) / count)]));
-  const kept = rows.filter((row) => isCorrected(row) || sample.has(row));
-  const tiled = kept.some((row) => row.x !== undefined);
-  return csv(["image", ...(tiled ? TILE : []), "caption", "confidence"], kept.map(record));
-}
-
-function download(name, text) {
-  const link = Object.assign(document.createElement("a"), { download: name, href: URL.createObjectURL(new Blob([text])) });
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+function schemesOf(rows) {
+  const has = (name) => rows.some((row) => row[name] !== undefined);
+  const schemes = {};
+  if (has("topic")) schemes.topic = byGroup("topic", (row) => `${row.topic}: ${(row.words ?? []).slice(0, 3).join(", ")}`, rows);
+  for (const name of FIGURES.filter(has)) schemes[name] = byNumber(capital(name), (row) => valueOf(row, name), rows);
+  if (datesOf(rows).length > 1) schemes.date = byGroup("date", (row) => row.date, rows);
+  if (has("label")) schemes.label = byGroup("label", (row) => (row.label ? "yes" : "no"), rows);
+  schemes.outline = OUTLINES;
+  for (const [tag] of tagCounts(rows)) schemes[`tag ${tag}`] = byNumber(`Tag: ${tag}`, (row) => row.tags?.get(tag) ?? 0, [], [0, 1]);
+  return schemes;
 }
