@@ -1,7 +1,8 @@
 """The imagery and the places in a page's data."""
 
 import json
-import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
@@ -78,17 +79,22 @@ def test_a_scene_across_the_antimeridian_stays_in_one_piece(tmp_path, draw):
     assert np.ptp(data["pictures"][0][1][::2]) < 0.1
 
 
-def test_a_page_holds_no_password_signature_or_local_path(tmp_path, monkeypatch):
+@pytest.fixture
+def port():
+    """The port of a server that refuses every request."""
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server.server_port
+        server.shutdown()
+
+
+def test_a_page_holds_no_password_signature_or_local_path(tmp_path, port):
     (folder := tmp_path / "alice/private/2020").mkdir(parents=True)
     scene = write_raster(folder / "a.tif", quartered(32))
     (folder / "bad.tif").write_text("damaged")
-    url = "http://alice:hunter2@127.0.0.1:{}/s.tif?sig=hunter3"
-    with socket.socket() as closed:  # our own port, on which nothing listens
-        closed.bind(("127.0.0.1", 0))
-        url = url.format(closed.getsockname()[1])
-        images = scene, folder / "bad.tif", folder / "gone.tif", url, r"C:\Users\alice\b.tif"
-        rows = [tile(image, 0, 0, 8, source=str(image)) for image in images]
-        page = api.map(rows, tmp_path / "out/deep/map.html")
+    url = f"http://alice:hunter2@127.0.0.1:{port}/s.tif?sig=hunter3"
+    images = scene, folder / "bad.tif", folder / "gone.tif", url, r"C:\Users\alice\b.tif"
+    page = api.map([tile(image, 0, 0, 8, source=str(image)) for image in images], tmp_path / "out/deep/map.html")
     assert [word for word in ("alice", "hunter", "private", tmp_path.name) if word in page.read_text()] == []
     names = [image["name"] for image in data_of(page)["images"]]
     assert names[:3] + names[4:] == ["2020/a.tif", "2020/bad.tif", "2020/gone.tif", "b.tif"]
