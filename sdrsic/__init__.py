@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from sdrsic.api.datasets import audit
 from sdrsic.api.indexes import index, search
+from sdrsic.api.layers import find, layers, overview, trust
 from sdrsic.api.maps import draw_map as map
 from sdrsic.api.models import caption, load
 from sdrsic.api.rows import read, to_geodataframe, write
@@ -38,14 +39,18 @@ __all__ = [
     "audit",
     "caption",
     "compare",
+    "find",
     "index",
+    "layers",
     "load",
     "map",
+    "overview",
     "read",
     "score",
     "search",
     "to_geodataframe",
     "train",
+    "trust",
     "write",
 ]
 

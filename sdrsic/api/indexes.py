@@ -106,12 +106,14 @@ def search(
     return rows
 
 
-def open_output(output: Place | None, format: str | None, overwrite: bool, command: str) -> Output | None:
+def open_output(
+    output: Place | None, format: str | None, overwrite: bool, command: str, usual: str = Format.JSON
+) -> Output | None:
     """Check where a command's rows are to go before it does any work. ``"-"`` stands for standard output."""
     if format == Format.COCO:
         raise SdrsicError("COCO results hold no score or place. Use --format json or csv.")
     return (
-        Output(None if output == "-" else output, format, overwrite, usual="json", command=command) if output else None
+        Output(None if output == "-" else output, format, overwrite, usual=usual, command=command) if output else None
     )
 
 

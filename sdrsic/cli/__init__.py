@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sdrsic.cli import caption, data, pipeline, scores, search
+from sdrsic.cli import caption, data, layers, pipeline, scores, search
 from sdrsic.cli.map import draw_map
 from sdrsic.runtime.errors import exit_on_error
 from sdrsic.runtime.release import VERSION
@@ -24,6 +24,9 @@ app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options"
 app.command()(caption.caption)
 app.command()(search.index)
 app.command()(search.search)
+app.command()(layers.find)
+app.command()(layers.layers)
+app.command()(layers.overview)
 app.command("map")(draw_map)
 app.command()(scores.score)
 app.command()(scores.compare)

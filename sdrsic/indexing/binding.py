@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sdrsic.encoders.text import TextTower
 from sdrsic.encoders.weights import with_weights
@@ -10,16 +10,13 @@ from sdrsic.formats.features import About
 from sdrsic.formats.model_folder import READY
 from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.imagery.plan import Plan
-from sdrsic.indexing.manifest import Manifest, ModelRecord
+from sdrsic.indexing.manifest import Manifest, ModelRecord, essentials
 from sdrsic.indexing.parts import FEATURES, Part
 from sdrsic.inference.model import Model, open_model
 from sdrsic.runtime.errors import SdrsicError
 
 if TYPE_CHECKING:
     from sdrsic.indexing.update import Request
-
-# What an encoder's description says about where it ran and what it was trained on, which changes no feature.
-INCIDENTAL = {"weights", "revision", "precision", "views", "varied", "imagery"}
 
 
 class Binding(NamedTuple):
@@ -36,6 +33,7 @@ def bind(asked: "Request", recorded: Manifest | None, parts: Sequence[Part]) -> 
     place = asked.model or (_own_folder(recorded, folder) if recorded else None)
     model = open_model(place, asked.device, copies, asked.imagery)
     captioner, encoder = model.captioner, with_weights(model.captioner.encoder, copies, model.folder)
+    encoder = {name: value for name, value in encoder.items() if name not in ("views", "varied")}  # of training
     is_ready = model.folder.resolve() == READY.resolve()
     record = ModelRecord(folder=None if is_ready else str(model.folder.resolve()), sha256=model.digest, weights=copies)
     given = {"imagery": asked.imagery, "tile": asked.tile, "overlap": asked.overlap or 0}
@@ -86,7 +84,7 @@ def _require_same_flags(asked: "Request", recorded: Manifest) -> None:
 
 
 def _require_same_encoder(recorded: Manifest, encoder: About, model: ModelRecord, folder: Path) -> None:
-    if _essentials(recorded.encoder) != _essentials(encoder):
+    if essentials(recorded.encoder) != essentials(encoder):
         raise _other_encoder(recorded, model, folder)
 
 
@@ -104,9 +102,3 @@ def _other_encoder(recorded: Manifest, model: ModelRecord, folder: Path) -> Sdrs
         f"{folder} holds the features of the encoder of {recorded.model.name}, and {model.name} has another encoder. "
         "Give a model of the same encoder as --model, or make a new index with another --output."
     )
-
-
-def _essentials(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _essentials(one) for name, one in value.items() if name not in INCIDENTAL and one}
-    return list(map(_essentials, value)) if isinstance(value, list) else value

@@ -15,12 +15,14 @@ from sdrsic.encoders.text import TextTower
 from sdrsic.encoders.weights import with_weights
 from sdrsic.imagery.ground import Box
 from sdrsic.imagery.pixels import Imagery
-from sdrsic.indexing.manifest import MANIFEST, Manifest, absolute
-from sdrsic.indexing.parts import COARSE_STEP, File, Part, pending_parts
+from sdrsic.indexing.manifest import MANIFEST, Manifest, absolute, essentials
+from sdrsic.indexing.parts import COARSE_STEP, UNIT, File, Part, pending_parts
+from sdrsic.indexing.queries import BACKGROUND, Query
 from sdrsic.indexing.ranking import best_places, products
 from sdrsic.indexing.version1 import read_version1
 from sdrsic.results.reading import read_rows
 from sdrsic.results.rows import Row, tile_of
+from sdrsic.runtime.devices import workers
 from sdrsic.runtime.errors import SdrsicError
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from sdrsic.inference.model import Model
 
 TOP = 10
+SURE = 0.03  # what a search's score gains when the tags make a row e times as likely to fit the words
 ROUNDING = 2 * COARSE_STEP  # seven deviations of the error that an embedding's first bytes alone leave in a score
 
 
@@ -73,7 +76,10 @@ class Index:
             order = np.argsort(-self.column("confidence")[numbers], kind="stable")[: min(top or len(self), len(self))]
             return [{"image": row["image"], "score": None} | row for row in self.rows(numbers[order])]
         Box.of(bbox)  # a mistake in it is told before anything is loaded
-        return self.rank(self.example_vector(like) if text is None else self.text_vectors([text])[0], bbox, top or TOP)
+        if text is None:
+            return self.rank(self.example_vector(like), bbox, top or TOP)
+        query = Query(self, _checked(text))
+        return self.rank(self.text_vectors([query.wanted or BACKGROUND])[0], bbox, top or TOP, SURE * query.penalties())
 
     def rows(self, numbers: Sequence[int] | np.ndarray | None = None) -> list[Row]:
         """Return all the rows, or those with these numbers, each with the path where its image is now."""
@@ -85,10 +91,16 @@ class Index:
 
     # The rest is internal: search, find, overview and the map are built from it. Rows are known by their numbers.
 
-    def rank(self, vector: np.ndarray, bbox: Sequence[float] | None = None, top: int = TOP) -> list[Row]:
-        """Return the rows whose embeddings have the highest product with a unit vector, each place once."""
-        rough = np.where(self._within(bbox), self.rough_scores(vector), -np.inf)
-        rows = best_places(rough, ROUNDING, lambda some: self.embeddings(some) @ vector, self.rows, min(top, len(self)))
+    def rank(
+        self, vector: np.ndarray, bbox: Sequence[float] | None = None, top: int = TOP, added: np.ndarray | float = 0
+    ) -> list[Row]:
+        """Return the rows whose embeddings have the highest product with a unit vector, plus ``added``."""
+        extra = np.where(self._within(bbox), added, -np.inf)
+
+        def exact(numbers: np.ndarray) -> np.ndarray:
+            return self.embeddings(numbers) @ vector + extra[numbers]
+
+        rows = best_places(self.scores(vector, rough=True) + extra, ROUNDING, exact, self.rows, min(top, len(self)))
         return [{"image": row["image"], "score": row["score"]} | row for row in rows]
 
     def _within(self, bbox: Sequence[float] | None) -> np.ndarray:
@@ -100,17 +112,39 @@ class Index:
     def embeddings(self, numbers: np.ndarray) -> np.ndarray:
         return self._gather(Part.embeddings, numbers)
 
-    def cells(self, numbers: np.ndarray) -> np.ndarray:
-        """Return some rows' grids of features as (rows, cells, width). Only an index that ``has_cells`` can."""
-        return self._gather(Part.cells, numbers)
+    @property
+    def own_width(self) -> int:
+        """How many of an embedding's numbers are the encoder's own, which do not change with the model."""
+        return self.matcher.tower.width if self.matcher.tower else self.parts[0].array("coarse").shape[1]
+
+    @property
+    def encoder_key(self) -> Any:
+        """It is equal for two indexes whose embeddings can be compared."""
+        return essentials(self._complete.encoder), None if self.matcher.tower else self.manifest.model.sha256
+
+    def scores(self, vector: np.ndarray, rough: bool = False) -> np.ndarray:
+        """Return the product of every row's embedding with a vector, which may be only as long as its own part.
+
+        ``rough`` takes half the time, and is right to within ``ROUNDING`` for a unit vector.
+        """
+        planes = {"coarse": COARSE_STEP} if rough else {"coarse": COARSE_STEP, "fine": 1 / UNIT}
+        codes = ([part.array(plane)[:, : len(vector)] for part in self.parts] for plane in planes)
+        return np.sum([products(own, vector * step) for own, step in zip(codes, planes.values(), strict=True)], 0)
 
     @property
     def has_cells(self) -> bool:
-        return all("cells" in part.table.column_names for part in self.parts)
+        """Whether every row has a grid of cells that words can be compared with."""
+        return self.manifest.encoder.get("cells") == "head" and all(part.has_features for part in self.parts)
 
-    def rough_scores(self, vector: np.ndarray) -> np.ndarray:
-        """Return the product of every row's embedding with a unit vector, to within ``ROUNDING``."""
-        return products([part.array("coarse") for part in self.parts], (vector * COARSE_STEP).astype(np.float32))
+    def cell_scores(self, vector: np.ndarray, numbers: np.ndarray | None = None) -> np.ndarray:
+        """Return the cosine of a text's vector with each cell of all the rows or of some, as (rows, cells)."""
+
+        def of_part(part: Part, own: np.ndarray | slice = slice(None)) -> np.ndarray:
+            lengths = part.array("cell_lengths")[own]
+            codes = part.array("cells")[own].reshape(lengths.size, -1)[:, : self.own_width]
+            return products(np.array_split(codes, workers()), vector[: self.own_width]).reshape(lengths.shape) / lengths
+
+        return np.concatenate(list(map(of_part, self.parts))) if numbers is None else self._gather(of_part, numbers)
 
     def tag(self, name: str) -> np.ndarray:
         """Return every row's probability of a tag, which is 0 where the row does not list it."""
@@ -169,12 +203,12 @@ class Index:
 
     def text_vectors(self, texts: Sequence[str]) -> np.ndarray:
         """Return a unit vector for each text, to compare with the rows' embeddings."""
-        for text in texts:
-            if not text.strip():
-                raise SdrsicError('The text is empty. Say what to look for, as in "storage tanks".')
-            if not text.isprintable() and text != text.encode(errors="replace").decode():
-                raise SdrsicError(f"The text {text!a} is not UTF-8. Set the terminal to UTF-8 and type it again.")
-        return self.matcher.texts(texts)
+        return self.matcher.texts(list(map(_checked, texts)))
+
+    def own_vectors(self, texts: Sequence[str]) -> np.ndarray:
+        """Return the same by the encoder's own text tower alone, if it has one, since that knows any word."""
+        tower = self.matcher.tower
+        return tower.vectors(list(map(_checked, texts))) if tower else self.text_vectors(texts)
 
     def example_vector(self, like: Any) -> np.ndarray:
         """Return the mean direction of one or more examples: images, or rows as a list or a GeoDataFrame."""
@@ -237,6 +271,14 @@ class Index:
         from sdrsic.indexing.binding import version1_model
 
         return version1_model(self.manifest, self.folder, self._model and Path(self._model), self._device)
+
+
+def _checked(text: str) -> str:
+    if not text.strip():
+        raise SdrsicError('The text is empty. Say what to look for, as in "storage tanks".')
+    if text != text.encode(errors="replace").decode():
+        raise SdrsicError(f"The text {text!a} is not UTF-8. Set the terminal to UTF-8 and type it again.")
+    return text
 
 
 def _has_its_colours(image: Any) -> bool:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 FORMAT = 2
 MANIFEST, SPARE = "index.json", "index.spare.json"
+# What an encoder's description says about where it ran and what it was trained on, which changes no feature.
+INCIDENTAL = {"weights", "revision", "precision", "views", "varied", "imagery"}
 
 
 class ModelRecord(Settings):
@@ -87,6 +89,13 @@ class Manifest(Settings):
             return path
         beside = os.path.normpath(here / os.path.relpath(path, self.home))
         return beside if exists(beside) else path
+
+
+def essentials(encoder: Any) -> Any:
+    """Return what two encoders' descriptions must share for their features to be the same."""
+    if isinstance(encoder, dict):
+        return {name: essentials(one) for name, one in encoder.items() if name not in INCIDENTAL and one}
+    return list(map(essentials, encoder)) if isinstance(encoder, list) else encoder
 
 
 def absolute(given: str) -> str:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 FEATURES, LAYER = "features", "parts"  # the two folders
 COLUMNS = ("image", "x", "y", "width", "height", "date", "caption", "confidence", "tags", "content", "geometry")
-STORED_FEATURES = ("pooled", "cells", "cell_scales")
+STORED_FEATURES = ("pooled", "cells", "cell_scales", "cell_lengths")
 SPANS, MODEL = b"sdrsic", b"model"  # keys of a part's metadata
 UNIT = 2**15 - 2**8  # an embedding's numbers are stored as whole multiples of 1 / UNIT, in two bytes
 COARSE_STEP = 2**8 / UNIT  # what the first byte alone resolves
@@ -76,8 +76,10 @@ class Part:
         """Add the rows' features. Each cell of the grid keeps a byte for each number, and a scale of its own."""
         pooled, cells = (views[:, 0] for views in layout.split(features))
         scales = np.abs(cells).max(2, initial=1e-12) / 127
-        codes = np.rint(cells / scales[..., None]).astype(np.int8).reshape(len(cells), layout.columns - layout.width)
-        arrays = dict(zip(STORED_FEATURES, (pooled.astype(np.float16), codes, scales), strict=True))
+        steps = np.rint(cells / scales[..., None])
+        codes = steps.astype(np.int8).reshape(len(cells), layout.columns - layout.width)
+        stored = pooled.astype(np.float16), codes, scales, np.linalg.norm(steps, axis=2).clip(1)
+        arrays = dict(zip(STORED_FEATURES, stored, strict=True))
         return type(self)(_with_arrays(self.table, arrays))
 
     def described(self, rows: Sequence[Row], embeddings: np.ndarray, model: str) -> Self:

@@ -24,7 +24,7 @@ def products(codes: Sequence[np.ndarray], vector: np.ndarray) -> np.ndarray:
         for start in range(0, len(matrix), BLOCK):
             block = matrix[start : start + BLOCK]
             floats[: len(block)] = block
-            np.dot(floats[: len(block)], vector, out=result[start : start + BLOCK])
+            np.dot(floats[: len(block)], vector.astype(np.float32, copy=False), out=result[start : start + BLOCK])
         return result
 
     with ThreadPoolExecutor(workers()) as pool:

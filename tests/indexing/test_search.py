@@ -11,6 +11,7 @@ from PIL import Image
 import sdrsic
 from sdrsic.decoding.matching import unit
 from sdrsic.indexing import ranking, update
+from sdrsic.indexing.index import SURE
 from sdrsic.indexing.manifest import Manifest, ModelRecord
 from sdrsic.indexing.parts import Part
 from tests.imagery.rasters import UTM, write_raster
@@ -41,7 +42,7 @@ def test_words_find_the_best_first(invoke, index):
     assert tile.keys() - picture.keys() == {"x", "y", "width", "height", "geometry"}
     assert (picture["caption"], picture["tags"]) == ("200 50 10", {"red": 0.9})
     assert places(rows) == [(0, 0), (None, None), (32, 16)] and third["geometry"] == stored()[-1]["geometry"]
-    assert third["score"] == pytest.approx(200 / np.linalg.norm(ORANGE), abs=1e-4)
+    assert third["score"] == pytest.approx(200 / np.linalg.norm(ORANGE) + SURE * np.log(0.9), abs=1e-4)
 
 
 def test_an_example_finds_its_like(index):

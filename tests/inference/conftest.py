@@ -43,7 +43,7 @@ class Namer:
         )
         preprocessing = {"size": 16, "imagery": colours.trained.model_dump()}
         weights = {"weights": "tests/colours", "weights_sha256": own.get("encoder", "first")}
-        self.encoder = {"encoder": "colours", **weights, "preprocessing": preprocessing}
+        self.encoder = {"encoder": "colours", **weights, "preprocessing": preprocessing, "views": 2}
 
     def describe(self, features):
         captions = [self.prefix + " ".join(f"{value:.0f}" for value in row) for row in features.tolist()]

@@ -1,0 +1,91 @@
+"""How far to trust a layer: its precision and how many tiles it misses, from a small random audit.
+
+The rows fall into three strata: those in the layer, the likeliest of those outside it, and the rest. Each row has a
+fixed random rank, and a stratum's sample is its rows from the first rank up to the first that has not been audited. So
+the sample is random whatever the layer has learnt, and most of it stays useful when the layer changes.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+NEAR = 0.2  # the share of the rows outside the layer that form the second stratum
+TURNS = (0, 1, 0, 1, 2)  # the strata from which an audit draws, in turn
+DRAWS, LEVEL = 4000, 0.95
+
+
+class Audit:
+    def __init__(
+        self,
+        probabilities: np.ndarray,
+        threshold: float,
+        ranks: np.ndarray,
+        taught: Mapping[int, bool],
+        audited: Mapping[int, bool],
+    ) -> None:
+        """``probabilities`` have learnt from the labels ``taught``, and must not have learnt from those ``audited``."""
+        self._taught, self._audited = taught, audited
+        unknown = np.setdiff1d(np.arange(len(probabilities)), list(taught))
+        best_first = unknown[np.argsort(-probabilities[unknown], kind="stable")]
+        inside = int((probabilities[unknown] >= threshold).sum())
+        strata = np.split(best_first, [inside, inside + int(np.ceil(NEAR * (len(unknown) - inside)))])
+        self._strata = [stratum[np.argsort(ranks[stratum])] for stratum in strata]
+
+    def next_rows(self, count: int) -> list[int]:
+        """Return the rows to audit next, so that the three samples grow in proportion."""
+        waiting = [
+            [int(row) for row in stratum[: count + len(self._audited)] if row not in self._audited]
+            for stratum in self._strata
+        ]
+        sizes, chosen = [len(self._sample(stratum)) for stratum in self._strata], list[int]()
+        while len(chosen) < count and any(waiting):
+            turn = min((n for n in range(3) if waiting[n]), key=lambda n: (sizes[n] + 1) / TURNS.count(n))
+            chosen.append(waiting[turn].pop(0))
+            sizes[turn] += 1
+        return chosen
+
+    def _sample(self, stratum: np.ndarray) -> list[bool]:
+        answers = []
+        for row in stratum:
+            if row not in self._audited:
+                break
+            answers.append(self._audited[row])
+        return answers
+
+    def estimate(self) -> dict[str, Any] | None:
+        """Return the precision and the number missed with their 95% intervals, or None if a stratum has no sample.
+
+        Every labelled row counts as it was labelled. Among a stratum's other rows, the share that shows the thing has
+        the Jeffreys posterior of its sample, and the last stratum's share is taken to be no higher than the second's.
+        """
+        samples, rng = list(map(self._sample, self._strata)), np.random.default_rng(0)
+        if any(len(stratum) and not sample for stratum, sample in zip(self._strata, samples, strict=True)):
+            return None
+        shares = [rng.beta(sum(sample) + 0.5, len(sample) - sum(sample) + 0.5, DRAWS) for sample in samples]
+        shares[2] = np.minimum(shares[2], shares[1])
+        unlabelled = [len(np.setdiff1d(stratum, list(self._audited))) for stratum in self._strata]
+        right, near, far = map(rng.binomial, unlabelled, shares)
+        sure = sum(self._taught.values()) + sum(self._audited.values())
+        expected = [count * np.mean(sample or [0]) for count, sample in zip(unlabelled, samples, strict=True)]
+        size = sure + unlabelled[0]
+        return {
+            "precision": _interval((sure + expected[0]) / size, (sure + right) / size, 3) if size else None,
+            "missed": _interval(expected[1] + expected[2], near + far, None),
+            "audited": sum(map(len, samples)),
+        }
+
+
+def _interval(value: float, draws: np.ndarray, decimals: int | None) -> dict[str, float]:
+    low, high = np.quantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).tolist()
+    ends = {"value": float(value), "low": min(low, float(value)), "high": max(high, float(value))}
+    return {name: round(number, decimals) for name, number in ends.items()}
+
+
+def describe_trust(trust: Mapping[str, Any] | None) -> str:
+    if not trust:
+        return "Nobody has audited this layer as it is now, so its precision and its misses are unknown."
+    missed = "About {value:,} tiles were missed (95% interval: {low:,} to {high:,}).".format(**trust["missed"])
+    right = "About {value:.0%} of the layer is right (95% interval: {low:.0%} to {high:.0%}). "
+    source = f"This is from {trust['audited']:,} tiles drawn at random."
+    return f"{right.format(**trust['precision']) if trust['precision'] else ''}{missed} {source}"
