@@ -3,8 +3,8 @@
 Datasets: ``features`` (images, width) float32, and ``ids`` (images,) strings, in the same order.
 With a grid, ``grid`` (images, cells, cell_width) float16. With more views, ``views/N/`` holds the same for each.
 Attributes: ``format_version``, ``encoder``, ``weights``, ``revision`` if pinned, ``weights_sha256``, ``precision``,
-``images_sha256``; ``grid``, ``cell_width``, ``views``, ``varied`` and ``pooling`` if used; and as JSON,
-``preprocessing`` and ``joined``. Version 1 is the same, but never has a ``pooling``.
+``images_sha256``; ``grid``, ``cell_width``, ``views``, ``varied``, ``pooling`` and ``cells`` if used; and as JSON,
+``preprocessing`` and ``joined``. Earlier versions only lack attributes: 2 has no ``cells``, and 1 has no ``pooling``.
 """
 
 import json
@@ -22,7 +22,7 @@ from sdrsic.runtime.devices import memory_budget, to_device
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import atomic, require_format
 
-FORMAT = 2
+FORMAT = 3
 BLOCK = 1024  # rows read or written at once
 
 About = dict[str, Any]  # how features were made: the attributes that describe the encoder

@@ -78,13 +78,17 @@ def apply_preset(root: Path, name: str, datasets: Sequence[str] = (), encoders: 
                 params[section][absent] = defaults[section][absent]
         checked = Grid.of(json.loads(json.dumps(grid)))  # as plain lists and dicts
         if name in models:  # `best` and `ready` are recipes, which improve from one release to the next
-            _renew_recipe(params["models"], name, defaults["models"][name])
+            _renew(params, "models", name, defaults["models"][name])
+            for encoder in set(encoders) & set(preset.encoders):
+                ours, theirs = params["encoders"][encoder], defaults["encoders"][encoder]
+                if ours.get("weights") == theirs["weights"]:  # and so not the user's own local copy
+                    _renew(params, "encoders", encoder, theirs)
         return checked
 
 
-def _renew_recipe(models: Any, name: str, recipe: dict[str, Any]) -> None:
-    """Give a model this release's settings. If it had others, keep them under another name."""
-    if models[name] != recipe:
-        spare = next(spare for number in count(1) if (spare := f"{name}_before_{number}") not in models)
-        models[spare], models[name] = models[name], recipe
-        say(f"models.{name} is now this release's recipe. Its earlier settings are kept as models.{spare}.")
+def _renew(params: Any, section: str, name: str, latest: dict[str, Any]) -> None:
+    """Give a block this release's settings. If it had others, keep them under another name."""
+    if (blocks := params[section])[name] != latest:
+        spare = next(spare for number in count(1) if (spare := f"{name}_before_{number}") not in blocks)
+        blocks[spare], blocks[name] = blocks[name], latest
+        say(f"{section}.{name} now follows this release's recipe. Its earlier settings are kept as {section}.{spare}.")

@@ -45,7 +45,7 @@ def test_file_describes_itself_and_is_reproducible(dataset, weights, tmp_path, m
         extract(encoder, tmp_path / "images.csv", dataset, tmp_path / f"{workers}.h5", tmp_path / workers)
     assert sha256(tmp_path / "1.h5") == sha256(tmp_path / "3.h5")
     with h5py.File(tmp_path / "1.h5") as file:
-        assert (file.attrs["format_version"], file.attrs["encoder"]) == (2, "resnet18")
+        assert (file.attrs["format_version"], file.attrs["encoder"]) == (3, "resnet18")
         assert (file.attrs["weights"], file.attrs["weights_sha256"]) == (str(weights), sha256(weights))
         assert '"size": 32' in file.attrs["preprocessing"]
         assert file["features"].shape == (50, 512)
@@ -115,8 +115,8 @@ def test_unusable_feature_file_is_refused(tmp_path):
     write_features(path, ABOUT, (1, 2), ["a"], [np.zeros((1, 2))])
     with pytest.raises(SdrsicError, match="no features for b"):
         Features(path, ["a", "b"], CPU)
-    write_features(path, ABOUT | {"format_version": 3}, (1, 2), ["a"], [np.zeros((1, 2))])
-    with pytest.raises(SdrsicError, match="has format 3"):
+    write_features(path, ABOUT | {"format_version": 99}, (1, 2), ["a"], [np.zeros((1, 2))])
+    with pytest.raises(SdrsicError, match="has format 99"):
         Features(path, ["a"], CPU)
     path.write_bytes(path.read_bytes()[:-4])
     with pytest.raises(SdrsicError, match=r"f\.h5 is cut short"):

@@ -41,6 +41,19 @@ def test_it_says_how_to_get_only_what_is_missing_and_keeps_the_users_settings(tm
     check_params(read_yaml(PARAMS))
 
 
+def test_a_recipe_is_renewed_once_and_the_earlier_settings_are_kept():
+    latest = read_yaml(PIPELINE / PARAMS)
+    preset("best")
+    (encoder,) = param("grid", "encoders")
+    with edit_yaml(PARAMS) as params:
+        params["models"]["best"]["width"], params["encoders"][encoder]["grid"] = 7, 1
+    preset("best")
+    preset("best")
+    earlier = {"models": ("best", {"width": 7}), "encoders": (encoder, {"grid": 1})}
+    for section, (name, edit) in earlier.items():
+        assert param(section) == latest[section] | {f"{name}_before_1": latest[section][name] | edit}
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
