@@ -10,6 +10,8 @@ import typer
 
 from sdrsic.cli import caption, data, layers, pipeline, scores, search
 from sdrsic.cli.map import draw_map
+from sdrsic.cli import caption, data, pipeline, scores, search
+from sdrsic.cli.map import draw_map, explore
 from sdrsic.runtime.errors import exit_on_error
 from sdrsic.runtime.release import VERSION
 
@@ -28,6 +30,7 @@ app.command()(layers.find)
 app.command()(layers.layers)
 app.command()(layers.overview)
 app.command("map")(draw_map)
+app.command()(explore)
 app.command()(scores.score)
 app.command()(scores.compare)
 

@@ -18,6 +18,7 @@ from sdrsic.runtime.errors import SdrsicError
 
 MOST = 100_000  # rows on one page
 IMAGES = ("image", "before", "after")  # the columns that name a file
+SPOT = re.compile(r"[01](\.\d+)?( [01](\.\d+)?){3}")  # a box within a tile, as `sdrsic find` writes it
 ABSOLUTE = re.compile(r"(?<![\w:/.~-])(?:file://|[A-Za-z]:(?=[/\\])|\\(?=\\))?(?:[/\\]+[^/\\\s\"']+)+[/\\](?=[^/\\\s])")
 
 
@@ -65,6 +66,8 @@ def page_row(row: Mapping[str, Any], own: list[str]) -> dict[str, Any]:
     """Return a row's cells for assets/results.js, without its files. The user's columns come as a list."""
     cells = {name: cell for name, cell in row.items() if name in COLUMNS and name not in (*IMAGES, "content")}
     cells["own"] = [_own_cell(name, row.get(name)) for name in own] or None
+    if SPOT.fullmatch(spot := str(row.get("spot"))):
+        cells["spot"] = list(map(float, spot.split()))
     if outline := row.get("outline"):
         with suppress(ValueError, SdrsicError):  # a column of that name may be the user's own
             shape = json.loads(outline) if isinstance(outline, str) else outline

@@ -13,9 +13,10 @@ from rasterio.windows import Window
 
 from sdrsic.imagery.finding import source_of
 from sdrsic.imagery.ground import WGS84, ground_of
+from sdrsic.imagery.images import open_rgb, require_few_pixels
 from sdrsic.imagery.opening import Guard, open_dataset
 from sdrsic.imagery.pixels import Imagery, Notes, Pixels
-from sdrsic.imagery.rasters import HALF_WORLD, Raster
+from sdrsic.imagery.rasters import HALF_WORLD, Raster, open_raster
 from sdrsic.imagery.tiles import Tile
 from sdrsic.runtime.errors import SdrsicError
 
@@ -73,9 +74,21 @@ class Painter:
         with open_dataset(source := source_of(path)) as opened:
             with opened.guard():
                 raster = Raster(source, opened)
-            if path not in self._scales:
-                self._scales[path] = raster.scale(self.imagery, self._notes)
-            yield Warpable(raster, opened.guard, self.imagery, self._scales[path])
+            yield Warpable(raster, opened.guard, self.imagery, self._scale(raster))
+
+    def picture(self, path: str, tile: Tile | None) -> Image.Image:
+        """Return a tile or a whole image, as the model saw it."""
+        if tile is None:
+            return open_rgb(path, self.imagery)
+        with open_raster(path) as raster:
+            tile.require_within(raster.name, raster.width, raster.height)
+            require_few_pixels(raster.name, tile.width, tile.height, raster.pixel_bytes)
+            return raster.read(self.imagery, tile).rgb(self._scale(raster))
+
+    def _scale(self, raster: Raster) -> list[float] | None:
+        if raster.name not in self._scales:
+            self._scales[raster.name] = raster.scale(self.imagery, self._notes)
+        return self._scales[raster.name]
 
 
 class Warpable:

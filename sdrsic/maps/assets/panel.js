@@ -31,7 +31,12 @@ function keyed(colour, ...children) {
 
 function picture(row, which) {
   const [src, none] = [pictureOf(row, which), make("span", "picture", "No picture")];
-  return src ? Object.assign(make("img", "picture"), { loading: "lazy", alt: "", onerror: (event) => event.target.replaceWith(none), src }) : none;
+  const failed = async ({ target }) => {
+    target.replaceWith(none);
+    const response = DATA.token && row === chosen && (await fetch(src).catch(() => null));
+    if (response?.status === 409) none.textContent = (await response.json()).detail;
+  };
+  return src ? Object.assign(make("img", "picture"), { loading: "lazy", alt: "", onerror: failed, src }) : none;
 }
 
 function warn(message) {
@@ -154,7 +159,7 @@ function facts(row) {
     ["Place", row.centre && placeName(...row.centre)],
     ...["image", "before", "after"].map((name) => [capital(name), row[name]?.name]),
     ["Tile", row.width && `${row.width} × ${row.height} pixels at ${row.x}, ${row.y}`],
-    ...(row.own ?? []).map((cell, at) => [DATA.own[at], !(row.outline && DATA.own[at] === "outline") && String(cell ?? "")]),
+    ...(DATA.index ? [] : (row.own ?? [])).map((cell, at) => [DATA.own[at], !(["outline", "spot"].includes(DATA.own[at]) && row[DATA.own[at]]) && String(cell ?? "")]),
     ["Problem", row.file.problem ?? row.before?.problem],
   ];
   return pairs.flatMap(([name, text]) => (text ? [make("dt", "", name), make("dd", "", text)] : []));
@@ -172,13 +177,21 @@ function divider(moved) {
   return element;
 }
 
-// The outline of what was found or has changed, over a picture that is north up.
+// Draws over the picture where the thing most likely is, or else the outline of what has changed.
 function outlineOver(row) {
   const svg = (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
-  const [frame, path, side, centre] = [svg("svg"), svg("path"), sideOf(row.box), row.box.getCenter()];
-  const ring = (points) => `M${project(points).map(({ x, y }) => [(x - centre.x) / side, (y - centre.y) / side]).join("L")}Z`;
-  frame.setAttribute("viewBox", "-0.5 -0.5 1 1");
-  path.setAttribute("d", ringsOf(row.outline).map(ring).join(""));
+  const [frame, path] = [svg("svg"), svg("path")];
+  if (row.spot) {
+    const [width, height] = [row.width ?? 1, row.height ?? 1];
+    const [left, top, right, bottom] = row.spot.map((edge, at) => edge * (at % 2 ? height : width));
+    frame.setAttribute("viewBox", `0 0 ${width} ${height}`);
+    path.setAttribute("d", `M${left},${top}H${right}V${bottom}H${left}Z`);
+  } else {
+    const [side, centre] = [sideOf(row.box), row.box.getCenter()];
+    const ring = (points) => `M${project(points).map(({ x, y }) => [(x - centre.x) / side, (y - centre.y) / side]).join("L")}Z`;
+    frame.setAttribute("viewBox", "-0.5 -0.5 1 1");
+    path.setAttribute("d", ringsOf(row.outline).map(ring).join(""));
+  }
   frame.append(path);
   return frame;
 }
@@ -188,7 +201,7 @@ function showPicture(row) {
   $("picture").replaceChildren(
     picture(row),
     ...(earlier ? [earlier] : []),
-    ...(row.outline && row.box ? [outlineOver(row)] : []),
+    ...((row.spot && row.probability >= 0.5) || (row.outline && row.box) ? [outlineOver(row)] : []),
     ...(earlier ? [divider((share) => (earlier.style.clipPath = `inset(0 ${100 - 100 * share}% 0 0)`))] : []),
   );
 }
