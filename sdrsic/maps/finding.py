@@ -212,7 +212,7 @@ def _progress(layer: Layer) -> dict[str, Any]:
         step, advice = "teach", f"{state}. Teach it by answering yes or no for {ROUNDS['teach']} tiles."
     else:
         step = "check"
-        advice = f"Teach it more if the list looks wrong. Then check {ROUNDS['check']} random tiles, to learn how far to trust it."
+        advice = f"Teach it more if the list looks wrong. Then check {ROUNDS['check']} random tiles to measure it."
     return {"marked": marked, "next": step, "advice": advice}
 
 
