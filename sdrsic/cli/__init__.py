@@ -9,8 +9,6 @@ from typing import Annotated
 import typer
 
 from sdrsic.cli import caption, data, layers, pipeline, scores, search
-from sdrsic.cli.map import draw_map
-from sdrsic.cli import caption, data, pipeline, scores, search
 from sdrsic.cli.map import draw_map, explore
 from sdrsic.runtime.errors import exit_on_error
 from sdrsic.runtime.release import VERSION

@@ -8,7 +8,8 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from datetime import date, datetime, time
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
 from typing import Any
 
 from sdrsic.results.files import as_text
@@ -62,6 +63,11 @@ def _date(cell: Any) -> str:
     if isinstance(cell, datetime) and cell.time() == time():
         cell = cell.date()
     text = cell.isoformat() if isinstance(cell, date) else as_text(cell)
+    if re.fullmatch(r"[2-6]\d{4}", text):  # a spreadsheet's count of days
+        return (date(1899, 12, 30) + timedelta(int(text))).isoformat()
+    for form in ("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y") * any(map(str.isalpha, text)):
+        with suppress(ValueError):
+            return datetime.strptime(text, form).date().isoformat()
     return "{}-{:0>2}-{:0>2}".format(*found.groups()) if (found := YEAR_FIRST.fullmatch(text)) else text
 
 

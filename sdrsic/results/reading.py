@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
+from unicodedata import normalize
 
 from platformdirs import user_cache_path
 
@@ -43,6 +44,7 @@ LAYERS = (
 FIX = "Give a table that sdrsic wrote, as CSV, xlsx, JSON, GeoJSON, GeoPackage or Parquet."
 FORMULA = re.compile(r"^'(?=\s*[=+@-])")  # the apostrophe that keeps a spreadsheet from running a cell
 CONTENT = re.compile("[0-9a-f]{16}")  # a spreadsheet turns the odd one into a number, which then tells nothing
+BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none")  # as R, pandas and spreadsheets write a missing value
 SPELLINGS = {  # a shapefile cuts names to ten letters
     re.sub("_", "", spelt): name for name in COLUMNS for spelt in (name, name[:10])
 }
@@ -74,7 +76,12 @@ def typed_row(record: Mapping[str, Any], where: str) -> Row:
     row: Row = {}
     for name, cell in zip(_names(tuple(record)), record.values(), strict=True):
         cell = cell.tolist() if hasattr(cell, "tolist") else cell  # NumPy's numbers and arrays
-        if cell is None or (isinstance(cell, float) and cell != cell) or (isinstance(cell, str) and not cell.strip()):
+        blanks = ("",) if COLUMNS.get(name, "text") == "text" else BLANKS
+        if (
+            cell is None
+            or (isinstance(cell, float) and cell != cell)
+            or (isinstance(cell, str) and cell.strip().lower() in blanks)
+        ):
             cell = "" if name == "caption" else None
         elif name in COLUMNS:
             try:
@@ -289,7 +296,8 @@ class ImageFinder:
 
     def _search(self, name: str, content: str | None) -> str:
         shown = printable(public_name(name))
-        spellings = dict.fromkeys([name, name.replace("\\", "/")])  # the table may come from Windows
+        posix = name.replace("\\", "/")  # the table may come from Windows, or from a Mac, which splits accented letters
+        spellings = dict.fromkeys([name, posix, normalize("NFC", posix), normalize("NFD", posix)])
         places = [os.path.abspath(folder / spelt) for folder in self._folders for spelt in spellings]  # noqa: PTH100
         present = [name] if is_url(name) else list(filter(_exists, dict.fromkeys(places)))
         if content:

@@ -14,10 +14,10 @@ import requests
 import uvicorn
 from PIL import Image
 from playwright.sync_api import expect
-from sdrsic.indexing.layers import Layer
 
 import sdrsic
 from sdrsic.imagery.pixels import ImagerySettings
+from sdrsic.indexing.layers import Layer
 from sdrsic.maps import finding, mosaic, warping
 from sdrsic.maps.server import make_app
 from sdrsic.maps.warping import View
@@ -28,7 +28,7 @@ from tests.maps.browsing import PHONE, download, listed, screen, spot
 from tests.maps.scenes import is_near
 
 PALE = (140, 120, 120)
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
@@ -159,7 +159,7 @@ def test_the_date_chooses_the_imagery_and_a_correction_is_kept_for_training(page
 
 def test_a_layer_that_is_longer_than_the_list_is_drawn_and_exported_whole(index, monkeypatch):
     monkeypatch.setattr(finding, "MOST", 3)
-    question = finding.Question(text="green", date="2016")
+    question = finding.Question(text="no red", date="2016")
     answer = index.answer(question)
     assert (len(answer["list"]), answer["count"]) == (3, 12)
     assert index.export_answer(question, "csv").count(b"\n") == 13
@@ -192,7 +192,8 @@ def test_the_command_swipes_a_table_of_changes_and_loses_no_click_when_it_is_kil
     command = [sys.executable, "-m", "sdrsic", "explore", table, "--no-browser"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            assert (link := server.stdout.readline().strip()).startswith("http://127.0.0.1:")
+            link = server.stdout.readline().strip()
+            assert link.startswith("http://127.0.0.1:")
             page.goto(link)
             assert listed(page) == ["new houses", "no change"]
             page.select_option("#colour", "outline")

@@ -18,7 +18,7 @@ Image;x;y;width;height;Date;score;label;Caption ;confidence;tags;topic;words;own
 '=città/a.tif;1.024;0;224,00;224;25.06.2020;-0,25;WAHR;"A café, ""open""; beside a road.";87,5%;\
 "trees 0.98; bare ground 0.70";3;cars road;-5;
 ;;;;
-b.png;;;;;04.05.2016;;FALSCH
+b.png;NA;NA;NA;NA;04.05.2016;;FALSCH
 """
 
 
@@ -56,6 +56,7 @@ def test_a_layer_in_another_crs(tmp_path, name):
     [
         (["6/25/2020", "5/4/16"], ["2020-06-25", "2016-05-04"]),
         (["25/06/2020", "5/4/2016"], ["2020-06-25", "2016-04-05"]),
+        (["44007", "25-Jun-20"], ["2020-06-25", "2020-06-25"]),
         (["2020/6/1", "2020", "5/4/2016"], ["2020-06-01", "2020", "5/4/2016"]),
     ],
 )

@@ -48,6 +48,7 @@ async function refresh() {
     return true;
   } catch (error) {
     if (mine === turn) warn(error.message);
+    if (mine === turn) $("count").textContent = "No answer";
     return false;
   } finally {
     if (mine === turn) $("panel").ariaBusy = "false";
@@ -81,7 +82,7 @@ function show() {
   for (const button of $("steps").children) {
     button.ariaPressed = button.value === list;
     button.classList.toggle("primary", button.value === answer.next && list !== answer.next);
-    if (button.value === "marked") button.textContent = `Marked ${number(answer.marked)}`;
+    if (button.value === "marked") button.textContent = `Marked ${number(answer.marked ?? 0)}`;
   }
   $("gpkg").classList.toggle("primary", answer.next === "export");
   const total = counted(answer.total, "tile");
