@@ -37,6 +37,7 @@ class Question(BaseModel):
     text: str = Field("", max_length=500)
     like: int | None = None
     list: Literal["found", "teach", "check", "marked", "like"] = "found"
+    answered: int = Field(0, ge=0)  # in this round of teaching or checking
     date: str = ""
     box: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat] | None = None  # its east may pass 180
 
@@ -100,7 +101,8 @@ class IndexCollection(Collection):
                     *(n for n in marked[:MOST] if not layer.labels[n]),
                 ]
                 if question.list in ROUNDS:
-                    listed = (layer.ask if question.list == "teach" else layer.audit)(ROUNDS[question.list])
+                    left = max(1, ROUNDS[question.list] - question.answered)  # an audit is balanced only as a whole
+                    listed = layer.ask(left) if question.list == "teach" else layer.audit(left)
                 listed = marked[:MOST] if question.list == "marked" else listed
             elif question.like is None and len(chosen) > MOST:
                 on_map = []  # the first thousand would look like all that there is

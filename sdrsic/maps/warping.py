@@ -113,7 +113,7 @@ class Warpable:
         if window.width and window.height:
             stored = np.moveaxis(self._read(window, step), 2, 0)
             shrunk = Affine.scale(window.width / stored.shape[2], window.height / stored.shape[1])
-            grid = self._ground.transform * Affine.translation(window.x, window.y) * shrunk
+            grid = self._ground.transform @ Affine.translation(window.x, window.y) @ shrunk
             source = {"src_transform": grid, "src_crs": self._ground.crs, "src_alpha": 4}
             target = {"dst_transform": view.transform, "dst_crs": MERCATOR, "dst_alpha": 4}
             with self._guard():
@@ -127,8 +127,8 @@ class Warpable:
         with self._guard():
             x, y = np.array(warp.transform(WGS84, crs, longitudes, latitudes))
         if crs.is_geographic:  # its longitudes may run from 0 to 360
-            x += 360 * round(((grid * (size[0] / 2, size[1] / 2))[0] - x.mean()) / 360)
-        points = np.transpose(~grid * (x, y))
+            x += 360 * round(((grid @ (size[0] / 2, size[1] / 2))[0] - x.mean()) / 360)
+        points = np.transpose(~grid @ (x, y))
         low, high = points.min(0), points.max(0)
         (left, top), (right, bottom) = np.clip([np.floor(low) - 2, np.ceil(high) + 2], 0, size).astype(int).tolist()
         shown = np.ptp(view.pixels(np.array([within])).reshape(2, 2), axis=0).max()

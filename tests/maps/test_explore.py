@@ -34,8 +34,8 @@ expect.set_options(timeout=30_000)
 @pytest.fixture
 def index(stub):  # noqa: F811
     """Twelve tiles of 2020, two of them red, above the same place in 2016, when it was all green."""
-    write_scene("in/a_2020.tif", [[RED, BLUE, GREEN, BLUE], [BLUE, RED, PALE, GREEN], [PALE, PALE, BLUE, GREEN]])
-    write_scene("in/a_2016.tif", [[GREEN] * 4] * 3)
+    write_scene("in/town_2020.tif", [[RED, BLUE, GREEN, BLUE], [BLUE, RED, PALE, GREEN], [PALE, PALE, BLUE, GREEN]])
+    write_scene("in/town_2016.tif", [[GREEN] * 4] * 3)
     sdrsic.index("in", "index")
     return finding.open_collection(Path("index"), ImagerySettings(), None, [])
 
@@ -59,7 +59,8 @@ def site(index):
 
 
 @pytest.fixture
-def page(tab, site):
+def page(tab, site, monkeypatch):
+    monkeypatch.setattr(finding, "ROUNDS", {"teach": 3, "check": 5})
     page, events = tab
     page.goto(f"{site}/?token=key")
     expect(page.locator("#count")).to_have_text("24 tiles")
@@ -94,30 +95,30 @@ def test_the_server_needs_its_token_its_host_and_its_origin(site):
     assert not Path("index/layers").exists()
 
 
+def answer(page, step, count):
+    for number in range(1, count + 1):
+        expect(page.locator("#position")).to_contain_text(f"{step} {number} of ")
+        page.keyboard.press("y" if page.input_value("#caption") == "200 10 10" else "n")
+
+
 def test_from_a_query_to_a_checked_layer(page):
     find(page, "red")
     assert listed(page) == ["200 10 10"] * 2
     page.click("text=1. Teach")
-    for number in range(1, 4):
-        expect(page.locator("#position")).to_contain_text(f"Teach {number} of 20")
-        page.keyboard.press("y" if page.input_value("#caption") == "200 10 10" else "n")
-    expect(page.locator("#saved")).to_have_text("3 marks are saved with the index.")
-    assert len(Layer(sdrsic.Index("index"), "red").labels) == 3
-    expect(page.locator("#position")).to_contain_text("Teach 4 of 20")
+    answer(page, "Teach", 2)
+    expect(page.locator("#position")).to_have_text("Teach 3 of 3 · 2 found")
+    assert page.text_content("#saved") == "2 marks are saved with the index."
+    assert len(Layer(sdrsic.Index("index"), "red").labels) == 2
     page.keyboard.press("u")
-    expect(page.locator("#saved")).to_have_text("2 marks are saved with the index.")
-
+    expect(page.locator("#saved")).to_have_text("1 mark is saved with the index.")
     page.click("text=2. Check")
-    for number in range(1, 23):
-        expect(page.locator("#position")).to_have_text(f"Check {number} of 22")
-        page.click("#yes" if page.input_value("#caption") == "200 10 10" else "#no")
-    expect(page.locator("#trust")).to_have_text("You have marked every tile.")
+    answer(page, "Check", 5)
+    expect(page.locator("#detail")).to_be_hidden()
+    expect(page.locator("#trust")).to_contain_text("100% of the layer is right")
     page.reload()
     expect(page.locator("#count")).to_have_text("Found in 2 of 24 tiles")
     rows = sdrsic.read(download(page, "#gpkg"))
-    assert [(row["caption"], row["probability"], row["geometry"]["type"]) for row in rows] == [
-        ("200 10 10", 1, "Polygon")
-    ] * 2
+    assert [(row["caption"], row["geometry"]["type"]) for row in rows] == [("200 10 10", "Polygon")] * 2
 
 
 def test_a_missed_tile_is_tapped_on_a_phone_and_a_failed_save_is_not_shown_as_saved(page, index):
@@ -160,8 +161,8 @@ def test_the_date_chooses_the_imagery_and_a_correction_is_kept_for_training(page
 def test_a_layer_that_is_longer_than_the_list_is_drawn_and_exported_whole(index, monkeypatch):
     monkeypatch.setattr(finding, "MOST", 3)
     question = finding.Question(text="no red", date="2016")
-    answer = index.answer(question)
-    assert (len(answer["list"]), answer["count"]) == (3, 12)
+    told = index.answer(question)
+    assert (len(told["list"]), told["count"]) == (3, 12)
     assert index.export_answer(question, "csv").count(b"\n") == 13
     view = View.around((*index.bounds[:, :2].min(0), *index.bounds[:, 2:].max(0)), 40)
     assert np.asarray(index.layer_tile(question, view))[..., 3].all()
@@ -180,7 +181,7 @@ def test_imagery_that_is_large_is_read_coarsely_and_what_cannot_be_drawn_is_grey
 
 
 def test_a_replaced_file_is_not_served(index):
-    write_scene("in/a_2020.tif", [[BLUE] * 4] * 3)
+    write_scene("in/town_2020.tif", [[BLUE] * 4] * 3)
     number = next(n for n, row in enumerate(index.rows(range(24))) if row["date"] == "2020")
     with pytest.raises(sdrsic.SdrsicError, match="it was replaced"):
         index.picture(number, "picture")

@@ -21,7 +21,7 @@ const quoted = () => `“${question.text}”`;
 function fullQuestion() {
   const view = onlyIn();
   const [northWest, southEast] = view ? [view.min, view.max].map(unproject) : [];
-  return { ...question, date: $("date").value, box: view && [northWest.lng, southEast.lat, southEast.lng, northWest.lat] };
+  return { ...question, answered, date: $("date").value, box: view && [northWest.lng, southEast.lat, southEast.lng, northWest.lat] };
 }
 
 // A row stays the same object from one answer to the next, so that it stays chosen.
@@ -145,13 +145,14 @@ function showJudge() {
   }
 }
 
-// Nothing is shown as marked until the server has it on disk. `then` runs once the new answer is shown.
-async function send(mark, then) {
+// Nothing is shown as marked until the server has it on disk. The round moves on `by` steps, and `then` runs last.
+async function send(mark, by, then) {
   if (marking) return;
   marking = true;
   showSaved("Saving…");
   try {
     await ask("mark", mark);
+    answered = Math.max(0, answered + by);
     await then(await refresh());
   } catch (error) {
     showSaved(`Not saved. ${error.message}`, true);
@@ -165,12 +166,12 @@ function judge(label) {
   const following = at >= 0 && list !== "marked" && selection[at + 1];
   const mark = { text, id: row.id, label: label === row.label ? null : label, check: list === "check" && at >= 0 };
   const before = { ...mark, label: row.label ?? null, row };
-  send(mark, async (isShown) => {
+  send(mark, +(isQueue() && at >= 0), async (isShown) => {
     done.push(before);
     row.label = mark.label ?? undefined;
     if (!isShown || row !== chosen) return;
     if (isQueue() && at >= 0) {
-      const isOver = !selection.length || ++answered >= DATA.rounds[list];
+      const isOver = !selection.length || answered >= DATA.rounds[list];
       return isOver ? put({ text }) : choose(selection[0], true);
     }
     choose(mark.label !== null && selection.includes(following) ? following : row, true);
@@ -181,9 +182,8 @@ function undo() {
   const last = done.findLast((one) => one.text === question.text);
   if (!last) return;
   const { row, ...mark } = last;
-  send(mark, () => {
+  send(mark, -1, () => {
     done.splice(done.indexOf(last), 1);
-    answered = Math.max(0, answered - 1);
     choose(Object.assign(known.get(row.id) ?? row, { label: mark.label ?? undefined }), true);
   });
 }
