@@ -20,6 +20,7 @@ datasets:  # how to read each one; `sdrsic add` writes these
 
 vocabulary:
   min_count: 1  # training words rarer than this become unknown
+  commas: false  # whether models learn to write commas
 
 encoders:  # weights: torchvision's IMAGENET1K_V1, a Hugging Face repository at a revision, or a local path
   resnet50:
@@ -148,15 +149,16 @@ models:  # a variant is one more name here, listed in the grid
     members: 4
     match: 8
     consensus: 128
-  ready:  # the model that comes with the package, for grid.models.pooled
-    architecture: attention
-    width: 256
-    epochs: 7
+  ready:  # the model that comes with the package; it names the tags that are sure
+    architecture: tagged
+    details: true
+    epochs: 10
+    batch_size: 64
     learning_rate: 0.003
     anneal: true
-    members: 2
-    match: 8
-    consensus: 64
+    tags: 20
+    min_distinct_captions: 1
+    selection: {beam: 1}
   # Baselines, for grid.models.retrieval
   bow: {architecture: bow}
   devise: {architecture: devise}

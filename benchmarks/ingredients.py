@@ -23,6 +23,8 @@ from ruamel.yaml import YAML
 from benchmarks.record import Row, merge, verified_commit
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.decoding.export import rarity_of
+from sdrsic.decoding.heads.base import Lesson
+from sdrsic.decoding.heads.match import MatchHead
 from sdrsic.formats.dataset import Captions, read_captions, write_captions
 from sdrsic.formats.features import Features
 from sdrsic.formats.vocabulary import Vocabulary
@@ -31,7 +33,6 @@ from sdrsic.metrics.scorer import Scorer
 from sdrsic.metrics.significance import bootstrap
 from sdrsic.models import parse_model
 from sdrsic.models.base import ModelSettings
-from sdrsic.models.match import Match
 from sdrsic.runtime.devices import keep_freed_memory
 from sdrsic.runtime.errors import exit_on_error
 from sdrsic.runtime.files import WORK, sha256
@@ -39,7 +40,6 @@ from sdrsic.runtime.fingerprints import Code
 from sdrsic.topics.lda import Assignments, TopicModel
 from sdrsic.training.fit import Turn, fit
 from sdrsic.training.likelihood import CaptionTask
-from sdrsic.training.matching import learn_match
 from sdrsic.training.pooling import FEATURES, PooledDataset, write_pool
 from sdrsic.training.topics import TopicTask
 from sdrsic.workspace.paths import METRICS, TOKENS, TOPICS, feature_file
@@ -120,7 +120,9 @@ class Study:
         return task.captioner.network.state_dict()
 
     def match(self, task: CaptionTask) -> dict[str, torch.Tensor]:
-        learnt = learn_match(task, None, Turn(0, self.dataset))
+        torch.manual_seed(0)
+        optimise = partial(fit, turn=Turn(0, self.dataset))
+        learnt = MatchHead.fit(Lesson(task.captioner, None, task.views, self.train, task.val, {}, {}, optimise))
         assert learnt
         return learnt.state_dict()
 
@@ -140,8 +142,8 @@ class Study:
         if settings.match:
             task = replace(load(seed=first), captioner=whole)
             weights, seconds = kept(self.key(alone, features, -settings.match), lambda: self.match(task))
-            whole.match, training = Match(whole.width, len(whole.vocabulary)).eval(), training + seconds
-            whole.match.load_state_dict(weights)
+            whole.heads.append(MatchHead.untrained(whole).restore(weights))
+            training += seconds
         whole.network.eval()
         return whole, training
 

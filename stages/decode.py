@@ -16,10 +16,13 @@ from stages import run
 def main(dataset: str, encoder: str, name: str) -> None:
     device, splits = stage_device(), read_splits(DATASETS / dataset / "splits.json")
     captioner = Captioner.load(MODELS / name, device)
+    origin = captioner.encoder
+    if not captioner.settings.calibrate:  # a corrected model reads imagery as its start did, and not as its dataset is
+        origin = origin | {"preprocessing": {k: v for k, v in origin["preprocessing"].items() if k != "imagery"}}
     lengths: Counter[int] = Counter()
     for split in HELD_OUT:
         features = Features(feature_file(dataset, encoder), list(splits[split]), device, captioner.attends)
-        require_origin(features, DATASETS / dataset / "images.csv", captioner.encoder)
+        require_origin(features, DATASETS / dataset / "images.csv", origin)
         captions = write_predictions(captioner, features, splits[split], PREDICTIONS / name, split)
         lengths.update(len(caption.split()) for caption in captions)
     write_json(PREDICTIONS / name / "training.json", captioner.training)

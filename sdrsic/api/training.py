@@ -29,8 +29,9 @@ def train(
 ) -> "Model":
     """Train the recommended model on a folder of captioned images. Call it again to resume, or after the data changes.
 
-    ``start`` is ``ready`` or a model folder, to start from. If ``path`` is a table of that model's captions with their
-    confidence, the rows that now differ are taken for corrections. A new model is compared with the one before it.
+    ``start`` is ``ready`` or a model folder, to start from. If ``path`` is a table that sdrsic wrote, the rows
+    whose ``caption`` differs from their ``model_caption`` are corrections, and you are told which of them took.
+    Otherwise a new model is compared with the one before it.
 
     The work is kept in ``workspace``, by default NAME-captioner after the folder. ``encoder`` names one in place of the
     recipe's. ``check_content`` reads every file again, as in ``Workspace.repro``. ``reading`` takes the other settings
@@ -43,7 +44,7 @@ def train(
     from sdrsic.workspace.corrections import Table
     from sdrsic.workspace.create import dataset_name, prepare_recipe
     from sdrsic.workspace.grid import Grid
-    from sdrsic.workspace.paths import GATHERED, MODELS
+    from sdrsic.workspace.paths import GATHERED, MODELS, feature_file
     from sdrsic.workspace.repro import train_and_score
     from sdrsic.workspace.retraining import Retraining, start_from
     from sdrsic.workspace.sources import add_source
@@ -66,7 +67,7 @@ def train(
         flags = table.gather(data, first)
 
     if first:
-        start_from(home, first, calibrate=not (table and table.corrections))
+        start_from(home, first, correcting=bool(table and table.corrections))
     added = add_source(home, name, data, corpus=False, flags=flags)
     say(f"Added {name}: {added.holds}.")
     retraining = Retraining(home)
@@ -76,9 +77,10 @@ def train(
     if not (run := best_run(Grid.read(home), home)):
         raise SdrsicError(f"The grid of {home} has no model to train. List one under grid.models.")
     with decoders_of(home):
-        model, both = load(home / MODELS / run.name), retraining.old_and_new(run)
-    if both:
-        say("\n".join(["", *compare_captions(*both, ("bleu4", "cider")).lines()]))
-    if table:
-        table.say_taken(model)
+        model = load(home / MODELS / run.name)
+        if first and table and table.corrections:
+            features = home / feature_file(run.dataset, run.encoder)
+            say("\n".join(["", *table.outcome(first.captioner, model.captioner, features)]))
+        elif both := retraining.old_and_new(run):
+            say("\n".join(["", *compare_captions(*both, ("bleu4", "cider")).lines()]))
     return model

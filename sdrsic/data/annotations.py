@@ -222,7 +222,7 @@ def _merge(folder: Path, found: dict[str, Contents], options: ReadOptions) -> li
                     raise SdrsicError(f"{folder / name} lists {image} twice. Put all its captions in one entry.")
                 if SHARD.sub("", other) != SHARD.sub("", name):
                     raise SdrsicError(f"{folder}: both {other} and {name} list {image}. Keep it in one of them.")
-                entry = replace(before, captions=before.captions + entry.captions)
+                entry = replace(before, captions=before.captions + entry.captions, tags=before.tags + entry.tags)
             merged[image] = name, entry
     return [entry for _, entry in merged.values()]
 

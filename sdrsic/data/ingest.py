@@ -51,7 +51,8 @@ def ingest(folder: Path, out: Path, settings: DatasetSettings | None = None) -> 
     write_imagery(out / "imagery.json", folder, infos, settings.imagery)
     write_image_list(out / "images.csv", folder, dataset.paths, content_hash)
     write_splits(out / "splits.json", splits)
-    write_captions(out / "captions.json", {entry.name: entry.captions for entry in entries}, weights=dataset.weights)
+    captions, tags = {one.name: one.captions for one in entries}, {one.name: one.tags for one in entries if one.tags}
+    write_captions(out / "captions.json", captions, weights=dataset.weights, tags=tags)
     write_json(out / "audit.json", audit(dataset))
     log(f"{out.name}: " + ", ".join(f"{len(images):,} {split}" for split, images in splits.items()) + " images")
     return splits

@@ -119,6 +119,7 @@ class Entry:
     group: str | None = None  # its value under `group_by`; None if the annotations have no such field
     home: str = ""  # the folder of its annotation file, within the dataset's
     guess: Guess | None = None
+    tags: tuple[str, ...] = ()  # from a `tags` column; one that ends in "?" is unsure
 
 
 def as_id(value: object) -> int | str | None:

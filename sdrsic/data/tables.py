@@ -7,7 +7,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from urllib.parse import unquote
 
@@ -94,6 +94,8 @@ def read_table(file: AnnotationFile, header: Row, numbered: Iterable[Numbered], 
 
     keys = list(map(key, names))
     guessed = list(map(key, file.columns[:2])) == ["image", "caption"] and any(marks <= set(keys) for marks in OURS)
+    # The tags in a table that sdrsic wrote are a model's, and no labels.
+    tagging = [c for c, name in enumerate(keys) if name == "tags" and not guessed and c not in columns.captions]
     entries: dict[str, Entry] = {}
     for (row, where), image, *cells in zip(table, images, *(texts if separator else map(joined, texts)), strict=True):
         name = as_name(image, where)
@@ -112,9 +114,8 @@ def read_table(file: AnnotationFile, header: Row, numbered: Iterable[Numbered], 
                 raise SdrsicError(
                     f"{where} puts {name} in the {what} {now!r}, but it is in {before!r}. Keep it in one."
                 )
-        entries[name] = Entry(
-            name, known.number, known.split or split, known.captions, known.group or group, guess=guess
-        )
+        tags = tuple(dict.fromkeys([*known.tags, *(tag for column in tagging for tag in _tags_in(row[column]))]))
+        entries[name] = replace(known, split=known.split or split, group=known.group or group, guess=guess, tags=tags)
         known.captions.extend(text for cell in cells for text in cell)
     return list(entries.values())
 
@@ -173,6 +174,12 @@ def split_in(cell: object, column: str) -> str:
         tags = (tag.strip().lower() for item in items for tag in re.split("[,;|]", item))
         items = sorted({SPLIT_WORDS[tag] for tag in tags if tag in SPLIT_WORDS})
     return ", ".join(items)
+
+
+def _tags_in(cell: object) -> list[str]:
+    """Return the tags in a list or a text such as "houses; pond?", without splits or a model's "road 0.71"."""
+    tags = (" ".join(tag.lower().split()) for item in _items(cell) for tag in re.split(r"[;|]|,(?!\d)", item))
+    return [tag for tag in tags if key(tag) and tag not in SPLIT_WORDS and not re.search(r" [01][.,]\d+$", tag)]
 
 
 def _are_tags(column: str) -> bool:

@@ -14,7 +14,7 @@ from pathlib import Path
 from pydantic import Field
 
 from sdrsic.formats.dataset import HELD_OUT, read_by_image, read_captions, read_splits, write_captions, write_vocabulary
-from sdrsic.formats.vocabulary import SPECIALS, Vocabulary
+from sdrsic.formats.vocabulary import AT_COMMA, COMMA, SPECIALS, Vocabulary
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.params import Settings
 
@@ -154,21 +154,30 @@ def without_marks(caption: str) -> str:
 
 class VocabularySettings(Settings):
     min_count: int = Field(default=1, ge=1)
+    commas: bool = False  # keep the training captions' commas, so that the model writes them too
+
+
+def _to_learn(caption: str, commas: bool) -> str:
+    clauses = (without_marks(tokenize(clause)) for clause in (AT_COMMA.split(caption) if commas else [caption]))
+    return f" {COMMA} ".join(filter(None, clauses))
 
 
 def tokenize_dataset(ingested: Path, out: Path, settings: VocabularySettings) -> Vocabulary:
     """Write one file of tokenized captions per split, and the training split's vocabulary."""
     raw, splits = read_captions(ingested / "captions.json"), read_splits(ingested / "splits.json")
+    marks = read_by_image(ingested / "captions.json", "tags")
+    tags = {split: {name: marks[name] for name in names if name in marks} for split, names in splits.items()}
     for split in HELD_OUT:  # references stay as pycocoevalcap would see them, even the empty ones
-        write_captions(out / f"{split}.json", {name: list(map(tokenize, raw[name])) for name in splits[split]})
+        references = {name: list(map(tokenize, raw[name])) for name in splits[split]}
+        write_captions(out / f"{split}.json", references, tags=tags[split])
 
-    train = {
-        name: [caption for text in raw[name] if (caption := without_marks(tokenize(text)))] for name in splits["train"]
-    }
+    train = {name: [own for text in raw[name] if (own := _to_learn(text, settings.commas))] for name in splits["train"]}
     counts = Counter(word for captions in train.values() for caption in captions for word in caption.split())
     vocabulary = Vocabulary.from_counts(counts, settings.min_count)
     if len(vocabulary) == len(SPECIALS):
         raise SdrsicError(f"No training word occurs {settings.min_count} times. Lower vocabulary.min_count.")
-    write_captions(out / "train.json", train, weights=read_by_image(ingested / "captions.json", "weights"))
+    write_captions(
+        out / "train.json", train, weights=read_by_image(ingested / "captions.json", "weights"), tags=tags["train"]
+    )
     write_vocabulary(out / "vocabulary.json", vocabulary)
     return vocabulary

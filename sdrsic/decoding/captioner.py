@@ -1,4 +1,4 @@
-"""A network with its settings, vocabulary and search: features in, captions out, kept as a model folder."""
+"""A captioner: a decoder with its vocabulary, its search and its heads. It turns features into rows' columns."""
 
 import copy
 import math
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain, compress
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -17,20 +17,27 @@ from torch import Tensor
 
 from sdrsic.decoding.consensus import PoolConsensus, sample_consensus
 from sdrsic.decoding.ensemble import Ensemble, Topical, ensemble_of
+from sdrsic.decoding.heads import HEADS
+from sdrsic.decoding.heads.base import Head, Reading, Written
+from sdrsic.decoding.heads.confidence import Confidence
+from sdrsic.decoding.heads.match import MatchHead
+from sdrsic.decoding.heads.tags import Tagger
+from sdrsic.decoding.naming import Naming
 from sdrsic.decoding.search import Step, beam_search, penalising_repeats
 from sdrsic.decoding.speedups import accelerated
+from sdrsic.encoders.networks import is_device_error
 from sdrsic.formats.features import About, Features
-from sdrsic.formats.model_folder import ABOUT, CONFIDENCE, MATCH, NGRAMS, WEIGHTS, read_about, read_tensors, write_model
-from sdrsic.formats.vocabulary import END, PAD, START, UNKNOWN, Ragged, Vocabulary
+from sdrsic.formats.model_folder import ABOUT, NGRAMS, WEIGHTS, head_file, read_about, read_tensors, write_model
+from sdrsic.formats.things import most_specific, named_in
+from sdrsic.formats.vocabulary import COMMA, END, PAD, START, UNKNOWN, Ragged, Vocabulary, without_commas
 from sdrsic.metrics.cider import Rarity, Texts
 from sdrsic.metrics.confidence import content_words
 from sdrsic.models import MODELS, parse_model
 from sdrsic.models.base import Decoder, DecoderSettings, ModelSettings, Network, Schedule, Sizes
-from sdrsic.models.calibration import Calibration
 from sdrsic.models.layers import State
-from sdrsic.models.match import Match
 from sdrsic.models.own import trusted_code
 from sdrsic.models.retrieval import Retriever
+from sdrsic.models.tagged import WHOLE, Request, TaggedLSTM, TaggedSettings
 from sdrsic.models.topic import TopicSettings
 from sdrsic.runtime.devices import to_device
 from sdrsic.runtime.errors import SdrsicError
@@ -39,15 +46,11 @@ from sdrsic.runtime.progress import progress, say
 BATCH = 256  # images captioned at once
 SAMPLES_AT_ONCE = 2048
 FITTED_AT_ONCE = 64  # more of them would leave large holes of many sizes in the process's memory
-TRAINING_ONLY = {*Schedule.model_fields, "min_distinct_captions", "selection", "start", "calibrate"}
+TRAINING_ONLY = {*Schedule.model_fields, "min_distinct_captions", "selection", "start", "calibrate", "tags"}
 
 Pool = Sequence[Sequence[str]]  # each training image's captions
-
-
-class Written(NamedTuple):
-    caption: str
-    ease: float  # the geometric mean of its words' probabilities, or the cosine that found it
-    agreement: float = 0  # of a consensus: the mean share of the samples that have each of its content words
+Tags = Sequence[Sequence[str]]  # some tags of each image
+SomeHead = TypeVar("SomeHead", bound=Head)
 
 
 def pool_vocabulary(pool: Pool) -> Vocabulary:
@@ -64,19 +67,21 @@ class Captioner:
         device: torch.device,
         topics: Sequence[Sequence[str]] = (),
         pool: Pool = (),
+        tag_names: Sequence[str] = (),
     ) -> None:
-        """With random weights. ``width`` is the features'; ``topics`` has each topic's words, for a topic model."""
+        """Start with random weights and no heads. ``width`` counts the features; ``topics`` has each one's words."""
         self.settings, self.vocabulary, self.encoder, self.width = settings, vocabulary, encoder, width
         self.device, self.topics, self.pool = device, [tuple(words) for words in topics], pool
+        self.tag_names, self.naming = list(tag_names), Naming(tag_names, vocabulary, device)
+        self.heads: list[Head] = []
         self.rarity: Rarity | None = None  # of the training captions' n-grams, by which a consensus weighs them
         self.training: dict[str, Any] = {}  # where the weights came from
-        self.match: Match | None = None
-        self.calibration: Calibration | None = None
         self.tile_metres: float | None = None  # the side of the ground that it suits
         kind = settings.network_class()
         self.attends, self.code = kind.attends, kind.code
         ids = [[vocabulary.encode(text.split()) for text in texts] for texts in pool]
-        sizes = Sizes(width, len(vocabulary), len(topics), encoder.get("cell_width", 0), ids)
+        cell_width = encoder.get("cell_width", 0)
+        sizes = Sizes(width, len(vocabulary), len(topics), cell_width, ids, len(tag_names), self.naming.phrases)
         several = isinstance(settings, DecoderSettings) and settings.members > 1
         self.network: Network = accelerated((ensemble_of(kind) if several else kind)(settings, sizes), device)
 
@@ -94,59 +99,93 @@ class Captioner:
     def members(self) -> list[Network]:
         return list(self.network.members) if isinstance(self.network, Ensemble) else [self.network]
 
+    @property
+    def tagger(self) -> Tagger | None:
+        return self._head(Tagger)
+
+    @property
+    def match(self) -> MatchHead | None:
+        return self._head(MatchHead)
+
+    @property
+    def calibration(self) -> Confidence | None:
+        return self._head(Confidence)  # type: ignore[type-abstract]
+
+    def _head(self, kind: type[SomeHead]) -> SomeHead | None:
+        return next((head for head in self.heads if isinstance(head, kind)), None)
+
+    @property
+    def follows_tags(self) -> bool:
+        """Whether its decoder is told which tags to name."""
+        return isinstance(self.settings, TaggedSettings) and self.settings.follow_tags and bool(self.tag_names)
+
     def searching(self, settings: ModelSettings) -> Self:
-        """The same network under another search."""
+        """Return the same networks under another search."""
         other = copy.copy(self)
         other.settings = settings
         return other
 
+    @torch.no_grad()
+    def describe(self, features: Tensor) -> list[dict[str, Any]]:
+        """Return each image's ``caption``, its ``confidence``, and the other columns that the heads give.
+
+        Without a head for it, the confidence is only how readily the caption was written.
+        """
+        reading = self.reading(features)
+        rows = [{"caption": one.caption, "confidence": round(one.ease, 4)} for one in reading.written]
+        for head in self.heads:
+            for column, cells in zip(head.columns, head.read(reading), strict=True):
+                rows = [row | {column: cell} for row, cell in zip(rows, cells, strict=True)]
+        return rows
+
+    def caption_scored(self, features: Tensor) -> list[tuple[str, float]]:
+        return [(row["caption"], row["confidence"]) for row in self.describe(features)]
+
     def caption(self, features: Tensor) -> list[str]:
-        return [one.caption for one in self.write(features)]
+        return [one.caption for one in self.reading(features).written]
 
     def caption_all(self, features: Features) -> Iterator[str]:
         return (caption for caption, _ in self.score_all(features))
 
     def score_all(self, features: Features) -> Iterator[tuple[str, float]]:
+        """Yield each image's caption, without punctuation as the metrics want it, and its confidence."""
         with progress("Captioning", len(features)) as advance:
             for block in features.blocks(BATCH):
-                yield from self.caption_scored(features[block])
+                yield from ((without_commas(text), chance) for text, chance in self.caption_scored(features[block]))
                 advance(len(block))
 
     @torch.no_grad()
-    def caption_scored(self, features: Tensor) -> list[tuple[str, float]]:
-        """A caption for each row of features, and the chance that it is right; or, uncalibrated, its ease."""
-        written = self.write(features)
-        scores = [one.ease for one in written]
-        if self.calibration:
-            scores = self.calibration.chance(self.signs(self.calibration, features, written)).tolist()
-        return [(one.caption, score) for one, score in zip(written, scores, strict=True)]
+    def reading(self, features: Tensor) -> Reading:
+        """Find each image's tags, and then write or retrieve its caption."""
+        tags = self.tagger.probabilities(features) if self.tagger else features[:, :0]
+        if isinstance(self.network, Retriever):
+            candidates, cosines = self.network.retrieve(features)
+            chosen = (own[0] if len(own) == 1 else self._pool_consensus.choose(own) for own in candidates)
+            captions = [self.vocabulary.decode(self.network.captions[number]) for number in chosen]
+            written = list(map(Written, captions, cosines.clamp(0, 1).tolist()))
+        elif self.tagger and self.follows_tags:
+            sure = self.sure_tags(tags)
+            written = self.write_about(features, sure, sure, WHOLE)
+        else:
+            written = self.search(self.decoder.embed(features), self.match.images(features) if self.match else None)
+        return Reading(self, features, tags, written)
 
-    @property
-    def tag_names(self) -> list[str]:
-        return []
-
-    def describe(self, features: Tensor) -> list[dict[str, Any]]:
-        """Return the columns that the heads give for each row of features."""
-        return [{"caption": text, "confidence": round(chance, 4)} for text, chance in self.caption_scored(features)]
-
-    def signs(self, calibration: Calibration, features: Tensor, written: Sequence[Written]) -> Tensor:
-        captions, ease, agreement = zip(*written, strict=True)
-        fit = features.new_zeros(len(features))
-        if self.match:
-            ids = Ragged.of([[*self.vocabulary.encode(text.split()), END] for text in captions])
-            texts = self.match.texts(to_device(ids.padded(np.arange(len(ids))), self.device))
-            fit = (texts * self.match.images(features)).sum(1)
-        claims = [len(content_words(caption)) for caption in captions]
-        return calibration.signs(features, fit, *map(features.new_tensor, (ease, agreement, claims)))
+    def sure_tags(self, probabilities: Tensor) -> list[list[str]]:
+        """Return the tags that each image's caption may name, the likeliest first."""
+        assert isinstance(self.settings, TaggedSettings)
+        return [self.naming.sure(row, self.settings.sure) for row in probabilities.tolist()]
 
     @torch.no_grad()
-    def write(self, features: Tensor) -> list[Written]:
-        if not isinstance(self.network, Retriever):
-            return self.search(self.decoder.embed(features), self.match.images(features) if self.match else None)
-        candidates, cosines = self.network.retrieve(features)
-        chosen = (numbers[0] if len(numbers) == 1 else self._pool_consensus.choose(numbers) for numbers in candidates)
-        captions = [self.vocabulary.decode(self.network.captions[number]) for number in chosen]
-        return list(map(Written, captions, cosines.clamp(0, 1).tolist()))
+    def write_about(self, features: Tensor, wanted: Tags, sure: Tags, kind: int) -> list[Written]:
+        """Write captions of one ``kind`` that name the first few ``wanted`` tags, and none that is not ``sure``."""
+        assert isinstance(self.settings, TaggedSettings)
+        asked = [most_specific(tags)[: self.settings.most_tags] for tags in wanted]
+        return self.search(self.told(features, asked, [kind] * len(asked)), sure=sure)
+
+    def told(self, features: Tensor, tags: Tags, kinds: Sequence[int]) -> Tensor:
+        """Return the embeddings that tell the decoder to name these tags, in these kinds of caption."""
+        assert isinstance(self.network, TaggedLSTM)
+        return self.network.embed(features, Request(self.naming.marked(tags), features.new_tensor(kinds).long()))
 
     @cached_property
     def _pool_consensus(self) -> PoolConsensus:
@@ -154,17 +193,23 @@ class Captioner:
         return PoolConsensus(self.network.captions, self.network.of_image)
 
     @torch.no_grad()
-    def search(self, images: Tensor, places: Tensor | None = None) -> list[Written]:
-        """The same from a decoder's embeddings. A consensus heeds the images' ``places`` in the match's space."""
+    def search(self, images: Tensor, places: Tensor | None = None, sure: Tags = ()) -> list[Written]:
+        """Write a caption from each of a decoder's embeddings, naming only its ``sure`` tags if those are given.
+
+        A consensus prefers the captions that lie near the images' ``places`` in the match's space.
+        """
         how = self.search_settings
         if not how.consensus:
-            beams = beam_search(*self.steps(images), how.beam, how.max_length, how.length_power)
+            beams = beam_search(*self.steps(images, sure), how.beam, how.max_length, how.length_power)
             return [Written(self.vocabulary.decode(ids), math.exp(mean)) for ids, mean in beams]
         assert self.rarity is not None
         size, found = max(SAMPLES_AT_ONCE // how.consensus, 1), []
         for part in (slice(start, start + size) for start in range(0, len(images), size)):
-            fit = None if places is None else partial(self._fit, places[part])
-            found += sample_consensus(*self.steps(images[part]), how.consensus, how.max_length, self.rarity, fit)
+            fit, steps = (
+                None if places is None else partial(self._fit, places[part]),
+                self.steps(images[part], sure[part]),
+            )
+            found += sample_consensus(*steps, how.consensus, how.max_length, self.rarity, fit)
         return [self._agreed(*one) for one in found]
 
     def _agreed(self, ids: list[int], mean: float, shares: list[float]) -> Written:
@@ -178,8 +223,8 @@ class Captioner:
         vectors = torch.cat([self.match.texts(part) for part in ids.split(FITTED_AT_ONCE)])
         return (vectors * places[images]).sum(1).cpu().numpy()
 
-    def steps(self, images: Tensor) -> tuple[Step, State]:
-        """What a search starts from: a step that writes real words only, and the first state."""
+    def steps(self, images: Tensor, sure: Tags = ()) -> tuple[Step, State]:
+        """Return what a search starts from: a step that writes real words only, and the first state."""
         decoder, unwritten = self.decoder, self.vocabulary.sources
 
         def step(words: Tensor, state: State) -> tuple[Tensor, State]:
@@ -189,33 +234,44 @@ class Captioner:
         if isinstance(decoder, Topical) and isinstance(self.settings, TopicSettings):
             # H favours the topic's words alike at every step, written or not, which the penalty offsets.
             return penalising_repeats(step, decoder.begin(images), self.settings.repeat_penalty * decoder.phi.any(0))
+        if isinstance(decoder, TaggedLSTM) and sure:
+            return self.naming.keeping_to(
+                step, decoder.begin(images), decoder.phrases, images[:, -decoder.tags :], sure
+            )
         return step, decoder.begin(images)
 
     @torch.no_grad()
     def look(self, features: Tensor, captions: Sequence[str]) -> list[np.ndarray]:
-        """If it ``attends``, where each caption's words looked: (words, side, side), each map summing to 1."""
-        ids = Ragged.of([[START, *self.vocabulary.encode(text.split())][:-1] for text in captions])
-        words, side = to_device(ids.padded(np.arange(len(ids))), self.device), self.encoder["grid"]
-        maps = self.decoder.look(self.decoder.embed(features), words).cpu().numpy()
-        return [one[:length].reshape(-1, side, side) for one, length in zip(maps, ids.lengths, strict=True)]
+        """Return where each caption's words looked, as (words, side, side) with each map summing to 1."""
+        texts, side = list(map(self.vocabulary.read, captions)), self.encoder["grid"]
+        words = to_device(Ragged.of([[START, *ids] for ids in texts]).padded(np.arange(len(texts))), self.device)
+        if self.follows_tags:
+            images = self.told(features, [named_in(text, self.tag_names) for text in captions], [WHOLE] * len(texts))
+        else:
+            images = self.decoder.embed(features)
+        maps, comma = self.decoder.look(images, words).cpu().numpy(), self.vocabulary.ids.get(COMMA)
+        places = ([place for place, word in enumerate(ids) if word != comma] for ids in texts)
+        return [one[own].reshape(-1, side, side) for one, own in zip(maps, places, strict=True)]
 
     def save(self, folder: Path, halved: bool = False) -> None:
-        """``halved`` keeps the networks' weights in 16 bits."""
+        """Write the model folder. With ``halved``, the learnt weights are kept in 16 bits."""
+        heads = {head_file(head.name): head for head in self.heads}
         about = {
             "settings": self.settings.model_dump(exclude=TRAINING_ONLY),
             "encoder": self.encoder,
             "feature_width": self.width,
             **({"tile_metres": self.tile_metres} if self.tile_metres else {}),
             "training": self.training | self.settings.model_dump(include=TRAINING_ONLY),
+            **({"tags": self.tag_names} if self.tag_names else {}),
             **({"pool": self.pool} if self.pool else {"topics": self.topics, "vocabulary": self.vocabulary.words}),
+            "parts": sorted(heads),
+        }
+        files = {
+            file: one.state_dict() | {name: learnt.detach().half() for name, learnt in one.named_parameters() if halved}
+            for file, one in ({WEIGHTS: self.network} | heads).items()
         }
         ngrams = {name: torch.tensor(part) for name, part in self.rarity._asdict().items()} if self.rarity else {}
-        networks = {WEIGHTS: self.network} | ({MATCH: self.match} if self.match else {})
-        files = {file: (copy.deepcopy(one).half() if halved else one).state_dict() for file, one in networks.items()}
-        files |= {NGRAMS: ngrams, CONFIDENCE: self.calibration._asdict() if self.calibration else {}}
-        write_model(
-            folder, about | {"parts": sorted(file for file in (MATCH, CONFIDENCE) if files.get(file))}, files, self.code
-        )
+        write_model(folder, about, files | {NGRAMS: ngrams}, self.code)
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> Self:
@@ -226,20 +282,28 @@ class Captioner:
             values = about["settings"] | {name: training[name] for name in TRAINING_ONLY if name in training}
             settings = parse_model(values, "settings", folder / ABOUT, code)
             vocabulary = pool_vocabulary(pool) if pool else Vocabulary(about["vocabulary"])
-            encoder, topics = dict(about["encoder"]), about.get("topics", ())
-            captioner = cls(settings, vocabulary, encoder, about["feature_width"], device, topics, pool)
+            encoder, topics, tags = dict(about["encoder"]), about.get("topics", ()), about.get("tags", ())
+            captioner = cls(settings, vocabulary, encoder, about["feature_width"], device, topics, pool, tags)
             weights, ngrams = read_tensors(folder, about)
             captioner.network.eval().load_state_dict(weights)
             if ngrams:
                 captioner.rarity = Rarity(ngrams["hashes"].numpy(), ngrams["values"].numpy(), ngrams["unseen"].item())
-            if MATCH in about.get("parts", ()):
-                captioner.match = accelerated(Match(captioner.width, len(vocabulary)), device).eval()
-                captioner.match.load_state_dict(load_file(folder / MATCH))
-            if CONFIDENCE in about.get("parts", ()):
-                captioner.calibration = Calibration(**load_file(folder / CONFIDENCE, str(device)))
-        except torch.OutOfMemoryError:
-            raise
-        except (KeyError, TypeError, ValueError, AttributeError, RuntimeError, SafetensorError, FileNotFoundError):
+            for kind in HEADS:
+                if (file := head_file(kind.name)) in about.get("parts", ()):
+                    captioner.heads.append(
+                        accelerated(kind.untrained(captioner).restore(load_file(folder / file)), device)
+                    )
+        except (
+            KeyError,
+            TypeError,
+            ValueError,
+            AttributeError,
+            RuntimeError,
+            SafetensorError,
+            FileNotFoundError,
+        ) as error:
+            if is_device_error(error):
+                raise
             raise SdrsicError(
                 f"{folder} is damaged: its files are incomplete or do not belong together. "
                 "Copy it again, or restore it with `dvc checkout`."

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from sdrsic.decoding.captioner import BATCH, Captioner
+from sdrsic.decoding.heads.confidence import WordConfidence
 from sdrsic.formats.dataset import HELD_OUT, Captions
 from sdrsic.formats.features import Features
 from sdrsic.formats.model_folder import replacing
@@ -69,7 +70,7 @@ def write_predictions(
         for (name, number), caption in zip(images.items(), captions, strict=True)
     ]
     write_json(folder / f"{split}.json", results)
-    if split == "test" and captioner.calibration:
+    if split == "test" and isinstance(captioner.calibration, WordConfidence):  # which the report can check
         write_json(folder / "confidence.json", {name: round(p, 4) for name, p in zip(images, chances, strict=True)}, 0)
     if split == "test" and captioner.attends:
         maps = (captioner.look(features[rows], [captions[row] for row in rows]) for rows in features.blocks(BATCH))

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,8 @@ from torch import Tensor
 from sdrsic.decoding.captioner import BATCH, Captioner
 from sdrsic.decoding.ensemble import Topical
 from sdrsic.formats.features import Features
+from sdrsic.formats.things import ASPECTS, OTHER, most_specific, tag_called, thing
+from sdrsic.models.tagged import DETAIL
 from sdrsic.models.topic import TopicSettings
 from sdrsic.runtime.devices import to_device
 from sdrsic.runtime.errors import SdrsicError
@@ -20,6 +23,7 @@ from sdrsic.topics.lda import TopicModel
 from sdrsic.topics.presence import found
 
 SUGGESTED = 3  # topics, for an unknown word
+TAGS_OF_ASPECT = 3  # the most that a sentence on one aspect is told to name
 PLAIN = {"length_power": 0, "repeat_penalty": 0, "stress": [1], "consensus": 0}  # the paper's search
 
 
@@ -30,7 +34,7 @@ class TopicCaption:
     caption: str
     topic: int
     words: tuple[str, ...]  # the topic's, likeliest first
-    probability: float  # the topic's predicted share of the image's captions
+    probability: float  # the topic's predicted share of the image's captions, or that of an aspect's likeliest tag
 
 
 class TopicCaptioner:
@@ -41,7 +45,7 @@ class TopicCaptioner:
         self.captioner, self.decoder, self.settings, self.lda = captioner, captioner.decoder, captioner.settings, lda
 
     def plain(self) -> Self:
-        """The same weights, searched without the aids that the paper lacks."""
+        """Return the same weights, searched without the aids that the paper lacks."""
         return type(self)(self.captioner.searching(self.settings.model_copy(update=PLAIN)), self.lda)
 
     @property
@@ -54,7 +58,7 @@ class TopicCaptioner:
         return self.decoder.predict(self.decoder.see(features)).sigmoid().cpu().numpy()
 
     def found(self, features: Tensor) -> list[list[int]]:
-        """Each image's topics, the likeliest first."""
+        """Return each image's topics, the likeliest first."""
         probabilities = self.probabilities(features)
         ranked = np.argsort(-probabilities, kind="stable")
         return [
@@ -63,7 +67,7 @@ class TopicCaptioner:
 
     @torch.no_grad()
     def under(self, features: Tensor, topics: Sequence[Sequence[int]]) -> list[list[TopicCaption]]:
-        """Each image's caption under each of its ``topics``."""
+        """Write each image's caption under each of its ``topics``."""
         pairs = np.array([(image, topic) for image, wanted in enumerate(topics) for topic in wanted])
         seen, probabilities = self.decoder.see(features), self.probabilities(features)
         captions: list[list[TopicCaption]] = [[] for _ in topics]
@@ -89,7 +93,7 @@ class TopicCaptioner:
         return list(captions.values())
 
     def resolve(self, topic: int | str) -> int:
-        """The topic with this number, or the one in which this word is likeliest."""
+        """Return the topic with this number, or the one in which this word is likeliest."""
         count, word = len(self.captioner.topics), str(topic).strip().lower()
         if word.removeprefix("-").isdecimal():
             if len(word) > 9 or not 0 <= int(word) < count:
@@ -115,6 +119,64 @@ class TopicCaptioner:
         return {word: topic for word, probability, topic in rows if probability}
 
 
+class AspectCaptioner:
+    """A captioner that follows tags, whose topics are the aspects of a scene, such as its water or its transport."""
+
+    def __init__(self, captioner: Captioner) -> None:
+        assert captioner.tagger
+        self.captioner, self.tagger = captioner, captioner.tagger
+        self.aspects = [aspect for (aspect,) in topics_of(captioner)]
+        self._of_tag = {tag: self.aspects.index(thing(tag).aspect) for tag in captioner.tag_names}
+
+    def found(self, features: Tensor) -> list[list[int]]:
+        """Return the aspects of each image's sure tags, the likeliest first."""
+        sure = self.captioner.sure_tags(self.tagger.probabilities(features))
+        return [list(dict.fromkeys(self._of_tag[tag] for tag in tags)) for tags in sure]
+
+    def under(self, features: Tensor, topics: Sequence[Sequence[int]]) -> list[list[TopicCaption]]:
+        """Write a sentence on each of each image's aspects. It is empty for an aspect that has no sure tag."""
+        probabilities = self.tagger.probabilities(features)
+        sure = self.captioner.sure_tags(probabilities)
+        pairs = [(image, topic) for image, wanted in enumerate(topics) for topic in wanted]
+        tags = {(image, topic): [tag for tag in sure[image] if self._of_tag[tag] == topic] for image, topic in pairs}
+        asked = {pair: most_specific(own)[:TAGS_OF_ASPECT] for pair, own in tags.items() if own}
+        images = [image for image, _ in asked]
+        wanted, allowed = list(asked.values()), [sure[image] for image in images]
+        written = self.captioner.write_about(features[images], wanted, allowed, DETAIL) if asked else []
+        texts = dict(zip(asked, (one.caption for one in written), strict=True))
+        captions: list[list[TopicCaption]] = [[] for _ in topics]
+        for image, topic in pairs:
+            chance = probabilities[image, [own == topic for own in self._of_tag.values()]].max().item()
+            captions[image].append(TopicCaption(texts.get((image, topic), ""), topic, (self.aspects[topic],), chance))
+        return captions
+
+    def resolve(self, topic: int | str) -> int:
+        """Return the aspect with this number or name, or that of the thing that these words name."""
+        word = str(topic).strip().lower()
+        known = {name: place for place, aspect in enumerate(self.aspects) for name in (str(place), aspect)}
+        if word in known:
+            return known[word]
+        if tag := tag_called(word, self.captioner.tag_names):
+            return self._of_tag[tag]
+        raise SdrsicError(f"There is no topic {topic!r}. Give one of {', '.join(self.aspects)}, or the name of a tag.")
+
+
+def topics_of(captioner: Captioner) -> list[tuple[str, ...]]:
+    """Return each topic's words. For a model that follows tags, that is the name of an aspect."""
+    aspects = {thing(tag).aspect for tag in captioner.tag_names if captioner.follows_tags}
+    return list(captioner.topics) or [(aspect,) for aspect in (*ASPECTS, OTHER) if aspect in aspects]
+
+
+def topic_captioner(captioner: Captioner, folder: Path) -> TopicCaptioner | AspectCaptioner:
+    """Return what writes under topics for the model in this folder."""
+    if not topics_of(captioner):
+        raise SdrsicError(
+            f"This model is a `{captioner.settings.architecture}` that has no topics. "
+            "Use the ready model, or one that grid.models.topic trained."
+        )
+    return TopicCaptioner(captioner, TopicModel.load(folder)) if captioner.topics else AspectCaptioner(captioner)
+
+
 def without_repeats(captions: Sequence[TopicCaption]) -> list[TopicCaption]:
     """Where several topics give one caption, the first keeps it."""
     distinct: dict[str, TopicCaption] = {}
@@ -126,7 +188,7 @@ def without_repeats(captions: Sequence[TopicCaption]) -> list[TopicCaption]:
 def topic_predictions(
     captioner: TopicCaptioner, features: Features, names: list[str], given: list[list[int]]
 ) -> Iterator[dict[str, Any]]:
-    """A row for each image and topic: those predicted, the likeliest first, and then the other ``given`` ones."""
+    """Yield a row for each image and topic: those predicted, the likeliest first, and then the other ``given`` ones."""
     plain = captioner.plain()
     with progress("Captioning by topic", len(features)) as advance:
         for block in features.blocks(BATCH):

@@ -24,11 +24,11 @@ def splits_in(predictions: Path) -> list[str]:
 
 
 def write_captions(path: Path, captions: Captions, **by_image: Mapping[str, Any]) -> None:
-    """Write the captions, with any images' training ``weights``, and the ``sources`` that they were pooled from."""
+    """Write the captions, with any images' ``tags``, training ``weights`` and the ``sources`` they were pooled from."""
     write_json(path, {"format": FORMAT, "captions": captions} | {k: v for k, v in by_image.items() if v}, indent=0)
 
 
-def read_by_image(path: Path, key: Literal["weights", "sources"]) -> dict[str, Any]:
+def read_by_image(path: Path, key: Literal["weights", "sources", "tags"]) -> dict[str, Any]:
     return dict(read_versioned(path, FORMAT).get(key, {}))
 
 

@@ -18,7 +18,6 @@ from sdrsic.runtime.files import PARTIAL, read_versioned, sha256, write_bytes, w
 
 FORMAT = 2
 ABOUT, WEIGHTS, NGRAMS, DECODER = "model.json", "weights.safetensors", "ngrams.safetensors", "decoder.py"
-MATCH, CONFIDENCE = "match.safetensors", "confidence.safetensors"  # a folder has those that its `parts` list
 READY = Path(__file__).parents[1] / "ready"  # the model that comes with the package
 
 Tensors = dict[str, Tensor]
@@ -27,6 +26,11 @@ Tensors = dict[str, Tensor]
 def model_folder(name: str | os.PathLike[str]) -> Path:
     """Return a model's folder. ``ready`` means the package's own model, unless a model folder here has that name."""
     return READY if Path(name) == Path(READY.name) and not Path(name, ABOUT).exists() else Path(name)
+
+
+def head_file(head: str) -> str:
+    """Return the name of the file that holds a head. The `parts` of model.json list those that a folder has."""
+    return f"{head}.safetensors"
 
 
 def read_about(folder: Path) -> dict[str, Any]:

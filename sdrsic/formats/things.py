@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 UNSURE = "?"  # follows a tag whose describer could not tell whether the thing is there
+OTHER = "other"  # the aspect of a tag of the user's own
 DENIALS = ("no", "without")
 WORD = re.compile(r"[^\W_]+(?:-[^\W_]+)*")
 
@@ -42,7 +43,7 @@ ASPECTS = tuple(dict.fromkeys(one.aspect for one in THINGS.values()))
 
 def thing(tag: str) -> Thing:
     """Return a tag's row of the list. A tag of the user's own gets the aspect "other"."""
-    return THINGS.get(tag) or Thing(tag, "other", "", (tag.removesuffix("s"),), "")
+    return THINGS.get(tag) or Thing(tag, OTHER, "", (tag.removesuffix("s"),), "")
 
 
 def with_implied(tags: Iterable[str]) -> set[str]:
@@ -84,7 +85,7 @@ def named_in(text: str, tags: Sequence[str] = tuple(THINGS)) -> list[str]:
 
     The longest phrase counts, so "a dirt road" does not name "road". "No cars" names nothing.
     """
-    known = phrases(tuple(THINGS)) | phrases(tuple(tags))
+    known = phrases((*THINGS, *tags))
     return [tag for tag in dict.fromkeys(_mentions(WORD.findall(text.lower()), known)) if tag in tags]
 
 

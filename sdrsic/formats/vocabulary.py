@@ -1,6 +1,7 @@
 """Words to ids and back, and arrays of those ids."""
 
 import copy
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Self
@@ -10,6 +11,13 @@ import numpy as np
 PAD, START, END, UNKNOWN = range(4)
 SPECIALS = ("<pad>", "<start>", "<end>", "<unk>")
 SOURCE = "<from {}>"  # read in place of the start token, for a dataset that is pooled in. No word has a space
+COMMA = ","  # is a word of its own where `vocabulary.commas` keeps it
+AT_COMMA = re.compile(r",(?= |$)")  # but not within a number
+
+
+def without_commas(caption: str) -> str:
+    """Return a model's caption as the metrics read it."""
+    return " ".join(AT_COMMA.sub("", caption).split())
 
 
 class Vocabulary:
@@ -45,7 +53,11 @@ class Vocabulary:
         return [self.ids.get(word, UNKNOWN) for word in words]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return " ".join(self.words[index] for index in ids)
+        return " ".join(self.words[index] for index in ids).replace(f" {COMMA}", COMMA)
+
+    def read(self, caption: str) -> list[int]:
+        """Return the ids of a caption that is tokenized, or that ``decode`` wrote."""
+        return self.encode(AT_COMMA.sub(f" {COMMA}", caption).split())
 
 
 class Ragged:

@@ -15,7 +15,7 @@ from PIL import Image
 
 from sdrsic.decoding.captioner import Captioner, say_cut
 from sdrsic.decoding.consensus import UNIFORM
-from sdrsic.decoding.topics import TopicCaption, TopicCaptioner, without_repeats
+from sdrsic.decoding.topics import TopicCaption, topic_captioner, topics_of, without_repeats
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import batch_size, prefetch
 from sdrsic.encoders.weights import with_weights
@@ -33,7 +33,6 @@ from sdrsic.runtime.devices import pick_device, to_device
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import sha256
 from sdrsic.runtime.progress import say
-from sdrsic.topics.lda import TopicModel
 
 UNCALIBRATED = (
     "its confidence is uncalibrated: it tells how readily the model wrote a caption, and not how likely that is to be "
@@ -97,7 +96,7 @@ class Model:
     @property
     def topics(self) -> list[tuple[str, ...]]:
         """Each topic's words, by its number. A model that takes no topics has none."""
-        return list(self.captioner.topics)
+        return topics_of(self.captioner)
 
     def caption_topics(self, image: ImageLike) -> list[TopicCaption]:
         """Write one caption for each topic found in the image, the likeliest first, without repeats."""
@@ -145,7 +144,7 @@ class Model:
         if attention and not captioner.attends:
             raise SdrsicError(
                 f"This model is a `{captioner.settings.architecture}`, which has no attention to draw. "
-                "Use an `attention` or `transformer` model."
+                "Use an `attention`, `tagged` or `transformer` model."
             )
 
         def describe(batch: np.ndarray) -> list[list[Row]]:
@@ -160,12 +159,7 @@ class Model:
 
     def topic_describer(self, topic: int | str | None = None) -> Describe:
         """Return the function that gives a row for ``topic``, or else for each topic that an image is found to have."""
-        if not self.captioner.topics:
-            raise SdrsicError(
-                f"This model is a `{self.captioner.settings.architecture}`, which has no topics. "
-                "Use one that grid.models.topic trained."
-            )
-        topical = TopicCaptioner(self.captioner, TopicModel.load(self.folder))
+        topical = topic_captioner(self.captioner, self.folder)
         asked = None if topic is None else topical.resolve(topic)
 
         def describe(batch: np.ndarray) -> list[list[Row]]:

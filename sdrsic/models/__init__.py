@@ -5,13 +5,24 @@ from pathlib import Path
 from typing import Any
 
 from sdrsic.formats.model_folder import WEIGHTS, model_folder, read_about
-from sdrsic.models import attention, glstm, nic, own, retrieval, topic, transformer
+from sdrsic.models import attention, glstm, nic, own, retrieval, tagged, topic, transformer
 from sdrsic.models.base import MODELS, ModelSettings
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import sha256
 from sdrsic.runtime.params import DECODERS, PARAMS
 
-__all__ = ["MODELS", "attention", "glstm", "nic", "parse_model", "part_settings", "retrieval", "topic", "transformer"]
+__all__ = [
+    "MODELS",
+    "attention",
+    "glstm",
+    "nic",
+    "parse_model",
+    "part_settings",
+    "retrieval",
+    "tagged",
+    "topic",
+    "transformer",
+]
 
 
 def parse_model(values: object, name: str, file: Path = PARAMS, code: bytes = b"") -> ModelSettings:

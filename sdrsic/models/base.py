@@ -50,7 +50,8 @@ class ModelSettings(Schedule):
     architecture: str
     min_distinct_captions: Count = 3  # of the validation images that select the epoch
     match: int = Field(default=0, ge=0)  # epochs for an image-text match, which search and the confidence use
-    calibrate: bool = True  # fit the confidence on the validation images, or else keep that of the start
+    tags: int = Field(default=10, ge=0)  # epochs for the tags, which come from a `tags` column or else the captions
+    calibrate: bool = True  # without this the captions are corrections, and the start's confidence is kept
     selection: dict[str, Any] = {}  # the search that selects the epoch, where it differs from the default one
 
     def network_class(self) -> type["Network"]:
@@ -85,6 +86,8 @@ class Sizes(NamedTuple):
     topics: int = 0
     cell_width: int = 0
     pool: Sequence[Sequence[Sequence[int]]] = ()  # each training image's captions, for a model that retrieves them
+    tags: int = 0
+    phrases: Sequence[tuple[Sequence[int], int]] = ()  # each run of words that names a tag, with the tag's place
 
 
 class Network(Standardizer, ABC):

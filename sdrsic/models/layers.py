@@ -21,6 +21,7 @@ __all__ = [
     "State",
     "WordLSTM",
     "attend",
+    "copy_grown",
     "unpadded",
 ]
 
@@ -31,6 +32,19 @@ Blocks = Callable[[], Iterator[Tensor]]  # all the training images' features, a 
 def unpadded(steps: Tensor, words: Tensor) -> Tensor:
     """From (B, T, ·) to (N, ·): the places where ``words`` (B, T) has a word, caption by caption."""
     return steps.flatten(0, 1).index_select(0, (words != PAD).flatten().nonzero()[:, 0])
+
+
+def copy_grown(source: nn.Module, target: nn.Module) -> None:
+    """Copy a network's weights into one of the same kind, which may have more words or tags after those of the source.
+
+    Each new one keeps its random vectors, and starts with the lowest bias of the old ones.
+    """
+    theirs, ours = source.state_dict(), target.state_dict()
+    for name, values in theirs.items():
+        if values.ndim and len(values) < len(ours[name]):
+            fresh = ours[name] if values.ndim > 1 else values.min().expand(len(ours[name]))
+            theirs[name] = torch.cat([values, fresh[len(values) :]])
+    target.load_state_dict(theirs)
 
 
 class Standardizer(nn.Module):

@@ -34,16 +34,18 @@ class Task(Protocol):
         """Everything that is learnt."""
 
     def batches(self, size: int, rng: np.random.Generator) -> Sequence[np.ndarray]:
-        """One epoch, as arrays of example numbers."""
+        """Return one epoch, as arrays of example numbers."""
 
-    def loss(self, rows: np.ndarray) -> Tensor:
-        """The mean loss per word of these examples."""
+    @property
+    def loss(self) -> Loss:
+        """The function that returns the mean loss per word of some examples."""
 
     def words(self, rows: np.ndarray) -> float:
-        """How many words that mean is over."""
+        """Return how many words that mean is over."""
 
-    def validate(self) -> dict[str, float]:
-        """Validation scores. The first one, higher being better, selects the epoch."""
+    @property
+    def validate(self) -> Callable[[], dict[str, float]]:
+        """The function that returns the validation scores. The first one, higher being better, selects the epoch."""
 
 
 class Turn(NamedTuple):

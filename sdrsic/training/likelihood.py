@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from statistics import median
 from typing import Self
@@ -16,10 +16,12 @@ from torch import Tensor, nn
 from sdrsic.decoding.captioner import Captioner, pool_vocabulary
 from sdrsic.formats.dataset import Captions, read_by_image, read_captions
 from sdrsic.formats.features import Features
+from sdrsic.formats.things import named_in
 from sdrsic.formats.vocabulary import END, PAD, SOURCE, SPECIALS, START, Ragged, Vocabulary
 from sdrsic.metrics.cider import Cider
 from sdrsic.models.base import ModelSettings
 from sdrsic.models.retrieval import Retriever
+from sdrsic.models.tagged import DETAIL, UNTOLD, WHOLE, TaggedSettings
 from sdrsic.runtime.devices import to_device
 from sdrsic.runtime.progress import say
 
@@ -111,8 +113,9 @@ class CaptionTask:
         seed: int,
         device: torch.device,
         topics: Sequence[Sequence[str]] = (),
+        tag_names: Sequence[str] = (),
     ) -> Self:
-        """An untrained captioner with the training and validation splits. The test split is not read."""
+        """Make an untrained captioner with the training and validation splits. The test split is not read."""
         train, kind, pool = read_captions(tokens / "train.json"), settings.network_class(), []
         val = selecting_images(read_captions(tokens / "val.json"), settings.min_distinct_captions)
         if issubclass(kind, Retriever):
@@ -127,7 +130,7 @@ class CaptionTask:
         views = [first, *(Features(feature_file, list(train), device, kind.attends, view) for view in turns)]
 
         torch.manual_seed(seed)
-        captioner = Captioner(settings, vocabulary, first.about, first.width, device, topics, pool)
+        captioner = Captioner(settings, vocabulary, first.about, first.width, device, topics, pool, tag_names)
         words = [vocabulary.encode(" ".join(texts).split()) for texts in train.values()]
         captioner.network.prepare(lambda: (first[block] for block in first.blocks()), words)
         pairs, cider = fold(train, vocabulary, weighed), Cider(list(val.values()))
@@ -156,11 +159,25 @@ class CaptionTask:
         """``images`` are the pairs' embeddings, where the features alone do not decide them."""
         decoder, captions = self.captioner.decoder, self.pairs.captions.padded(rows)
         if images is None:
-            images = decoder.embed(self.view()[self.pairs.images[rows]])
+            features = self.view()[self.pairs.images[rows]]
+            images = self._told(features, rows) if self.captioner.follows_tags else decoder.embed(features)
         owners, steps = np.nonzero(captions != PAD)
         words = self.send(preceding(captions, self.starts[self.pairs.images[rows]]))
         targets, weights = self.send(captions[owners, steps]), self.send(self.pairs.weights[rows[owners]])
         return Batch(rows[owners], steps, images, words, decoder(images, words), targets, weights)
+
+    def _told(self, features: Tensor, rows: np.ndarray) -> Tensor:
+        """Tell the decoder which tags each of these pairs names, apart from a share that it writes untold."""
+        settings, images = self.captioner.settings, self.pairs.images
+        assert isinstance(settings, TaggedSettings)
+        is_detail = settings.details & (rows > 0) & (images[rows] == images[rows - 1])
+        kinds = np.where(torch.rand(len(rows)).numpy() < settings.untold, UNTOLD, np.where(is_detail, DETAIL, WHOLE))
+        tags = [self._named[row] if kind != UNTOLD else [] for row, kind in zip(rows, kinds, strict=True)]
+        return self.captioner.told(features, tags, kinds.tolist())
+
+    @cached_property
+    def _named(self) -> list[list[str]]:
+        return [named_in(text, self.captioner.tag_names) for text in self.pairs.texts]
 
     def loss(self, rows: np.ndarray) -> Tensor:
         batch = self.read(rows)
@@ -170,6 +187,6 @@ class CaptionTask:
         return float(self.pairs.captions.lengths[rows] @ self.pairs.weights[rows])
 
     def validate(self) -> dict[str, float]:
-        """CIDEr of captions that are decoded freely, by the search that selects."""
+        """Return the CIDEr of captions that are decoded freely, by the search that selects."""
         selecting = self.captioner.searching(self.captioner.settings.selecting())
         return {"val_cider": self.val_cider.score(list(selecting.caption_all(self.val_features)))}

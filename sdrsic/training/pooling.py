@@ -26,12 +26,14 @@ class PooledDataset(NamedTuple):
     weights: dict[str, float]
     held_out: list[str]  # only the images' names: no test caption takes part
     features: Path
+    tags: dict[str, list[str]] = {}  # of the training and validation images that have any
 
     @classmethod
     def of(cls, tokens: Path, features: Path) -> Self:
         train = tokens / "train.json"
         held_out = [name for split in HELD_OUT for name in read_captions(train.with_stem(split))]
-        return cls(read_captions(train), read_by_image(train, "weights"), held_out, features)
+        tags = read_by_image(train, "tags") | read_by_image(train.with_stem("val"), "tags")
+        return cls(read_captions(train), read_by_image(train, "weights"), held_out, features, tags)
 
 
 def near_copies(sources: Mapping[str, PooledDataset]) -> dict[str, set[str]]:
@@ -58,8 +60,10 @@ def write_pool(
     train = {key: sources[dataset].train[name] for key, (dataset, name) in origins.items()}
     weights = {key: w for key, (dataset, name) in origins.items() if (w := sources[dataset].weights.get(name))}
     others = {key: dataset for key, (dataset, _) in origins.items() if dataset != own}
-    write_captions(folder / "train.json", train, weights=weights, sources=others)
-    write_captions(folder / "val.json", {f"{own}/{name}": texts for name, texts in val.items()})
+    tags = {key: marks for key, (dataset, name) in origins.items() if (marks := sources[dataset].tags.get(name))}
+    write_captions(folder / "train.json", train, weights=weights, sources=others, tags=tags)
+    tags = {f"{own}/{name}": marks for name, marks in sources[own].tags.items() if name in val}
+    write_captions(folder / "val.json", {f"{own}/{name}": texts for name, texts in val.items()}, tags=tags)
     counts = Counter(word for text in chain(*train.values()) for word in text.split())
     write_vocabulary(folder / "vocabulary.json", Vocabulary.from_counts(counts, min_count))
 

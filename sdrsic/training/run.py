@@ -2,23 +2,27 @@
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
+
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.decoding.export import rarity_of
-from sdrsic.formats.dataset import read_captions, read_vocabulary
-from sdrsic.formats.features import About
+from sdrsic.decoding.heads import HEADS
+from sdrsic.decoding.heads.base import Lesson
+from sdrsic.decoding.heads.tags import tags_to_learn
+from sdrsic.formats.dataset import read_by_image, read_captions, read_vocabulary
+from sdrsic.formats.features import About, Features
 from sdrsic.models import parse_model
 from sdrsic.models.own import workspace_code
 from sdrsic.runtime.devices import go_on_alone, stage_device
 from sdrsic.runtime.dvc import work_folder
 from sdrsic.runtime.files import write_csv
 from sdrsic.runtime.progress import wording
-from sdrsic.training.calibration import calibrate
 from sdrsic.training.fit import History, Turn, fit
 from sdrsic.training.likelihood import CaptionTask
-from sdrsic.training.matching import learn_match
 from sdrsic.training.self_critical import SelfCriticalTask, TuningSettings, tune
 from sdrsic.training.warm_start import Start
 
@@ -84,38 +88,54 @@ def train_run(method: Method) -> None:
     vocabulary = start.grown(method.vocabulary) if start else method.vocabulary
     tokens, features = job.tokens, job.features
     inputs = [features, tokens / "train.json", tokens / "val.json", tokens / "vocabulary.json", *method.reads]
+    train, marks = read_captions(tokens / "train.json"), read_by_image(tokens / "train.json", "tags")
+    tags = tags_to_learn(train, marks, start.captioner.tag_names if start else ()) if alone.tags else []
 
     with work_folder(f"train-{job.name}", (job.settings, method.own_settings), inputs) as work:
         members, histories = [], []
         for place in range(count):
             label = wording(f"{job.name}, member {place + 1}/{count}") if count > 1 else job.name
-            turn = Turn(seed * count + place, label, work / f"checkpoint-{place}.pt", place, count + bool(alone.match))
-            task = CaptionTask.load(alone, vocabulary, tokens, features, turn.seed, device, method.topics)
+            turn = Turn(seed * count + place, label, work / f"checkpoint-{place}.pt", place, count + 1)
+            task = CaptionTask.load(alone, vocabulary, tokens, features, turn.seed, device, method.topics, tags)
             if start:
                 start.give(task.captioner, turn.seed)
             histories.append(method.teach(task, turn))
             members.append(task.captioner)
-        match = learn_match(task, start, Turn(seed, wording(f"{job.name}, match"), work / "match.pt", count, count + 1))
-        go_on_alone()
 
         whole = members[0]
         if count > 1:
             settings = parse_model(values, name, code=code)
-            whole = Captioner(settings, whole.vocabulary, whole.encoder, whole.width, device, method.topics)
+            whole = Captioner(settings, whole.vocabulary, whole.encoder, whole.width, device, method.topics, (), tags)
             for empty, member in zip(whole.members, members, strict=True):
                 empty.load_state_dict(member.network.state_dict())
         epochs = [history.best_epoch for history in histories]
         whole.training = method.describe(epochs if count > 1 else epochs[0])
         whole.network.eval()
-        whole.tile_metres, whole.match = _tile_metres(whole.encoder), match
-        judged, train = copy.copy(whole), read_captions(tokens / "train.json")
-        judged.rarity = rarity_of(train, whole.vocabulary)
-        before = start.captioner.calibration if start else None
-        whole.calibration = calibrate(judged, task.views, train, read_captions(tokens / "val.json"), before)
+        whole.tile_metres = _tile_metres(whole.encoder) or (start.captioner.tile_metres if start else None)
+        if start and not alone.calibrate:  # it was corrected on finished pictures, and reads imagery as before
+            whole.encoder = whole.encoder | {"preprocessing": start.captioner.encoder["preprocessing"]}
+        turn = Turn(seed, job.name, work / "head.pt", count, count + 1)
+        fit_heads(whole, task.views, tokens, turn, start.captioner if start else None)
+        go_on_alone()
         whole.save(job.out)
         numbered = [{"member": number} | row for number, history in enumerate(histories, 1) for row in history.rows]
         write_csv(job.curves, numbered if count > 1 else histories[0].rows)
         method.finish(job.out)
+
+
+def fit_heads(
+    captioner: Captioner, views: list[Features], tokens: Path, turn: Turn, start: Captioner | None = None
+) -> None:
+    """Give a trained captioner each head that its settings and its data call for."""
+    train, val = read_captions(tokens / "train.json"), read_captions(tokens / "val.json")
+    marks = read_by_image(tokens / "train.json", "tags") | read_by_image(tokens / "val.json", "tags")
+    weighed, judged = read_by_image(tokens / "train.json", "weights"), copy.copy(captioner)
+    judged.rarity = rarity_of(train, captioner.vocabulary)  # which the model itself gets only when it is exported
+    for kind in HEADS:
+        torch.manual_seed(turn.seed)
+        optimise = partial(fit, turn=turn.phase(kind.name))
+        if head := kind.fit(Lesson(judged, start, views, train, val, marks, weighed, optimise)):
+            captioner.heads.append(head.eval())
 
 
 def _tile_metres(encoder: About) -> float | None:

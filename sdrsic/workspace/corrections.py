@@ -1,140 +1,197 @@
-"""A table that `sdrsic caption` wrote and a person corrected, made into a dataset.
+"""A table that sdrsic wrote and a person corrected, made into a dataset.
 
-Such a table lies anywhere, and names images or tiles anywhere. So they are gathered into the workspace. It does not say
-which rows were corrected: those are the ones that the model captions otherwise.
+Such a table lies anywhere, and names images or tiles anywhere, so they are gathered into the workspace. A row is a
+correction if its `caption` differs from its `model_caption`. The other rows remind the model of what to keep.
 """
 
-import hashlib
+import re
 import shutil
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from statistics import median
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
+
+from PIL import Image
 
 from sdrsic.data.annotations import load_annotations
 from sdrsic.data.dataset import DatasetSettings
-from sdrsic.data.reading import Entry, Guess
 from sdrsic.data.tokenizer import tokenize
-from sdrsic.encoders.encoder import Encoder
-from sdrsic.imagery.images import ImageLike, Shown
+from sdrsic.decoding.captioner import BATCH, Captioner
+from sdrsic.formats.features import Features
+from sdrsic.formats.things import named_in, with_implied
 from sdrsic.imagery.pixels import ImagerySettings
-from sdrsic.imagery.sources import files_of, is_url
+from sdrsic.imagery.sources import files_of, source_of
+from sdrsic.imagery.tiles import Tile
 from sdrsic.inference.model import Model
 from sdrsic.results.files import printable
-from sdrsic.runtime.errors import SdrsicError, some
-from sdrsic.runtime.files import write_json
+from sdrsic.results.reading import ImageFinder, read_records, read_rows
+from sdrsic.results.rows import Row, tile_of
+from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.files import atomic, read_json, write_json
 from sdrsic.runtime.progress import counted, say
 
 CAPTIONS, CORRECTIONS = "captions.json", "corrections.json"
 WEIGHT = 5.0  # of a correction, unless the table is weighed
-FEWEST_LEFT = 5  # uncorrected rows, from which validation and test images can be drawn
-ROUNDING = 0.02  # how far another machine may move a usual row's confidence
+FEWEST_LEFT, MOST_LEFT = 5, 1000  # uncorrected rows: enough to hold some out, and as many as are worth encoding
+SHOWN = 10  # corrections that did not take
+WRITTEN = {"modelcaption", "modelcapt"}  # a shapefile cuts the name short
+
+
+class Place(NamedTuple):
+    """An image, by its absolute path or its URL, or one tile of it."""
+
+    image: str
+    tile: Tile | None
+
+    def __str__(self) -> str:
+        name = printable(self.image.rpartition("/")[2])
+        return f"{name} at {self.tile.x},{self.tile.y}" if self.tile else name
 
 
 class Table:
-    def __init__(self, path: Path, entries: list[Entry], settings: DatasetSettings) -> None:
-        self.path, self.settings = path, settings
-        self.rows = [(guess, entry.captions) for entry in entries if (guess := self._found(entry.guess))]
-        if (lost := len(entries) - len(self.rows)) and not (settings.skip_unreadable and self.rows):
-            missing = dict.fromkeys(e.guess.image for e in entries if e.guess and not self._found(e.guess))
-            raise SdrsicError(
-                f"{path} names images that are neither here nor beside it: {printable(some(list(missing)))}. Run this "
-                "in the folder where you captioned them, or leave them out with --skip-unreadable."
-            )
-        if lost:
-            say(f"Skipping {lost:,} rows whose images are missing.")
-        self.corrections: list[tuple[Guess, list[str]]] = []
+    """The captions of each image or tile in a table, and which of them a person wrote."""
+
+    def __init__(self, path: Path, rows: list[Row], tells_corrections: bool, settings: DatasetSettings) -> None:
+        self.path, self.tells_corrections, self.settings = path, tells_corrections, settings
+        self.captions: dict[Place, list[str]] = defaultdict(list)
+        self.edited: dict[Place, list[str]] = defaultdict(list)
+        for place, row in self._placed([row for row in rows if tokenize(row.get("caption", ""))]):
+            self.captions[place].append(row["caption"])
+            if tokenize(row["caption"]) != tokenize(row.get("model_caption", "")):
+                self.edited[place].append(row["caption"])
+        self.corrections: dict[str, list[str]] = {}  # of this round and earlier ones, by their names in the dataset
+        self._places: dict[str, Place] = {}
+        self._content = cache(lambda image: source_of(image).content())
 
     @classmethod
     def at(cls, path: Path, settings: DatasetSettings) -> Self | None:
-        """None for any other annotations, and for a table that was given a split or groups."""
+        """Return None for annotations that sdrsic did not write, and for a table that was given a split or groups."""
         if settings.group_by or (path.is_dir() and settings.weigh):
             return None
-        found = load_annotations(path, settings)
-        if len(found.files) > 1 or not all(entry.guess and not entry.split for entry in found.entries):
+        if path.is_dir():
+            found = load_annotations(path, settings)
+            return cls.at(found.folder / found.files[0], settings) if len(found.files) == 1 else None
+        records = []
+        with suppress(SdrsicError):  # the reader of datasets knows more layouts, and says what is wrong
+            records = read_records(path)
+        columns = {re.sub(r"[\W_]", "", str(name).casefold()) for record in records for name in record}
+        is_ours = columns & {*WRITTEN, "confidence"} or columns >= set(Tile._fields)
+        if not is_ours or not columns >= {"image", "caption"} or "split" in columns:
             return None
-        return cls(found.folder / found.files[0], found.entries, settings)
+        return cls(path, read_rows(records), bool(columns & WRITTEN), settings)
 
-    def _found(self, guess: Guess | None) -> Guess | None:
-        """With its image's full path. `sdrsic caption` wrote that as seen from where it ran."""
-        if not guess or is_url(guess.image):
-            return guess
-        places = (folder / guess.image for folder in (self.path.parent, Path.cwd(), self.path.parent.parent))
-        return next((guess._replace(image=str(place)) for place in places if place.is_file()), None)
+    def _placed(self, rows: list[Row]) -> Iterator[tuple[Place, Row]]:
+        finder, lost = ImageFinder(self.path), 0
+        for row in rows:
+            try:
+                if "image" not in row:
+                    raise SdrsicError(f"The row with the caption {row['caption'][:60]!r} names no image.")
+                yield Place(finder.find(row), tile_of(row)), row
+            except SdrsicError as error:
+                if not self.settings.skip_unreadable:
+                    raise SdrsicError(f"{self.path}: {error} Or leave such rows out with --skip-unreadable.") from None
+                lost += 1
+        if lost == len(rows):
+            raise SdrsicError(f"{self.path} has no row with a caption and an image that can be found.")
+        if lost:
+            say(f"Skipping {lost:,} rows whose images are missing.")
 
     def gather(self, folder: Path, model: Model | None) -> dict[str, Any]:
-        """Write the dataset, and return its settings. ``model`` is the one that is said to have written the table."""
-        self.corrections = self._corrected(model) if model else []
-        shutil.rmtree(folder, ignore_errors=True)
-        names = {guess: _bring(guess, folder) for guess, _ in counted("Gathering images", self.rows)}
-        for file, rows in ((CAPTIONS, self.rows), (CORRECTIONS, self.corrections)):
-            write_json(folder / file, {names[guess]: captions for guess, captions in rows})
+        """Write the dataset, and return its settings. ``model`` is the one to correct, if there is one."""
+        flags = self.settings.model_dump(include={"split_seed", "skip_unreadable"}, exclude_unset=True)
+        if model and self._corrects():
+            self._gather_corrections(folder, model)
+            weight = next(iter(self.settings.weigh.values()), WEIGHT)
+            return flags | {"annotations": [CAPTIONS], "weigh": {CORRECTIONS: weight}, "imagery": {}}
+        names = {
+            place: _copied(place, self._name(place), folder)
+            for place in counted("Gathering images", list(self.captions))
+        }
+        _keep_only(folder, {names[place]: captions for place, captions in self.captions.items()})
         imagery = model.encoder.imagery if model else self.settings.imagery
         reading = imagery.model_dump(include=set(ImagerySettings.model_fields), exclude_none=True)
-        weight = next(iter(self.settings.weigh.values()), WEIGHT)
-        return self.settings.model_dump(include={"split_seed", "skip_unreadable"}, exclude_unset=True) | {
-            "annotations": [CAPTIONS],
-            "weigh": {CORRECTIONS: weight} if self.corrections else {},
-            "imagery": reading,
-        }
+        return flags | {"annotations": [CAPTIONS], "weigh": {}, "imagery": reading}
 
-    def _corrected(self, model: Model) -> list[tuple[Guess, list[str]]]:
-        again = list(zip(self.rows, _describe(model, [guess for guess, _ in self.rows]), strict=True))
-        gaps = [abs(guess.confidence - new["confidence"]) for (guess, _), new in again if guess.confidence is not None]
-        corrected = [row for row, new in again if set(map(tokenize, row[1])) != {tokenize(new["caption"])}]
-        if not gaps or median(gaps) > ROUNDING:
-            why = f"Its confidences are not those of {model.folder.name}, so the corrected rows cannot be told"
-        elif len(self.rows) - len(corrected) < FEWEST_LEFT:
-            why = f"It has under {FEWEST_LEFT} uncorrected rows"
-        elif not corrected:
+    def _name(self, place: Place) -> str:
+        """Return a name in the dataset that stays the same from round to round, even if the image has moved."""
+        file = re.sub(r"[^\w.-]", "_", printable(place.image.rpartition("/")[2]))[-60:]
+        return f"{self._content(place.image)}/{'_'.join([file, *map(str, place.tile or ())])}"
+
+    def _corrects(self) -> bool:
+        if not self.tells_corrections:
+            why = "It has no column `model_caption`, which `sdrsic caption --output` writes to tell corrections by"
+        elif not self.edited:
             raise SdrsicError(f"{self.path} has only the model's own captions. Correct some, and save it.")
+        elif len(self.captions) - len(self.edited) < FEWEST_LEFT:
+            why = f"It has under {FEWEST_LEFT} uncorrected rows"
         else:
-            say(f"Found {len(corrected):,} corrected rows among {len(self.rows):,}. They all stay in training.")
-            return corrected
+            say(f"Found {len(self.edited):,} corrected rows among {len(self.captions):,}. They all stay in training.")
+            return True
         say(f"Warning: {self.path.name} is taken for ordinary captions, of which a fifth are held out. {why}.")
-        return []
+        return False
 
-    def say_taken(self, model: Model) -> None:
-        """How many corrections the model that was trained on them writes."""
-        if self.corrections:
-            written = zip(_describe(model, [guess for guess, _ in self.corrections]), self.corrections, strict=True)
-            taken = sum(tokenize(new["caption"]) in map(tokenize, captions) for new, (_, captions) in written)
-            say(
-                f"\nThe new model writes {taken:,} of the {len(self.corrections):,} corrections word for word. The "
-                "held-out rows are uncorrected, so their scores only show how much of the old model is kept."
+    def _gather_corrections(self, folder: Path, model: Model) -> None:
+        """Keep each row's picture as the model saw it. A later correction of an image replaces an earlier one."""
+        others, plan = [place for place in self.captions if place not in self.edited], model.plan()
+        for place in counted("Gathering images", [*self.edited, *others[:: -(-len(others) // MOST_LEFT)]]):
+            name = f"{self._name(place)}.png"
+            with atomic(folder / name) as scratch:
+                Image.fromarray(model.encoder.resized(plan.picture(*place))).save(scratch, "PNG")
+            self._places[name] = place
+        earlier = read_json(folder / CORRECTIONS) if (folder / CORRECTIONS).exists() else {}
+        now = {name: self.edited[place] for name, place in self._places.items() if place in self.edited}
+        if kept := len(earlier.keys() - now.keys()):
+            say(f"Keeping {kept:,} corrections from earlier rounds. To forget them, delete {folder}.")
+        self.corrections = earlier | now
+        write_json(folder / CORRECTIONS, self.corrections)
+        _keep_only(folder, {name: self.captions[place] for name, place in self._places.items()} | self.corrections)
+
+    def outcome(self, old: Captioner, new: Captioner, feature_file: Path) -> list[str]:
+        """Return the lines that say which corrections took, and how many of the other captions changed."""
+        names = list(dict.fromkeys([*self.corrections, *self._places]))
+        features = Features(feature_file, names, new.device, new.attends)
+        before, after = (
+            dict(
+                zip(
+                    names,
+                    (text for rows in features.blocks(BATCH) for text in one.caption(features[rows])),
+                    strict=True,
+                )
             )
+            for one in (old, new)
+        )
+        missed = [name for name, texts in self.corrections.items() if tokenize(after[name]) not in map(tokenize, texts)]
+        count, others = len(self.corrections), names[len(self.corrections) :]
+        changed = [name for name in others if before[name] != after[name]]
+        renamed = sum(with_implied(named_in(before[name])) != with_implied(named_in(after[name])) for name in changed)
+        return [
+            f"The new model writes {count - len(missed):,} of the {count:,} corrections word for word.",
+            *(f"  For {self._places.get(name, name)} it writes: {after[name]}" for name in missed[:SHOWN]),
+            *[f"  There are {len(missed) - SHOWN:,} more."] * (len(missed) > SHOWN),
+            f"Of {len(others):,} other rows, {renamed:,} now name other things, "
+            f"and {len(changed) - renamed:,} name the same things in other words.",
+        ]
 
 
-def _describe(model: Model, guesses: list[Guess]) -> list[dict[str, Any]]:
-    return model.describe(_images(counted("Captioning the table's images", guesses), model.encoder))
-
-
-def _images(guesses: Iterable[Guess], encoder: Encoder) -> Iterator[ImageLike]:
-    """As they were when they were captioned. A scene's tiles share its scale."""
+def _copied(place: Place, name: str, folder: Path) -> str:
+    """Copy an image, or cut a tile with all its bands and its place on the ground. Return its name in the dataset."""
     from sdrsic.imagery.rasters import open_raster
 
-    for (image, whole), same in groupby(guesses, lambda guess: (guess.image, not guess.tile)):
-        if whole:
-            yield from (image for _ in same)
-            continue
-        with open_raster(image) as raster:
-            scale = raster.scale(encoder.imagery)
-            yield from (Shown(raster.read(encoder.imagery, guess.tile).rgb(scale)) for guess in same)
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    if not place.tile and Path(place.image).is_file() and not files_of(Path(place.image)):
+        shutil.copyfile(place.image, folder / name)
+        return name
+    with open_raster(place.image) as raster:
+        raster.cut(place.tile or Tile(0, 0, raster.width, raster.height), folder / f"{name}.tif")
+    return f"{name}.tif"
 
 
-def _bring(guess: Guess, folder: Path) -> str:
-    """Copy an image or cut a tile. Returns its path there, under a folder that stands for the one that it came from."""
-    from sdrsic.imagery.rasters import open_raster
-
-    source = Path(guess.image.partition("?")[0] if is_url(guess.image) else guess.image)
-    home = folder / hashlib.sha256(ascii(str(source.parent)).encode()).hexdigest()[:8]
-    home.mkdir(parents=True, exist_ok=True)
-    if guess.tile or is_url(guess.image):
-        with open_raster(guess.image) as raster:
-            tile = guess.tile or raster.tiling(max(raster.width, raster.height))[0]
-            raster.cut(tile, target := home / f"{source.name}_{tile.x}_{tile.y}.tif")
-    else:
-        for file in (*files_of(source), source):
-            target = Path(shutil.copyfile(file, home / file.name))
-    return target.relative_to(folder).as_posix()
+def _keep_only(folder: Path, captions: dict[str, list[str]]) -> None:
+    """Write the captions, and remove the images that only an earlier round used."""
+    write_json(folder / CAPTIONS, captions)
+    kept = {*captions, *(read_json(folder / CORRECTIONS) if (folder / CORRECTIONS).exists() else ())}
+    for file in list(folder.glob("*/*")):
+        if file.relative_to(folder).as_posix() not in kept:
+            file.unlink()

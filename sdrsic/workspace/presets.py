@@ -31,6 +31,7 @@ class Preset:
     encoders: Sequence[str] = ("resnet50",)
     seeds: list[int] = field(default_factory=lambda: [0])
     min_count: int = 1
+    commas: bool = False
     recall: Sequence[str] = ()
 
 
@@ -44,7 +45,7 @@ PRESETS = {
     "ablations": Preset(["ucm"], {"plain": ["nic"], "guided": ["sdrsic", *ABLATIONS]}),
     "topics": Preset(["flickr8k"], {"plain": ["nic", "glstm"], "topic": ["topic"]}, min_count=5),
     "best": Preset(["ucm", "rsicd"], {"plain": ["best"]}, ["siglip2"], recall=["best"]),
-    "ready": Preset(["rsicd", "ucm"], {"pooled": ["ready"]}, ["siglip2_varied"], min_count=3),
+    "ready": Preset(["descriptions"], {"plain": ["ready"]}, ["siglip2_fast"], min_count=3, commas=True),
 }
 
 
@@ -67,7 +68,7 @@ def apply_preset(root: Path, name: str, datasets: Sequence[str] = (), encoders: 
         refill(params["demo"], [demo for demo in (DEMO_DATASET, DEMO_CORPUS) if demo in datasets + grid["corpora"]])
         for dataset in datasets:
             dataset_block(params, dataset)
-        params["vocabulary"]["min_count"] = preset.min_count
+        params["vocabulary"].update(min_count=preset.min_count, commas=preset.commas)
         refill(params.setdefault("recall", []), preset.recall)
 
         models = [model for names in preset.models.values() for model in names]

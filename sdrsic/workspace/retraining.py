@@ -4,10 +4,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from sdrsic.encoders.networks import USUAL_SIZE
 from sdrsic.encoders.weights import EncoderSettings
 from sdrsic.formats.dataset import HELD_OUT, read_captions, read_image_list
 from sdrsic.formats.model_folder import READY, WEIGHTS, model_folder
+from sdrsic.formats.vocabulary import COMMA
 from sdrsic.imagery.pixels import ImagerySettings, read_imagery
 from sdrsic.inference.model import Model, open_model
 from sdrsic.models.base import Schedule
@@ -22,19 +22,28 @@ from sdrsic.workspace.params import edit_yaml, refill
 from sdrsic.workspace.paths import DATASETS, MODELS, PREDICTIONS, PREVIOUS, STARTS, TOKENS, image_folder
 
 WARM = {"epochs": 6, "min_steps": 150, "learning_rate": 0.002, "anneal": True}  # the schedule of a warm start
+GENTLE = {"learning_rate": 0.001}  # for corrections, where the tags do most of the work
 COMPARED = 300  # the most held-out images that the old model is asked to caption
 
 
-def start_from(root: Path, model: Model, calibrate: bool) -> None:
-    """Set the workspace's recipe to go on from a model, with its encoder. Settings that do so already are kept."""
-    require_startable(model.captioner, model.folder)
+def start_from(root: Path, model: Model, correcting: bool) -> None:
+    """Set the workspace's recipe to go on from a model, with its encoder. Settings that do so already are kept.
+
+    A decoder that follows tags goes on doing so when it is corrected. Other captions teach it which things their
+    writers care to name, so it then writes from the image alone.
+    """
+    captioner = model.captioner
+    require_startable(captioner, model.folder)
     start = READY.name if model.folder == READY else _kept(root, model.folder).as_posix()
-    own = model.captioner.settings.model_dump(exclude=set(Schedule.model_fields), exclude_defaults=True)
+    own = captioner.settings.model_dump(exclude={*Schedule.model_fields, "details", "selection"}, exclude_defaults=True)
     with edit_yaml(root / PARAMS) as params:
-        if params["models"]["best"].get("start") != start:
-            params["models"]["best"] = own | WARM | {"start": start}
+        models = params["models"]
+        if models["best"].get("start") != start or models["best"].get("calibrate") == correcting:
+            following = {"follow_tags": correcting} if captioner.follows_tags else {}
+            schedule = WARM | (GENTLE if captioner.follows_tags and correcting else {})
+            models["best"] = own | schedule | following | {"start": start, "calibrate": not correcting}
             refill(params["grid"]["encoders"], [_encoder_of(model, params["encoders"])])
-        params["models"]["best"]["calibrate"] = calibrate
+            params["vocabulary"]["commas"] = COMMA in captioner.vocabulary.ids
 
 
 def _kept(root: Path, folder: Path) -> Path:
@@ -46,20 +55,19 @@ def _kept(root: Path, folder: Path) -> Path:
 
 
 def _encoder_of(model: Model, encoders: dict[str, Any]) -> str:
-    """The name of a block that gives the model's features. One is added if there is none."""
-    about, names = model.encoder.about, {"architecture": "encoder", "weights": "weights", "revision": "revision"}
-    first, *joined = ({k: part[v] for k, v in names.items() if v in part} for part in (about, *about.get("joined", [])))
-    block = first | {"grid": about.get("grid", 0), "join": joined}
-    wanted = EncoderSettings.parse(block, "encoder", model.folder)
-    same = (name for name, values in encoders.items() if EncoderSettings.parse(values, f"encoders.{name}") == wanted)
-    if model.encoder.size == USUAL_SIZE and (name := next(same, None)):
-        return name
-    encoders["start"] = block | {"image_size": model.encoder.size}
-    return "start"
+    """Write a block that gives just the model's features, under the name of the same network if it has one."""
+    block = EncoderSettings.of(model.encoder.about, model.folder).model_dump(exclude_defaults=True)
+    unhashed = {name: value for name, value in block.items() if name not in ("sha256", "resize", "image_size")}
+    alike = (
+        name for name, own in encoders.items() if {key: own[key] for key in own if key != "image_size"} == unhashed
+    )
+    name = next(alike, "start")
+    encoders[name] = block
+    return name
 
 
 class Retraining:
-    """Made before the pipeline runs, so that it knows afterwards which models are new."""
+    """This is made before the pipeline runs, so that it knows afterwards which models are new."""
 
     def __init__(self, root: Path) -> None:
         self._root, grid = root, Grid.read(root)
@@ -70,7 +78,7 @@ class Retraining:
         self.starts = {name: root / one if (root / one).exists() else model_folder(one) for name, one in starts.items()}
 
     def old_and_new(self, run: Run) -> tuple[dict[str, list[list[str]]], list[list[str]]] | None:
-        """Both models' captions of the same held-out images, and their references. None if nothing is new or old."""
+        """Return both models' captions of some held-out images, and the references; or None without two models."""
         root = self._root
         if run in self._before:
             changed = self._before[run] != sha256(root / MODELS / run.name / WEIGHTS)

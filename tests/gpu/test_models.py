@@ -4,6 +4,7 @@ import torch
 
 from sdrsic.data.demo import write_corpus
 from sdrsic.decoding.captioner import Captioner
+from sdrsic.decoding.heads.base import Exercise
 from sdrsic.decoding.speedups import FastDropout, accelerated
 from sdrsic.decoding.summarizer import SummarizerSettings
 from sdrsic.metrics.cider import Rarity, Texts
@@ -11,12 +12,11 @@ from sdrsic.models import MODELS
 from sdrsic.models.base import Decoder, Schedule
 from sdrsic.models.match import Match
 from sdrsic.models.retrieval import LinearRetriever, VectorRetriever
-from sdrsic.training.calibration import calibrate
 from sdrsic.training.fit import Turn, fit, make_optimizer, take_steps
 from sdrsic.training.guidance import GuidanceSettings, guide
-from sdrsic.training.matching import MatchTask, learn_match
 from sdrsic.training.pretraining import headline_task
 from sdrsic.training.retrieval import RetrievalTask
+from sdrsic.training.run import fit_heads
 from sdrsic.training.self_critical import SelfCriticalTask
 from sdrsic.training.summaries import summarize_captions
 from tests.helpers import CPU, TRAIN, caption_task, summarizer, topic_task
@@ -49,7 +49,12 @@ def task_of(name, folder, device, **settings):
     if name == "match":
         match = Match(6, len(task.captioner.vocabulary))
         match.image[0].p = match.image[3].p = match.dropout.p = settings.get("dropout", 0)
-        return MatchTask(task, accelerated(match, device))
+        match, pairs = accelerated(match, device), task.pairs
+
+        def loss(rows):
+            return match(task.features.pooled(pairs.images[rows]), task.send(pairs.captions.padded(rows)))
+
+        return Exercise(match, len(pairs), loss, dict)
     return SelfCriticalTask(task, 4) if name == "self-critical" else task
 
 
@@ -90,8 +95,7 @@ def test_a_model_that_the_card_trained_writes_the_same_captions_on_the_cpu(card,
     trained, pairs = task.captioner, task.pairs
     features = task.features[ROWS[:3]]  # for csmlf the last image's two captions tie, and rounding decides
     trained.rarity = Rarity.of(Texts(pairs.captions.padded(np.arange(len(pairs))), pairs.images))
-    trained.match = learn_match(task, None, Turn(0, "test"))
-    trained.calibration = calibrate(trained, task.views, TRAIN, TRAIN, None)
+    fit_heads(trained, task.views, tmp_path, Turn(0, "test"))
     trained.save(tmp_path / "model")
 
     for search in [{"beam": 3}, {"consensus": 16}] if name in DECODERS else [{}]:

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from sdrsic.decoding.captioner import Captioner, Written
+from sdrsic.decoding.captioner import Captioner
+from sdrsic.decoding.heads.base import Written
 from sdrsic.decoding.topics import TopicCaptioner, without_repeats
 from sdrsic.formats.vocabulary import END, START, Vocabulary
 from sdrsic.runtime.errors import SdrsicError

@@ -77,12 +77,14 @@ def test_the_loop_of_captioning_correcting_and_training_again(trained):
     pd.DataFrame(rows).to_csv(home.root / "captions.csv", index=False)
     done = home.run("train", "captions.csv", "--from", first)
     assert "Found 3 corrected rows among 50" in done.stderr and "writes 3 of the 3 corrections" in done.stderr
-    assert "A: the model that it started from\nB: the new model" in done.stderr and "--from ready" not in done.stderr
+    assert "Of 47 other rows" in done.stderr and "is better" not in done.stderr and "--from ready" not in done.stderr
     (folder,) = home.root.glob("captions-captioner/data/models/*")
     old, new = api.load(home.root / first), api.load(folder)
     captions = new.caption_many(home.root / row["image"] for row in rows)
     assert captions[:3] == ["a zebra"] * 3 and captions.count("a zebra") < 12
-    assert new.captioner.calibration.weights.equal(old.captioner.calibration.weights)
+    before, after = (pd.DataFrame(one.describe(home.root / row["image"] for row in rows[3:])) for one in (old, new))
+    assert abs((after.confidence - before.confidence).median()) < 0.1
+    assert new.captioner.encoder["preprocessing"] == old.captioner.encoder["preprocessing"]
 
 
 def test_a_model_outlasts_a_failed_training_and_the_one_before_can_be_recovered(trained, monkeypatch, capsys):

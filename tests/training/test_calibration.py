@@ -6,6 +6,8 @@ import torch
 
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.decoding.consensus import UNIFORM, sample_consensus
+from sdrsic.decoding.heads.base import Lesson
+from sdrsic.decoding.heads.confidence import WordConfidence
 from sdrsic.decoding.matching import Matcher
 from sdrsic.formats.dataset import write_captions
 from sdrsic.formats.features import Features, write_features
@@ -13,10 +15,9 @@ from sdrsic.formats.vocabulary import END, START, Vocabulary
 from sdrsic.metrics.confidence import calibration_error, is_right
 from sdrsic.models import parse_model
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.training.calibration import calibrate
 from sdrsic.training.fit import Turn, fit
 from sdrsic.training.likelihood import CaptionTask
-from sdrsic.training.matching import learn_match
+from sdrsic.training.run import fit_heads
 from tests.helpers import ABOUT, CPU
 
 WIDTH = 32
@@ -44,8 +45,8 @@ def trained(folder):
     task = CaptionTask.load(settings, Vocabulary(["a", "river", "forest"]), folder, folder / "features.h5", 0, CPU)
     fit(task, settings, Turn(0, "test"))
     captioner = task.captioner
-    captioner.match, captioner.rarity = learn_match(task, None, Turn(0, "test")), UNIFORM
-    captioner.calibration = calibrate(captioner, task.views, train, val, None)
+    captioner.rarity = UNIFORM
+    fit_heads(captioner, task.views, folder, Turn(0, "test"))
     captioner.save(folder / "model")
     return (
         Captioner.load(folder / "model", CPU),
@@ -64,28 +65,29 @@ def test_the_confidence_is_the_share_that_is_right_on_unseen_images(trained):
 
 def test_a_consensus_says_how_many_samples_share_its_content_words(trained):
     captioner, features, test = trained
-    written = captioner.searching(captioner.settings.model_copy(update={"consensus": 32})).write(features)
+    written = captioner.searching(captioner.settings.model_copy(update={"consensus": 32})).reading(features).written
     right = np.array([is_right(one.caption, texts) for one, texts in zip(written, test.values(), strict=True)])
     agreement = np.array([one.agreement for one in written])
     assert 0.3 < agreement.min() < 0.6  # near the boundary half agree: "a", which all have, does not count
     assert right[agreement > np.median(agreement)].mean() > right[agreement < np.median(agreement)].mean() + 0.08
-    assert not any(one.agreement for one in captioner.write(features))
+    assert not any(one.agreement for one in captioner.reading(features).written)
 
 
 def test_it_is_fitted_on_the_images_whose_captions_are_new(trained, folder, monkeypatch):
     captioner, _, test = trained
-    monkeypatch.setattr("sdrsic.training.calibration.IMAGES", 100)
+    monkeypatch.setattr("sdrsic.decoding.heads.confidence.IMAGES", 100)
     views, train = [Features(folder / "features.h5", list(test), CPU)], {"0": ["a river", "a forest"]}
     val = {name: ["a lake"] if n >= 500 else ["a river", "a forest"] for n, name in enumerate(test)}
     captioner = captioner.searching(captioner.settings)
-    captioner.calibration = calibrate(captioner, views, train, val, None)
+    captioner.heads = []
+    captioner.heads.append(WordConfidence.fit(Lesson(captioner, None, views, train, val, {}, {}, fit)))
     assert max(chance for _, chance in captioner.caption_scored(views[0][np.arange(50)])) < 0.2
 
 
 def test_an_unfamiliar_image_gets_a_low_confidence_however_readily_it_is_captioned(trained):
     captioner, features, _ = trained
     strange = 3 * features[:50] + torch.randn(50, WIDTH)
-    assert np.median([one.ease for one in captioner.write(strange)]) > 0.7
+    assert np.median([one.ease for one in captioner.reading(strange).written]) > 0.7
     assert max(chance for _, chance in captioner.caption_scored(strange)) < 0.05
 
 
