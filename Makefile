@@ -45,8 +45,9 @@ record: $(INSTALLED)  ## copy the results of WORKSPACE= into metrics/recorded.cs
 	$(BIN)/python -m benchmarks.record "$(WORKSPACE)"
 	$(BIN)/python -m benchmarks.tables
 
-ready: $(INSTALLED)  ## rebuild the ready model from the folders UCM= and RSICD=
-	$(BIN)/python -m benchmarks.ready --ucm "$(UCM)" --rsicd "$(RSICD)" $(if $(WORKSPACE),--workspace "$(WORKSPACE)")
+ready: $(INSTALLED)  ## rebuild the ready model from the folders NAIP=, RSICD=, UCM=, FAIR=, TCD= and OPENGEOS=
+	$(BIN)/python -m benchmarks.ready --naip "$(NAIP)" --rsicd "$(RSICD)" --ucm "$(UCM)" --fair "$(FAIR)" \
+		--tcd "$(TCD)" --opengeos "$(OPENGEOS)" $(if $(WORKSPACE),--workspace "$(WORKSPACE)")
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) scripts/preflight.py

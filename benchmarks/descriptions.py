@@ -46,8 +46,8 @@ def image_name(row: Description) -> str:
     return f"{row['source']}/{'_'.join(parts)}.png"
 
 
-def marks_of(row: Description) -> tuple[set[str], set[str]]:
-    return read_marks(row["tags"].split("; "))
+def marks_of(row: Description, column: str = "tags") -> tuple[set[str], set[str]]:
+    return read_marks(row[column].split("; "))
 
 
 def cut(row: Description, folder: Path) -> Image.Image:
@@ -79,13 +79,13 @@ def write_dataset(folders: dict[str, Path], out: Path) -> None:
 
 def agreement() -> dict[str, Any]:
     """Compare the two descriptions of the images that have two, leaving out what either describer was unsure of."""
-    first, second = read_descriptions("first_opinions.csv"), read_descriptions("second_opinions.csv")
-    both, given = Counter[str](), Counter[str]()
-    for (one, one_unsure), (other, other_unsure) in zip(map(marks_of, first), map(marks_of, second), strict=True):
+    rows, both, given = read_descriptions("twice.csv"), Counter[str](), Counter[str]()
+    for row in rows:
+        (one, one_unsure), (other, other_unsure) = marks_of(row, "first"), marks_of(row, "second")
         both.update(one & other)
         given.update([*(one - other_unsure), *(other - one_unsure)])
     by_tag = {tag: round(200 * both[tag] / given[tag], 1) for tag in THINGS if given[tag] >= COMMON}
-    return {"images": len(first), "f1": round(200 * both.total() / given.total(), 1), "f1_by_tag": by_tag}
+    return {"images": len(rows), "f1": round(200 * both.total() / given.total(), 1), "f1_by_tag": by_tag}
 
 
 def add_sources(parser: argparse.ArgumentParser) -> None:

@@ -21,7 +21,7 @@ from sdrsic.runtime.devices import has_bfloat16, keep_freed_memory
 from sdrsic.runtime.files import write_csv, write_json
 from sdrsic.workspace.paths import METRICS
 
-PEER, REVISION = "HuggingFaceTB/SmolVLM-256M-Instruct", "d039ab0d4b9311b617e8ffec1d06c8464364aeb3"
+PEER, REVISION = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct", "4cde9d208e19519c36917aa170fffc7e381aa0ad"
 PROMPT = "Describe this aerial image in one short sentence."
 BATCH, MOST_TOKENS = 8, 40
 

@@ -1,4 +1,4 @@
-"""Rebuild the ready model: train the `ready` preset in a workspace, and write its folder into the package."""
+"""Rebuild the ready model: make the descriptions a dataset, train the `ready` preset, and write it into the package."""
 
 import argparse
 import shutil
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.descriptions import add_sources, write_dataset
 from sdrsic import Workspace
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.formats.model_folder import READY
@@ -13,26 +14,31 @@ from sdrsic.runtime.errors import exit_on_error
 from sdrsic.runtime.files import WORK
 from sdrsic.workspace.paths import MODELS
 
-VOICE = "rsicd"  # the dataset whose way of writing it takes, and whose validation images calibrate it
-# Neither dataset is georeferenced. UCM's images have a side of 78 m, and most of RSICD's show more.
-TILE_METRES = 150.0
+WORKSPACE, DATASET = WORK / "ready", WORK / "descriptions"
+TILE_METRES = 150.0  # about the side of a NAIP tile. The cut images are not georeferenced, so training cannot tell
+
+
+def package(model: Path) -> None:
+    """Replace the package's model with this one, in 16 bits."""
+    captioner = Captioner.load(model, torch.device("cpu"))
+    captioner.tile_metres = TILE_METRES
+    shutil.rmtree(READY, ignore_errors=True)
+    captioner.save(READY, halved=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ucm", type=Path, required=True)
-    parser.add_argument("--rsicd", type=Path, required=True)
-    parser.add_argument("--workspace", type=Path, default=WORK / "ready", help="one that exists is gone on with")
+    add_sources(parser)
+    parser.add_argument("--dataset", type=Path, default=DATASET, help="the folder for the cut images")
+    parser.add_argument("--workspace", type=Path, default=WORKSPACE, help="one that exists is resumed")
     args = parser.parse_args()
+    write_dataset(vars(args), args.dataset)
     workspace = Workspace(args.workspace) if args.workspace.exists() else Workspace.init(args.workspace)
-    (run,) = (name for name in workspace.preset("ready")["runs"] if name.startswith(f"{VOICE}-"))
+    (run,) = workspace.preset("ready")["runs"]
     for name in workspace.missing:
-        workspace.add(name, getattr(args, name))
-    workspace.repro(f"export_pooled@{run}")
-    captioner = Captioner.load(workspace.folder / MODELS / run, torch.device("cpu"))
-    captioner.tile_metres = TILE_METRES
-    shutil.rmtree(READY, ignore_errors=True)
-    captioner.save(READY, halved=True)
+        workspace.add(name, args.dataset)
+    workspace.repro(f"export_plain@{run}")
+    package(workspace.folder / MODELS / run)
 
 
 if __name__ == "__main__":

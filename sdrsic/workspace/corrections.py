@@ -21,8 +21,9 @@ from sdrsic.data.tokenizer import tokenize
 from sdrsic.decoding.captioner import BATCH, Captioner
 from sdrsic.formats.features import Features
 from sdrsic.formats.things import named_in, with_implied
+from sdrsic.imagery.finding import source_of
 from sdrsic.imagery.pixels import ImagerySettings
-from sdrsic.imagery.sources import files_of, source_of
+from sdrsic.imagery.sources import files_of
 from sdrsic.imagery.tiles import Tile
 from sdrsic.inference.model import Model
 from sdrsic.results.files import printable

@@ -60,7 +60,7 @@ def edited(rows, captions):
 
 def corrections(dataset):
     return {
-        Path(e.name).name.removesuffix(".png"): (e.captions, e.split, dataset.weights[e.name])
+        Path(e.name).stem: (e.captions, e.split, dataset.weights[e.name])
         for e in dataset.entries
         if e.name in dataset.weights
     }
@@ -111,7 +111,8 @@ def test_a_scenes_tiles_are_corrected_as_they_were_seen_or_cut_with_all_their_ba
     Output(Path(table)).write(edited(rows, {5: "a pond"}))
     dataset = gathered(table, model, weigh={table: 2})
     assert corrections(dataset) == {"scene.tif_16_16_16_16": (["a pond"], "train", 2)} and len(dataset.entries) == 12
-    assert model.caption(Image.open(Path("dataset", *dataset.weights))) == rows[5]["model_caption"]
+    colour = np.asarray(Image.open(Path("dataset", *dataset.weights))).mean((0, 1))
+    assert " ".join(f"{value:.0f}" for value in colour) == rows[5]["model_caption"]
 
     [name] = (entry.name for entry in gathered(table, None).entries if entry.captions == ["a pond"])
     with rasterio.open(Path("dataset", name)) as tile:
@@ -125,4 +126,4 @@ def test_a_weighed_file_overrules_a_datasets_captions_and_its_split(dataset, tmp
     )
     (folder / "fixes.csv").write_text(f"image,caption\nimgs/{held['filename']},A zebra.\n")
     read = read_dataset(folder, DatasetSettings(weigh={"fixes.csv": 3}))
-    assert corrections(read) == {held["filename"]: (["A zebra."], "train", 3)} and len(read.entries) == 50
+    assert corrections(read) == {Path(held["filename"]).stem: (["A zebra."], "train", 3)} and len(read.entries) == 50
