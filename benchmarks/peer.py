@@ -1,6 +1,8 @@
-"""Caption a folder with the ready model and with SmolVLM, a small general model, and time both.
+"""Caption held-out images with the ready model or with SmolVLM2, a small general model, for a judge to mark.
 
-It writes the times to metrics/peer.json, and the captions to a sheet that hides which model wrote which.
+It replaces that model's rows of metrics/peer_labels.csv, and writes its processor time to metrics/peer.json. The rows
+are shuffled within each image: hide the column `model`, and fill in the last three. `scene_right` is 1 if the caption
+has the main scene right. `invented` counts the things that it names and are not there, and `details` those that are.
 """
 
 import argparse
@@ -9,27 +11,37 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pandas as pd
 import torch
 import transformers
 from PIL import Image
 
 import sdrsic
+from benchmarks.descriptions import Description, image_name, read_descriptions
 from benchmarks.machine import describe_machine
-from sdrsic.imagery.images import open_rgb, walk
+from benchmarks.ready import DATASET
+from sdrsic.imagery.images import open_rgb
 from sdrsic.runtime.devices import has_bfloat16, keep_freed_memory
-from sdrsic.runtime.files import write_csv, write_json
+from sdrsic.runtime.files import read_json, write_json
 from sdrsic.workspace.paths import METRICS
 
+LABELS, TIMES = METRICS / "peer_labels.csv", METRICS / "peer.json"
 PEER, REVISION = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct", "4cde9d208e19519c36917aa170fffc7e381aa0ad"
-PROMPT = "Describe this aerial image in one short sentence."
-BATCH, MOST_TOKENS = 8, 40
+PROMPT = "Describe this aerial image in one sentence."
+BATCH, MOST_TOKENS = 8, 50
+KINDS = {  # of scene, from RSICD's own classes
+    "farms, grass and forest": ("farmland", "meadow", "forest", "park"),
+    "water and coast": ("river", "pond", "beach", "bridge"),
+    "desert and mountains": ("desert", "mountain", "bareland"),
+    "transport and industry": ("airport", "port", "railwaystation", "viaduct", "parking", "industrial", "storagetanks"),
+    "sports grounds": ("playground", "baseballfield", "stadium"),
+}
 
 Captions = Callable[[list[Image.Image]], list[str]]
 
 
 def smolvlm() -> Captions:
-    """At its quickest: in batches, in bfloat16 where that is fast, and without cutting an image into 17 crops."""
+    """Load the peer at its quickest: in batches, in bfloat16 where that is fast, and with no crops."""
     dtype = torch.bfloat16 if has_bfloat16() else torch.float32
     processor: Any = transformers.AutoProcessor.from_pretrained(PEER, revision=REVISION, do_image_splitting=False)
     model: Any = transformers.AutoModelForImageTextToText.from_pretrained(PEER, revision=REVISION, dtype=dtype)
@@ -45,30 +57,43 @@ def smolvlm() -> Captions:
     return caption
 
 
+def kind_of(row: Description) -> str:
+    if row["source"] != "rsicd":
+        return {"naip": "NAIP towns", "fair": "drone tiles"}[row["source"]]
+    scene = Path(row["file"]).stem.partition("_")[0]
+    return next((kind for kind, scenes in KINDS.items() if scene in scenes), "other built-up scenes")
+
+
+def judged_images(model: str) -> list[Description]:
+    """Return a third of the held-out towns' tiles and all the other test images. The slow peer gets a sixth of those."""
+    test = [row for row in read_descriptions() if row["split"] == "test"]
+    chosen = [row for row in test if row["source"] == "naip"][::3] + [row for row in test if row["source"] != "naip"]
+    return chosen if model == "ready" else chosen[::6]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("images", type=Path)
-    parser.add_argument("sheet", type=Path, help="a CSV file: hide its last column while judging")
+    parser.add_argument("model", choices=("ready", "smolvlm"))
+    parser.add_argument(
+        "--dataset", type=Path, default=DATASET, help="the folder that `make ready` cut the images into"
+    )
     args = parser.parse_args()
     keep_freed_memory()
-    names, models = list(walk(args.images)), {"ready": sdrsic.load().caption_many, "smolvlm": smolvlm()}
-    images = [open_rgb(args.images / name) for name in names]
-    captions: dict[str, list[str]] = {name: [] for name in models}
-    seconds = dict.fromkeys(models, 0.0)
-    for start in range(0, len(images), BATCH):  # in turns, so that a busy moment falls on both
-        for name, caption in models.items():
-            began = time.perf_counter()
-            captions[name] += caption(images[start : start + BATCH])
-            seconds[name] += time.perf_counter() - began
-    rng = np.random.default_rng()
-    orders = (rng.permutation(list(models)) for _ in names)
-    rows = [
-        {"image": name, "a": captions[a][row], "b": captions[b][row], "a_is": a}
-        for row, (name, (a, b)) in enumerate(zip(names, orders, strict=True))
-    ]
-    write_csv(args.sheet, rows)
-    each = {name: round(total / len(images), 3) for name, total in seconds.items()}
-    write_json(METRICS / "peer.json", {"machine": describe_machine(), "images": len(images), "seconds_per_image": each})
+    torch.set_num_threads(1)
+    described = judged_images(args.model)
+    images = [open_rgb(args.dataset / image_name(row)) for row in described]
+    caption = sdrsic.load().caption_many if args.model == "ready" else smolvlm()
+    caption(images[:1])  # which loads whatever is loaded on first use
+    began = time.process_time()
+    captions = [text for start in range(0, len(images), BATCH) for text in caption(images[start : start + BATCH])]
+    seconds = {args.model: round((time.process_time() - began) / len(images), 3)}
+
+    rows = pd.DataFrame({"image": map(image_name, described), "kind": map(kind_of, described), "caption": captions})
+    others = pd.read_csv(LABELS).query("model != @args.model")
+    both = pd.concat([others, rows.assign(model=args.model)]).convert_dtypes()
+    both.sample(frac=1).sort_values("image", kind="stable").to_csv(LABELS, index=False)
+    seconds = read_json(TIMES)["seconds_per_image"] | seconds
+    write_json(TIMES, {"machine": describe_machine(), "seconds_per_image": seconds})
 
 
 if __name__ == "__main__":
