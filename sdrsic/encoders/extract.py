@@ -30,7 +30,7 @@ U = TypeVar("U")
 
 
 class Part(NamedTuple):
-    """A scratch file with the rows that some of the encoder's networks give for some images."""
+    """A part is a scratch file with the rows that some of the encoder's networks give for some images."""
 
     networks: tuple[int, ...]
     images: np.ndarray  # their places in the image list, increasing
@@ -67,7 +67,7 @@ def extract(
 
 
 def _parts(networks: tuple[int, ...], images: np.ndarray, work: Path) -> Iterator[Part]:
-    """Each is named for what it holds, so a resumed run that has other rows to reuse takes no wrong one."""
+    """Split the images into parts. Each is named by what it holds, so a resumed run never takes a wrong one."""
     for start in range(0, len(images), PART):
         chosen = images[start : start + PART]
         name = hashlib.sha256(repr((networks, chosen.tolist())).encode()).hexdigest()[:16]
@@ -77,7 +77,7 @@ def _parts(networks: tuple[int, ...], images: np.ndarray, work: Path) -> Iterato
 def _encode_parts(
     encoder: Encoder, parts: list[Part], image_list: Path, folder: Path, advance: Callable[[int], None]
 ) -> None:
-    """All in one stream, so that reading stays ahead from one part to the next, and writing goes on behind."""
+    """Encode all the parts in one stream, so that reading and writing never make the encoder wait."""
     wanted = np.bincount(np.concatenate([part.images for part in parts])).astype(bool)
     paths = (f"{folder}/{path}" for _, path in compress(read_image_list(image_list), wanted))
     rows = chain.from_iterable(encode_images(encoder, paths))
@@ -94,7 +94,7 @@ def _encode_parts(
 
 
 def _assemble(encoder: Encoder, reuse: Reuse, parts: list[Part]) -> Iterator[np.ndarray]:
-    """The file's rows, a block at a time, from the earlier files and the parts."""
+    """Yield the file's rows, a block at a time, from the earlier files and the parts."""
     layout, columns = Layout.of(encoder.about, encoder.width), columns_of(encoder.layouts)
     spans = np.array([part.images[[0, -1]] for part in parts]).reshape(-1, 2)
     for start in range(0, reuse.count, PART):
@@ -113,7 +113,7 @@ def _assemble(encoder: Encoder, reuse: Reuse, parts: list[Part]) -> Iterator[np.
 
 
 def encode_images(encoder: Encoder, images: Iterable[ImageLike]) -> Iterator[np.ndarray]:
-    """Features in batches, in order."""
+    """Yield the images' features in batches, in order."""
 
     def read(numbered: tuple[int, ImageLike]) -> tuple[str, np.ndarray]:
         number, image = numbered
@@ -125,7 +125,7 @@ def encode_images(encoder: Encoder, images: Iterable[ImageLike]) -> Iterator[np.
 
 
 def encode_one(encoder: Encoder, pixels: np.ndarray) -> np.ndarray:
-    """A batch of one row."""
+    """Encode one image's pixels, and return a batch of one row."""
     [(_, features)] = encode_batches(encoder, iter([(wording("the image"), pixels)]), str)
     return features
 
@@ -137,7 +137,7 @@ def batch_size(encoder: Encoder) -> int:
 def encode_batches(
     encoder: Encoder, labelled: Iterator[tuple[T, np.ndarray]], name: Callable[[T], str]
 ) -> Iterator[tuple[tuple[T, ...], np.ndarray]]:
-    """Each batch's labels and features, from labelled pixels. ``name`` says which image a label stands for."""
+    """Yield each batch's labels and features. ``name`` turns a label into its image's name, for messages."""
     size = limit = batch_size(encoder)
 
     def encode(images: list[tuple[T, np.ndarray]]) -> list[tuple[tuple[T, ...], np.ndarray]]:
@@ -178,7 +178,7 @@ def _require_finite(features: np.ndarray, labels: Sequence[T], name: Callable[[T
 
 
 def prefetch(function: Callable[[T], U], items: Iterable[T], ahead: int, threads: int = 0) -> Iterator[U]:
-    """``map`` on worker threads that stay a fixed number of items ahead."""
+    """Work as ``map`` does, on threads that stay a fixed number of items ahead."""
     pending: deque[Future[U]] = deque()
     with ThreadPoolExecutor(threads or workers()) as pool:
         for item in items:

@@ -22,22 +22,22 @@ SHAPING = {"bands", "scale", "nodata", "dtype", "units"}  # the imagery's settin
 
 
 class Columns(NamedTuple):
-    """Where one network's features lie: among the pooled ones, and among each cell's."""
+    """These slices select one network's columns from the pooled features and from each cell's."""
 
     pooled: slice
     cells: slice
 
 
 class Identity(NamedTuple):
-    """All that a network's features of an image depend on."""
+    """Two networks with the same identity give an image the same features."""
 
     weights: tuple[str, str, str | None]  # the architecture, its weights' hash and its pooling, which decide its width
     preprocessing: About
     cells: str | None  # what pools them, if not the mean
 
 
-class Loan(NamedTuple):
-    """One network's features of some images, in an earlier file."""
+class Reusable(NamedTuple):
+    """An earlier file holds one network's features of these images."""
 
     file: FeatureFile
     network: int  # its place in the encoder
@@ -47,7 +47,7 @@ class Loan(NamedTuple):
 
 
 class Reuse:
-    """Which features come from which earlier file, and which are missing. It holds a few numbers for each image."""
+    """This plans which features are copied from which file. It holds only a few numbers for each image."""
 
     def __init__(self, encoder: Encoder, image_list: Path, earlier: Iterable[tuple[Path, Path]]) -> None:
         self._encoder, self._layout = encoder, Layout.of(encoder.about, encoder.width)
@@ -55,18 +55,18 @@ class Reuse:
         self.count = len(hashes)
         self._missing = np.ones((self.count, len(encoder.layouts)), bool)
 
-        offers = [offer for path, its_list in earlier for offer in self._offers(path, its_list, hashes)]
+        candidates = [found for path, its_list in earlier for found in self._reusable(path, its_list, hashes)]
         # A file that is just what is wanted comes first, so that a rerun writes the same bytes.
-        images = fingerprint(image_list) if offers else None
-        offers.sort(key=lambda offer: (not self._same_encoder(offer.file), offer.file.images != images))
-        self._loans: list[Loan] = []
-        for offer in offers:
-            if (needed := self._missing[offer.images, offer.network]).any():
-                self._loans.append(offer._replace(images=offer.images[needed], rows=offer.rows[needed]))
-                self._missing[offer.images, offer.network] = False
+        images = fingerprint(image_list) if candidates else None
+        candidates.sort(key=lambda found: (not self._same_encoder(found.file), found.file.images != images))
+        self._copies: list[Reusable] = []
+        for found in candidates:
+            if (needed := self._missing[found.images, found.network]).any():
+                self._copies.append(found._replace(images=found.images[needed], rows=found.rows[needed]))
+                self._missing[found.images, found.network] = False
 
     def missing(self) -> dict[tuple[int, ...], np.ndarray]:
-        """For each set of networks, the images that lack the features of just those."""
+        """Group the images that still need features by the set of networks that must encode them."""
         return {
             tuple(np.flatnonzero(networks).tolist()): np.flatnonzero((self._missing == networks).all(1))
             for networks in np.unique(self._missing, axis=0)
@@ -74,7 +74,7 @@ class Reuse:
         }
 
     def summary(self) -> str | None:
-        """For the user, if anything is reused."""
+        """Return a message that says how much is reused, or None if nothing is."""
         whole, some = (~self._missing).all(1).sum(), (~self._missing).any(1).sum()
         if whole == some:
             return wording(f"reusing the features of {whole:,} of {self.count:,} images") if whole else None
@@ -83,27 +83,27 @@ class Reuse:
         )
 
     def about(self) -> About:
-        """The encoder's, with every precision that goes into the file: its own in their order, then the others."""
-        if not self._loans:
+        """Return the encoder's description, with the precisions of the copied features after its own."""
+        if not self._copies:
             return self._encoder.about
         own = [network.precision for network in self._encoder.networks]
         used = {own[number] for number in np.flatnonzero(self._missing.any(0))}
-        used.update(*(loan.file.about["precision"].split(AND) for loan in self._loans))
+        used.update(*(copy.file.about["precision"].split(AND) for copy in self._copies))
         ordered = dict.fromkeys(precision for precision in [*own, *sorted(used)] if precision in used)
         return self._encoder.about | {"precision": AND.join(ordered)}
 
     def fill(self, block: np.ndarray, start: int) -> None:
         """Copy what is reused into a block of rows, the first of which is that of the image at ``start``."""
         layout, columns = self._layout, columns_of(self._encoder.layouts)
-        for loan in self._loans:
-            inside = slice(*np.searchsorted(loan.images, [start, start + len(block)]))
-            if len(rows := loan.rows[inside]):
-                kinds = zip(*self._datasets(loan.file), strict=True)  # pooled, and cells
+        for copy in self._copies:
+            inside = slice(*np.searchsorted(copy.images, [start, start + len(block)]))
+            if len(rows := copy.rows[inside]):
+                kinds = zip(*self._datasets(copy.file), strict=True)  # pooled, and cells
                 found = [np.stack([read_rows(view, rows) for view in kind], 1) for kind in kinds]
-                paste(found, loan.columns, layout.split(block), columns[loan.network], loan.images[inside] - start)
+                paste(found, copy.columns, layout.split(block), columns[copy.network], copy.images[inside] - start)
 
-    def _offers(self, path: Path, its_list: Path, hashes: np.ndarray) -> list[Loan]:
-        """All that one file has of these images. A file that cannot be trusted has nothing."""
+    def _reusable(self, path: Path, its_list: Path, hashes: np.ndarray) -> list[Reusable]:
+        """List the features of these images that one file has. A file that cannot be trusted gives none."""
         try:
             file = FeatureFile(path)
             if not (shared := self._shared_networks(file)):
@@ -120,10 +120,10 @@ class Reuse:
         rows = order[np.searchsorted(theirs, hashes[images], sorter=order)]
         if np.array_equal(theirs, hashes):  # each keeps its own row, though a twin's may be rounded otherwise
             rows = images
-        return [Loan(file, network, columns, images, rows) for network, columns in shared.items()]
+        return [Reusable(file, network, columns, images, rows) for network, columns in shared.items()]
 
     def _shared_networks(self, file: FeatureFile) -> dict[int, Columns]:
-        """The encoder's networks whose features the file has, and where.
+        """Find the file's columns for each of the encoder's networks whose features it has.
 
         A file stores only the sum of its networks' widths. So one is found by counting from either end, past networks
         whose widths are known because the encoder has them too.
@@ -142,7 +142,7 @@ class Reuse:
         return shared
 
     def _datasets(self, file: FeatureFile) -> list[list[h5py.Dataset]]:
-        """Those that the encoder wants, view by view."""
+        """Return the file's datasets that the encoder needs, view by view."""
         return [file.datasets(view, grid=self._layout.side > 0) for view in range(self._layout.views)]
 
     def _same_encoder(self, file: FeatureFile) -> bool:
@@ -150,7 +150,7 @@ class Reuse:
 
 
 def columns_of(layouts: Sequence[Layout]) -> list[Columns]:
-    """Those of each of some networks that are joined."""
+    """Return the columns that each network has when these networks are joined."""
     columns, pooled, cells = [], 0, 0
     for layout in layouts:
         columns.append(Columns(slice(pooled, pooled + layout.width), slice(cells, cells + layout.cell_width)))
@@ -167,7 +167,7 @@ def paste(
 
 
 def _locate(layouts: Sequence[Layout | None], place: int, whole: Layout) -> Columns | None:
-    """The columns of one of a file's networks, of which those with an unknown layout are None."""
+    """Find the columns of the file's network at ``place``. In ``layouts``, None marks an unknown layout."""
     known = [layout for layout in layouts if layout]
     others = Layout(
         whole.width - sum(layout.width for layout in known),
@@ -197,6 +197,6 @@ def _identities(about: About) -> list[Identity]:
 
 
 def _hashes(image_list: Path) -> np.ndarray:
-    """The SHA-256 of each image's content."""
+    """Read the SHA-256 of each image's content from its list."""
     with image_list.open(encoding="utf-8", newline="") as file:
         return np.fromiter((bytes.fromhex(row["sha256"]) for row in csv.DictReader(file)), "S32")

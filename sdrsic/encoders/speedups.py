@@ -62,7 +62,7 @@ def _fold_norms(network: nn.Module) -> None:
 
 
 class Winograd(nn.Module):
-    """A 3×3 convolution with a stride and padding of 1: Toom-Cook's product of polynomials, transposed."""
+    """This computes a 3×3 convolution of stride and padding 1, as a transposed Toom-Cook product of polynomials."""
 
     @staticmethod
     def suits(convolution: nn.Conv2d) -> bool:
@@ -91,7 +91,7 @@ class Winograd(nn.Module):
 
 
 def _evaluation(points: int, coefficients: int) -> Tensor:
-    """The matrix that evaluates a polynomial of two variables on a grid of POINTS, the last being infinity."""
+    """Return the matrix that evaluates a polynomial of two variables on a grid of POINTS, the last being infinity."""
     finite = torch.vander(torch.tensor(POINTS[: points - 1], dtype=torch.float64), coefficients, increasing=True)
     along_one_axis = torch.cat([finite, torch.eye(coefficients)[-1:]])
     return torch.kron(along_one_axis, along_one_axis)

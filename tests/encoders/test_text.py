@@ -62,7 +62,8 @@ def test_numpy_and_torch_both_give_transformers_vectors(tmp_path, monkeypatch, d
 def test_a_query_imports_neither_torch_nor_transformers(tmp_path):
     code = f"""import sys
 from sdrsic.encoders.text import TextTower
-print(TextTower.of({save_towers(tmp_path)[0]}).vectors(["a pool"]).shape, {{"torch", "transformers"}} & set(sys.modules))"""
+rows = TextTower.of({save_towers(tmp_path)[0]}).vectors(["a pool"])
+print(rows.shape, {{"torch", "transformers"}} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "(1, 16) set()"
 
 
