@@ -62,7 +62,7 @@ class FrozenNetwork:
         self.about: About = settings.origin() | {"weights_sha256": settings.require_hash(path)}
         inputs = stored or _own_inputs(settings, path)
         self.size = size = size or inputs["size"]
-        self.resize: str | None = inputs.get("resize")
+        self.resize: str = inputs.get("resize", "")  # a joined network's is not stored
         self.normalisation: dict[str, list[float]] = {name: inputs[name] for name in ("mean", "std")}
         self.device, self.grid = device, grid
         self._mean, self._std = (255 * torch.tensor(inputs[name], device=device) for name in ("mean", "std"))

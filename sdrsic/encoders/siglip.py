@@ -34,8 +34,8 @@ class TorchBlocks(Blocks[Tensor]):
         return F.gelu(x, approximate="none" if x.dtype == torch.bfloat16 and x.is_cpu else "tanh")
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
-        split = (x.unflatten(2, (self.heads, -1)).transpose(1, 2) for x in (queries, keys, values))  # (B, H, N, W / H)
-        return F.scaled_dot_product_attention(*split, attn_mask=mask).transpose(1, 2).flatten(2)
+        q, k, v = (x.unflatten(2, (self.heads, -1)).transpose(1, 2) for x in (queries, keys, values))
+        return F.scaled_dot_product_attention(q, k, v, attn_mask=mask).transpose(1, 2).flatten(2)
 
 
 class ImageTower:

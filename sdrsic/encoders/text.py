@@ -54,23 +54,23 @@ class TextTower:
         return cls(encoder, config, device) if config.get("model_type") == "siglip" else None
 
     def vectors(self, texts: Sequence[str]) -> np.ndarray:
-        """Return a unit row for each text, computed by NumPy. For a few texts, this is the quickest way."""
-        rows = np.concatenate(self._run(self._numpy_blocks, np.asarray, texts))
+        """Return a unit row for each text from NumPy, which suits queries. A text that is too long is refused."""
+        rows = np.concatenate(self._run(self._numpy_blocks, np.asarray, self.token_ids(texts)))
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
     def __call__(self, texts: Sequence[str]) -> torch.Tensor:
-        """Return the same rows as a tensor, computed by torch on the device. For many texts, this is quicker."""
+        """Return the same rows from torch, which suits a dataset's captions. A long one is cut, with a message."""
         import torch
 
-        parts = self._run(self._torch_blocks, self._tensor, texts)
+        parts = self._run(self._torch_blocks, self._tensor, self.token_ids(texts, shorten=True))
         return torch.nn.functional.normalize(torch.cat(parts).float())
 
-    def token_ids(self, texts: Sequence[str]) -> np.ndarray:
-        return token_ids(self._file.parent, texts, self._config.get("max_position_embeddings", 64))
+    def token_ids(self, texts: Sequence[str], shorten: bool = False) -> np.ndarray:
+        return token_ids(self._file.parent, texts, self._config.get("max_position_embeddings", 64), shorten)
 
-    def _run(self, blocks: Blocks[Array], convert: Callable[[np.ndarray], Array], texts: Sequence[str]) -> list[Array]:
+    def _run(self, blocks: Blocks[Array], convert: Callable[[np.ndarray], Array], ids: np.ndarray) -> list[Array]:
         """Return the texts' vectors in batches. Of the table of words, only the texts' own rows are read from disk."""
-        ids, batches = self.token_ids(texts), []
+        batches = []
         for start in range(0, len(ids), BATCH):
             x = convert(_float32(self._stored[WORDS][ids[start : start + BATCH]])) + blocks[POSITIONS]
             last = blocks.run(x, blocks.depth)[:, -1]

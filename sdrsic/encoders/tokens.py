@@ -18,13 +18,17 @@ from tokenizers import Tokenizer
 
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import read_json, remembered_sha256, write_bytes
+from sdrsic.runtime.progress import say, wording
 
 TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
 LARGE = 8 << 20  # the size in bytes from which a tokenizer's file is too slow to load whole
 
 
-def token_ids(folder: Path, texts: Sequence[str], length: int) -> np.ndarray:
-    """Return ``length`` ids for each text, in lower case and padded, which is how SigLIP was trained."""
+def token_ids(folder: Path, texts: Sequence[str], length: int, shorten: bool = False) -> np.ndarray:
+    """Return ``length`` ids for each text, in lower case and padded, which is how SigLIP was trained.
+
+    A longer text is refused. With ``shorten``, its end is left out, and the user is told.
+    """
     file, config = (folder / name for name in TOKENIZER)
     lowered = [text.encode(errors="replace").decode().lower() for text in texts]
     try:
@@ -35,15 +39,14 @@ def token_ids(folder: Path, texts: Sequence[str], length: int) -> np.ndarray:
         raise
     except Exception as error:  # the library raises no narrower kind
         raise SdrsicError(f"The tokenizer in {folder} is damaged ({error}). Download or save it again.") from None
-    tokenizer.no_truncation()
-    rows = [tokenizer.encode(text).ids for text in lowered]
-    for text, ids in zip(texts, rows, strict=True):
-        if len(ids) > length:
-            raise SdrsicError(
-                f"The text that begins {text[:40]!r} is too long: it has {len(ids) - 1} words, parts of words and "
-                f"punctuation marks, and the encoder reads {length - 1}. Shorten it."
-            )
-    return np.array(rows)
+    tokenizer.enable_truncation(length)
+    encodings = [tokenizer.encode(text) for text in lowered]
+    if long := [text for text, encoding in zip(texts, encodings, strict=True) if encoding.overflowing]:
+        limit = wording(f"The encoder reads {length - 1} words, parts of words and punctuation marks")
+        if not shorten:
+            raise SdrsicError(f"{limit}, and the text that begins {long[0][:40]!r} has more. Shorten it.")
+        say(f"{limit}, so it leaves out the end of {len(long):,} of these {len(texts):,} texts.")
+    return np.array([encoding.ids for encoding in encodings])
 
 
 def _pruned(file: Path, texts: Sequence[str]) -> Tokenizer:

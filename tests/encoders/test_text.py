@@ -80,11 +80,13 @@ def test_a_large_tokenizer_gives_the_same_ids_from_its_cached_tables(tmp_path, m
     assert [tokens.token_ids(tmp_path, [text], LENGTH)[0].tolist() for text in TEXTS] == expected
 
 
-def test_long_texts_and_damaged_files_are_refused_by_name(tmp_path):
+def test_long_texts_and_damaged_files_are_refused_by_name(tmp_path, capsys):
     about, _ = save_towers(tmp_path)
     assert TextTower.of(about).vectors(["#" * (LENGTH - 1)]).shape == (1, 16)
-    with pytest.raises(SdrsicError, match=r"too long: it has 32 words.* reads 31"):
+    with pytest.raises(SdrsicError, match=r"reads 31 words.* has more"):
         TextTower.of(about).vectors(["#" * LENGTH])
+    longest, cut = TextTower.of(about)(["#" * (LENGTH - 1), "#" * 2 * LENGTH])
+    assert torch.allclose(longest, cut, atol=1e-6) and "the end of 1 of these 2 texts" in capsys.readouterr().err
     for name in ("tokenizer.json", "model.safetensors"):
         (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-100])
         with pytest.raises(SdrsicError, match="damaged"):
