@@ -17,7 +17,11 @@ OFFLINE = "gpu", "quic", "background-networking", "component-update", "sync"
 
 # `make test-quick` leaves out the tests that use these fixtures, those in these files, and those that are marked slow.
 SLOW_FIXTURES = {"warm", "browser", "sdrsic"}
-SLOW_FILES = ("tests/gpu/",)
+SLOW_FILES = (
+    *("gpu/", "released/", "encoders/test_architectures", "encoders/test_backbones", "inference/test_ready"),
+    *("indexing/test_ranks", "training/test_parallel", "runtime/test_devices", "report/test_report"),
+    *("metrics/test_scores", "data/test_properties", "data/test_tokenizer", "data/test_twenty_images"),
+)
 
 
 def pytest_configure(config):
@@ -27,7 +31,7 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if SLOW_FIXTURES.intersection(item.fixturenames) or item.nodeid.startswith(SLOW_FILES):
+        if SLOW_FIXTURES.intersection(item.fixturenames) or item.nodeid.removeprefix("tests/").startswith(SLOW_FILES):
             item.add_marker(pytest.mark.slow)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from sdrsic.runtime.release import VERSION
 
-DECIMALS = 8  # of a stored score. They only hide floating-point noise: a score is rounded once, where it is shown
+DECIMALS = 6  # of a stored score. They only hide floating-point noise: a score is rounded once, where it is shown
 TOKENIZER = "ptb-lowercase"  # what sdrsic.data.tokenizer has done to all text before a metric sees it
 
 References = Sequence[Sequence[str]]  # each image's captions

@@ -33,6 +33,6 @@ def test_recall_both_ways_counts_only_a_captions_own_image():
     fits[0] = np.r_[0.5, np.ones(6), np.zeros(5)] * 0.9  # six other images fit the first caption better
     fits[2, 11] = 2  # and the last image prefers another's caption
     found = recalls(fits, np.arange(12).repeat(2))
-    assert [found[f"text_to_image_r{k}"] for k in (1, 5, 10)] == [91.67, 95.83, 100]
-    assert [found[f"image_to_text_r{k}"] for k in (1, 5, 10)] == [91.67, 100, 100]
-    assert found["mean_recall"] == 96.53
+    assert [found[f"text_to_image_r{k}"] for k in (1, 5, 10)] == pytest.approx([2200 / 24, 2300 / 24, 100])
+    assert [found[f"image_to_text_r{k}"] for k in (1, 5, 10)] == pytest.approx([1100 / 12, 100, 100])
+    assert found["mean_recall"] == pytest.approx(96.53, abs=0.005)

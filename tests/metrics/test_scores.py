@@ -20,6 +20,7 @@ from sdrsic.metrics.names import TITLES
 from sdrsic.metrics.rouge import rouge
 from sdrsic.metrics.scorer import METRIC_CLASSES, Scored, Scorer
 from sdrsic.metrics.semantic import REVISION
+from sdrsic.runtime.release import VERSION
 
 REFERENCES = [
     ["Two planes are parked at the airport.", "There's a pair of white planes, side by side .", " ."],
@@ -85,7 +86,7 @@ def test_a_meteor_that_dies_or_hangs_is_an_error(sdrsic, files, tmp_path, then, 
 def test_a_score_is_a_float_that_keeps_its_signature():
     scores = Scorer(["bleu4", "cider"]).score(["a b", "c"], [["a b", "a"], ["c d", "c", "d"]])
     assert scores["cider"].signature == (
-        f"metric:cider|impl:sdrsic-{version('sdrsic')}|tok:ptb-lowercase|nrefs:2-3|variant:D|n:4|sigma:6.0|idf:references"
+        f"metric:cider|impl:sdrsic-{VERSION}|tok:ptb-lowercase|nrefs:2-3|variant:D|n:4|sigma:6.0|idf:references"
     )
     assert json.loads(json.dumps(scores)) == scores
     for copied in (pickle.loads(pickle.dumps(scores)), copy.deepcopy(scores)):
@@ -99,7 +100,7 @@ def test_every_score_has_one_metric_whose_signature_names_it():
     for name, metric in given:
         fields = dict(field.split(":") for field in metric.signature(name, [["a", "b"], ["c", "d"]]).split("|"))
         assert (fields["metric"], fields["nrefs"]) == (name, "2")
-        assert fields["impl"].endswith(version(metric.package))
+        assert fields["impl"].endswith(VERSION if metric.package == "sdrsic" else version(metric.package))
     assert f"revision:{REVISION}" in METRIC_CLASSES["semantic"].signature("semantic", [["a"]])
 
 
@@ -139,7 +140,7 @@ def test_semantic_prefers_the_same_meaning_where_cider_prefers_the_same_words():
     meaning, words = statistics["semantic"][:, 0], statistics["cider"][:, 0]
     assert meaning[0] > meaning[1] and words[0] < words[1]
     assert meaning[2] == pytest.approx(1)
-    assert scores == {"semantic": round(100 * meaning.mean(), 2)}
+    assert scores == {"semantic": pytest.approx(100 * meaning.mean())}
 
 
 def test_rouge_of_a_worked_example():

@@ -28,17 +28,17 @@ def test_a_single_caption_is_repeated_for_each_group_of_references(protocol):
     assert protocol.groups == [("a", 0, [RIVER, RIVER]), ("a", 3, [FOREST]), ("b", 1, [ROOF])]
     scores = protocol.single({"a": FOREST, "b": ROOF})
     # Against the river, one of the forest's five words is right.
-    assert scores == {"bleu1": round(100 * 10 / 14, 2), "topic_consistency": 66.67, "groups_per_image": 1.5}
+    assert scores == pytest.approx({"bleu1": 100 * 10 / 14, "topic_consistency": 200 / 3, "groups_per_image": 1.5})
 
 
 def test_predicted_scores_never_use_a_caption_whose_topic_was_only_given(protocol):
     rows = [("a", 3, FOREST, True), ("a", 2, "planes", True), ("a", 0, RIVER, False), ("b", 1, ROOF, True)]
     keys = "file_name", "topic", "caption", "predicted"
     scores = protocol.several([dict(zip(keys, row, strict=True), plain_caption=ROOF) for row in rows])
-    assert scores["plain_topic_consistency"] == 33.33
+    assert scores["plain_topic_consistency"] == pytest.approx(100 / 3)
     assert (scores["bleu1"], scores["topic_consistency"]) == (100, 100)
     assert scores["predicted_bleu1"] == protocol.single({"a": FOREST, "b": ROOF})["bleu1"]
-    assert (scores["topic_f1"], scores["one_recall"], scores["topics_per_image"]) == (66.67, 100, 1.5)
+    assert (scores["topic_f1"], scores["one_recall"], scores["topics_per_image"]) == pytest.approx((200 / 3, 100, 1.5))
 
 
 def test_diversity_tells_repeats_from_different_captions():
