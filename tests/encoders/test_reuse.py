@@ -42,7 +42,7 @@ class Bench:
         see.about = settings.origin() | {"weights_sha256": name * 64}
         see.size, see.grid, see.layout = size, grid, Layout(width, grid, width - 1 if grid else 0)
         see.precision, see.normalisation = self.precision, {"mean": [self.mean] * 3, "std": [1.0] * 3}
-        see.resize = "bilinear"
+        see.resize = "bicubic" if settings.architecture == "timm" else "bilinear"
         return see
 
     def extract(self, networks, images=TEN, earlier=(), imagery=PLAIN, work=None, **settings):
