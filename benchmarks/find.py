@@ -1,0 +1,204 @@
+"""Measure `sdrsic find` with simulated clicks on tiles that people have labelled, and write metrics/find.json.
+
+Its settings are chosen on the validation split of the descriptions, and `--fit` prints the regression in queries.py.
+"""
+
+import argparse
+import csv
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+import sdrsic
+from benchmarks.machine import describe_machine, rounded
+from sdrsic.data.annotations import read_annotations
+from sdrsic.formats.things import THINGS, read_marks, tag_called
+from sdrsic.indexing.index import Index
+from sdrsic.indexing.layers import Layer, fit_logistic, forget_layer
+from sdrsic.indexing.parts import FULL, Part
+from sdrsic.indexing.queries import Query
+from sdrsic.indexing.trust import Audit
+from sdrsic.runtime.files import write_json
+from sdrsic.runtime.progress import counted
+from sdrsic.workspace.paths import METRICS
+
+VHR_THINGS = (
+    *("airplane", "ship", "storage tank", "baseball diamond", "tennis court"),
+    *("basketball court", "running track", "harbor", "bridge", "vehicle"),
+)
+VHR_TILE = 384  # pixels
+ROUNDS, CLICKS, AUDITED, AUDITS = 8, 5, 30, 20
+FEWEST = 10  # a tag with fewer validation images is not scored
+ABSENT = (
+    "ships in a harbour",
+    "an airport",
+    "snowy mountains",
+    "wind turbines",
+    "a beach",
+    "rice paddies",
+    "a volcano",
+)
+
+
+class Labelled(NamedTuple):
+    index: Index
+    truth: dict[str, np.ndarray]  # for each thing and row: 1, 0, or NaN if that is unknown
+
+
+def indexed(paths: Sequence[Path], folder: Path, model: str, tile: int | None = None) -> Index:
+    sdrsic.index(paths, folder, model=model, tile=tile)
+    return Index(folder)
+
+
+def vhr(folder: Path, work: Path, model: str) -> Labelled:
+    """Cut all of NWPU VHR-10 into tiles. A tile shows a thing if it holds half of a box, and is unknown if less."""
+    index, labels = indexed([folder / "positive_image_set"], work / "vhr", model, VHR_TILE), []
+    for row in index.rows():
+        text = (folder / "ground_truth" / f"{Path(row['image']).stem}.txt").read_text()
+        boxes = np.array(re.findall(r"\d+", text), int).reshape(-1, 5)  # two corners, and a kind
+        corner, size = np.array([row["x"], row["y"]]), np.array([row["width"], row["height"]])
+        inside = (np.minimum(boxes[:, 2:4], corner + size) - np.maximum(boxes[:, :2], corner)).clip(0).prod(1)
+        shares = inside / np.minimum((boxes[:, 2:4] - boxes[:, :2]).prod(1), size.prod())
+        most = np.array([shares[boxes[:, 4] == kind + 1].max(initial=0) for kind in range(len(VHR_THINGS))])
+        labels.append(np.select([most >= 0.5, most == 0], [1, 0], np.nan))
+    return Labelled(index, dict(zip(VHR_THINGS, np.transpose(labels), strict=True)))
+
+
+def ucm(folder: Path, tags: Path, work: Path, model: str) -> Labelled:
+    """Take UCM's validation and test images, with the tags of Chaudhuri et al. (2018)."""
+    held_out = [folder / "imgs" / one.name for one in read_annotations(folder / "dataset.json") if one.split != "train"]
+    index = indexed(held_out, work / "ucm", model)
+    table = pd.read_csv(tags, sep="\t", index_col=0).iloc[[int(Path(row["image"]).stem) - 1 for row in index.rows()]]
+    return Labelled(index, {name.replace("-", " "): table[name].to_numpy(float) for name in table})
+
+
+def validation(dataset: Path, work: Path, model: str) -> Labelled:
+    """Take the descriptions' validation images, whose tags are model-labelled."""
+    with (dataset / "captions.csv").open(encoding="utf-8", newline="") as file:
+        rows = {(dataset / row["image"]).resolve(): row for row in csv.DictReader(file) if row["split"] == "val"}
+    index = indexed(list(rows), work / "validation", model)
+    marks = [read_marks(rows[Path(row["image"])]["tags"].split("; ")) for row in index.rows()]
+    truth = {tag: np.array([1 if tag in has else np.nan if tag in may else 0 for has, may in marks]) for tag in THINGS}
+    return Labelled(index, {tag: own for tag, own in truth.items() if np.nansum(own) >= FEWEST})
+
+
+def without_tags(data: Labelled) -> Labelled:
+    """Hide the tags, so that every thing stands for one that the model has no tag for."""
+    index = Index(data.index.folder)
+    index.manifest = index.manifest.model_copy(update={"tags": []})
+    return Labelled(index, data.truth)
+
+
+def quality(probabilities: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+    """Return the average precision, and the F1 of the layer at 0.5, out of 100."""
+    scores, shown = probabilities[~np.isnan(truth)], truth[~np.isnan(truth)] == 1
+    if not shown.any():
+        return {"map": np.nan, "f1": np.nan}
+    hits, found = shown[np.lexsort((shown, -scores))], scores >= 0.5  # among ties, the misses come first
+    precision = (hits.cumsum() / np.arange(1, len(hits) + 1))[hits].mean()
+    return {"map": 100 * precision, "f1": 200 * (found & shown).sum() / (found.sum() + shown.sum())}
+
+
+def simulate(index: Index, thing: str, truth: np.ndarray, audits: int) -> dict[str, float]:
+    """Answer what the layer asks. A tile whose truth is unknown is skipped, as a person would, and costs no click."""
+    layer = Layer(index, f"simulated {thing}", thing)
+    figures = {f"{name}_no_labels": value for name, value in quality(layer.probabilities, truth).items()}
+    if (tag := tag_called(thing, index.manifest.tags)) is not None:
+        figures["map_tag_alone"] = quality(index.tag(tag), truth)["map"]
+    for _ in range(ROUNDS):
+        asked = [number for number in layer.ask(CLICKS + int(np.isnan(truth).sum())) if not np.isnan(truth[number])]
+        layer.label({number: bool(truth[number]) for number in asked[:CLICKS]})
+    rest = truth.copy()
+    rest[list(layer.labels)] = np.nan
+    for suffix, own in (("40_labels", truth), ("40_labels_unlabelled", rest)):
+        figures |= {f"{name}_{suffix}": value for name, value in quality(layer.probabilities, own).items()}
+    forget_layer(index, layer.name)
+    return figures | (coverage(layer, truth, audits) if audits else {})
+
+
+def coverage(layer: Layer, truth: np.ndarray, audits: int) -> dict[str, float]:
+    """Audit a layer many times, and return how often each interval held the truth. An unknown tile counts as a no."""
+    rng, shown, held = np.random.default_rng(0), truth == 1, []
+    for _ in range(audits):
+        ranks = rng.permutation(len(truth))
+        drawn = Audit(layer.probabilities, 0.5, ranks, layer.labels, {}).next_rows(AUDITED)
+        trust = Audit(layer.probabilities, 0.5, ranks, layer.labels, {row: shown[row] for row in drawn}).estimate()
+        inside = layer.probabilities >= 0.5
+        inside[drawn] = shown[drawn]
+        true = {"precision": round(shown[inside].mean(), 3), "missed": (shown & ~inside).sum()}
+        assert trust
+        held.append({name: trust[name]["low"] <= value <= trust[name]["high"] for name, value in true.items()})
+    return {f"{name}_covered": 100 * share for name, share in pd.DataFrame(held).mean().items()}
+
+
+def measure(data: Labelled, audits: int = 0) -> dict[str, Any]:
+    things = {
+        name: simulate(data.index, name, data.truth[name], audits) for name in counted("Clicking", list(data.truth))
+    }
+    table = pd.DataFrame(things).T
+    by_thing = table[["map_no_labels", "f1_40_labels"]].round(1).T.to_dict()
+    return {"tiles": len(data.index), "things": len(table), **table.mean().to_dict(), "by_thing": by_thing}
+
+
+def absent(data: Labelled) -> dict[str, int]:
+    """Count the tiles of Riverside, an inland town, that are found for things which it does not have."""
+    town = np.array(["riverside" in row["image"] for row in data.index.rows()])
+    return {"tiles": int(town.sum())} | {text: int(town[Layer(data.index, text).found()].sum()) for text in ABSENT}
+
+
+def rounds(like: Index, scratch: Path, tiles: int = 100_000) -> dict[str, float]:
+    """Time a layer on an index that repeats the rows of ``like``."""
+    whole = Part.joined(like.parts)
+    Part(whole.table.take(np.arange(FULL) % len(whole))).write(scratch, "full")
+    Part(whole.table.take(np.arange(tiles % FULL) % len(whole))).write(scratch, "rest")
+    like.manifest.model_copy(update={"parts": ["full"] * (tiles // FULL) + ["rest"], "home": ""}).write(scratch)
+    index, start = Index(scratch), time.perf_counter()
+    layer, seconds = Layer(index, "timed", "red tennis courts"), []
+    opening = time.perf_counter() - start
+    for _ in range(ROUNDS):
+        start = time.perf_counter()
+        layer.label({number: number % 2 == 0 for number in layer.ask(CLICKS)})
+        seconds.append(time.perf_counter() - start)
+    forget_layer(index, "timed")
+    return {"tiles": len(index), "start_s": opening, "round_s": float(np.median(seconds))}
+
+
+def fit(data: Labelled) -> np.ndarray:
+    """Return the weights of the margins in the whole tile and in the best cell, and the offset."""
+    inputs = np.concatenate([Query(data.index, tag).margins[0].T for tag in counted("Reading", list(data.truth))])
+    labels = np.concatenate(list(data.truth.values()))
+    known = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(labels)))[:3000]
+    scales = np.array([300, 300, 10])
+    return scales * fit_logistic(
+        np.c_[inputs, np.ones(len(inputs))][known] * scales, np.zeros(len(known)), labels[known] == 1
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--described", type=Path, required=True, help="the dataset of benchmarks.descriptions")
+    parser.add_argument("--vhr", type=Path, help="NWPU VHR-10, with positive_image_set and ground_truth")
+    parser.add_argument("--ucm", type=Path, help="UCM-Captions' folder")
+    parser.add_argument("--ucm-tags", type=Path, help="the table of its 17 tags")
+    parser.add_argument("--model", default="ready")
+    parser.add_argument("--work", type=Path, default=Path(".work/find"), help="where the indexes are kept")
+    parser.add_argument("--fit", action="store_true")
+    args = parser.parse_args()
+    chosen_on = validation(args.described, args.work, args.model)
+    if args.fit:
+        print(fit(chosen_on).round(1))
+        return
+    sets = {"vhr": vhr(args.vhr, args.work, args.model), "ucm": ucm(args.ucm, args.ucm_tags, args.work, args.model)}
+    figures = {name: measure(data, AUDITS) for name, data in sets.items()}
+    figures |= {f"{name}_without_tags": measure(without_tags(data)) for name, data in sets.items()}
+    figures |= {"absent": absent(chosen_on), "speed": rounds(sets["vhr"].index, args.work / "large")}
+    write_json(METRICS / "find.json", rounded(figures | {"machine": describe_machine()}))
+
+
+if __name__ == "__main__":
+    main()
