@@ -75,7 +75,7 @@ def searching(folder: Path, queries: np.ndarray, exact: np.ndarray) -> dict[str,
     """Time opening the index, its first search by words, embedding more words, and ranking by each query."""
     index, opening = timed(partial(Index, folder))
     first = timed(partial(index.search, "swimming pools"))[1]
-    embedding = [timed(partial(index.text_vectors, [f"storage tanks beside {n} rivers"]))[1] for n in range(5)]
+    embedding = [timed(partial(index.space.texts, [f"storage tanks beside {n} rivers"]))[1] for n in range(5)]
     found, times = zip(*(timed(partial(index.rank, query)) for query in queries), strict=True)
     numbers = [{int(row["caption"].split()[-1]) for row in rows} for rows in found]
     return {

@@ -44,7 +44,7 @@ def find(
     file ``output``, or printed if that is ``"-"``.
     """
     from sdrsic.indexing.index import Index
-    from sdrsic.indexing.layers import Layer, describe_trust
+    from sdrsic.indexing.layers import Layer, describe_trust, text_of
 
     if not 0 <= min_probability <= 1:
         raise SdrsicError(f"--min-probability is {min_probability}: it should be from 0 to 1.")
@@ -53,9 +53,12 @@ def find(
     if (count := audit if ask is None else ask) is not None and count < 1:
         raise SdrsicError(f"The number of tiles to label is {count}: it should be at least 1.")
     out = open_output(output, format, overwrite, "find")
-    layer = Layer(Index(folder, weights=as_paths(weights)), name or text, text)
-    if learn_from:
-        layer.adopt(Index(learn_from))
+    lender = Index(learn_from, weights=as_paths(weights)) if learn_from else None
+    layer = Layer(
+        Index(folder, weights=as_paths(weights)), name or text, text_of(lender, name or text) if lender else text
+    )
+    if lender:
+        layer.adopt(lender)
     if labels is not None:
         _add_labels(layer, labels)
     elif name:

@@ -91,21 +91,19 @@ def caption(
     from sdrsic.inference.captioning import Options, Request, caption_files
     from sdrsic.runtime.ranks import run_on_ranks
 
-    imagery, search = as_imagery("caption()", bands, scale, nodata), without_none(beam=beam, consensus=consensus)
-    drawings = Path(attention) if attention else None
     options = Options(
-        out.format,
-        imagery,
-        search,
-        confidence,
-        min_confidence,
-        tags,
-        drawings,
-        topics,
-        topic,
-        tile,
-        overlap,
-        Box.of(bbox),
+        format=out.format,
+        imagery=as_imagery("caption()", bands, scale, nodata),
+        search=without_none(beam=beam, consensus=consensus),
+        confidence=confidence,
+        min_confidence=min_confidence,
+        tags=tags,
+        attention=Path(attention) if attention else None,
+        topics=topics,
+        topic=topic,
+        tile=tile,
+        overlap=overlap,
+        box=Box.of(bbox),
     )
     options.check()
     if not (given := as_paths(paths)):

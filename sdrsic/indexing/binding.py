@@ -8,10 +8,10 @@ from sdrsic.encoders.text import TextTower
 from sdrsic.encoders.weights import with_weights
 from sdrsic.formats.features import About
 from sdrsic.formats.model_folder import READY
-from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.imagery.plan import Plan
 from sdrsic.indexing.manifest import Manifest, ModelRecord, essentials
 from sdrsic.indexing.parts import FEATURES, Part
+from sdrsic.indexing.version1 import with_its_model
 from sdrsic.inference.model import Model, open_model
 from sdrsic.runtime.errors import SdrsicError
 
@@ -30,7 +30,7 @@ def bind(asked: "Request", recorded: Manifest | None, parts: Sequence[Part]) -> 
     folder, copies = asked.folder, [str(Path(copy).absolute()) for copy in asked.weights]
     if recorded and not copies:
         copies = [recorded.locate(copy, folder) for copy in recorded.model.weights]
-    place = asked.model or (_own_folder(recorded, folder) if recorded else None)
+    place = asked.model or (recorded.model_folder(folder) if recorded else None)
     model = open_model(place, asked.device, copies, asked.imagery)
     captioner, encoder = model.captioner, with_weights(model.captioner.encoder, copies, model.folder)
     encoder = {name: value for name, value in encoder.items() if name not in ("views", "varied")}  # of training
@@ -40,10 +40,13 @@ def bind(asked: "Request", recorded: Manifest | None, parts: Sequence[Part]) -> 
     manifest = Manifest(model=record, tile_metres=captioner.tile_metres, **given)
     if recorded:
         _require_same_flags(asked, recorded)
-        if any(part.has_features for part in parts):
+        if not recorded.model.sha256:  # its manifest was lost, so only the parts tell which model made it
+            if recorded.format > 1 and any(part.model != model.digest for part in parts):
+                raise SdrsicError(f"{folder} was not described by {record.name}. Give the model that did as --model.")
+        elif recorded.format > 1 and (not parts or any(part.has_features for part in parts)):
             _require_same_encoder(recorded, encoder, record, folder)
             encoder |= {"preprocessing": recorded.encoder["preprocessing"]}
-        elif recorded.model.sha256 not in (model.digest, ""):
+        elif recorded.model.sha256 != model.digest:
             _require_same_text_space(recorded, encoder, record, folder, asked.device)
         manifest = recorded.model_copy(
             update={"tile_metres": recorded.tile_metres if recorded.encoder else captioner.tile_metres}
@@ -52,26 +55,6 @@ def bind(asked: "Request", recorded: Manifest | None, parts: Sequence[Part]) -> 
     described = {"encoder": encoder, "feature_width": captioner.width, "tags": captioner.tag_names, "match": match}
     manifest = manifest.model_copy(update=described | {"model": record})
     return Binding(model, manifest, manifest.plan())
-
-
-def version1_model(manifest: Manifest, folder: Path, given: str | Path | None, device: str | None) -> Model:
-    """Open the very model that made a version 1 index, since only that knows its encoder and its match."""
-    model = open_model(given or _own_folder(manifest, folder), device, [], ImagerySettings())
-    if model.digest != manifest.model.sha256:
-        raise SdrsicError(
-            f"{folder} was made with {manifest.model.name}, and {model.folder} is another. Give that one as --model."
-        )
-    return model
-
-
-def _own_folder(manifest: Manifest, folder: Path) -> str | None:
-    place = manifest.model.folder and manifest.locate(manifest.model.folder, folder)
-    if place and not Path(place).is_dir():
-        raise SdrsicError(
-            f"{folder} was described by {manifest.model.name}, which is not there. Give its copy as --model, "
-            "or another model of the same encoder."
-        )
-    return place
 
 
 def _require_same_flags(asked: "Request", recorded: Manifest) -> None:
@@ -92,7 +75,7 @@ def _require_same_text_space(
     old: Manifest, encoder: About, model: ModelRecord, folder: Path, device: str | None
 ) -> None:
     """Rows without features can stay beside another model's only if the same words still find them."""
-    former = old.encoder or version1_model(old, folder, None, device).captioner.encoder
+    former = old.encoder or with_its_model(old, folder, None, model.weights, device)[0].encoder
     if former["weights_sha256"] != encoder["weights_sha256"] or not TextTower.of(encoder):
         raise _other_encoder(old, model, folder)
 

@@ -1,36 +1,33 @@
 """An index as it was when it was opened: its rows, their features, and a search by words, example or place."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import shapely
 
-from sdrsic.decoding.matching import LearntMatch, Matcher
-from sdrsic.encoders.text import TextTower
-from sdrsic.encoders.weights import with_weights
+from sdrsic.decoding.matching import unit
 from sdrsic.imagery.ground import Box
 from sdrsic.imagery.pixels import Imagery
-from sdrsic.indexing.manifest import MANIFEST, Manifest, absolute, essentials
+from sdrsic.imagery.tiles import Tile
+from sdrsic.indexing.manifest import Manifest, absolute
 from sdrsic.indexing.parts import COARSE_STEP, UNIT, File, Part, pending_parts
 from sdrsic.indexing.queries import BACKGROUND, Query
 from sdrsic.indexing.ranking import best_places, products
-from sdrsic.indexing.version1 import read_version1
-from sdrsic.results.reading import read_rows
+from sdrsic.indexing.space import Space, checked
+from sdrsic.indexing.version1 import read_version1, with_its_model
+from sdrsic.results.reading import CONTENT, read_rows
 from sdrsic.results.rows import Row, tile_of
 from sdrsic.runtime.devices import workers
 from sdrsic.runtime.errors import SdrsicError
 
-if TYPE_CHECKING:
-    from sdrsic.encoders.encoder import Encoder
-    from sdrsic.inference.model import Model
-
 TOP = 10
-SURE = 0.03  # what a search's score gains when the tags make a row e times as likely to fit the words
+TAG_WEIGHT = 0.03  # of the log-probability that the tags give a row, beside its cosine with a search's words
 ROUNDING = 2 * COARSE_STEP  # seven deviations of the error that an embedding's first bytes alone leave in a score
 
 
@@ -47,16 +44,16 @@ class Index:
         *,
         model: str | os.PathLike[str] | None = None,
         device: str | None = None,
-        weights: Sequence[str | os.PathLike[str]] = (),
+        weights: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
     ) -> None:
-        self.folder, self._model, self._device = Path(folder).absolute(), model, device
+        self.folder, self._model, self._device = Path(folder).absolute(), model and Path(model), device
         self.manifest, parts, self._match = _snapshot(Path(folder))
         self.parts = [part for part in parts if len(part)]
         if not self.parts:
             raise SdrsicError(f"{folder} holds nothing yet. Add images with `sdrsic index`.")
         self._starts = np.cumsum([0, *map(len, self.parts)])
         self._locate = cache(partial(self.manifest.locate, folder=self.folder))
-        self._weights = list(map(os.fspath, weights)) or list(map(self._locate, self.manifest.model.weights))
+        self._weights = list(map(os.fspath, [weights] if isinstance(weights, str | os.PathLike) else weights))
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -77,9 +74,11 @@ class Index:
             return [{"image": row["image"], "score": None} | row for row in self.rows(numbers[order])]
         Box.of(bbox)  # a mistake in it is told before anything is loaded
         if text is None:
-            return self.rank(self.example_vector(like), bbox, top or TOP)
-        query = Query(self, _checked(text))
-        return self.rank(self.text_vectors([query.wanted or BACKGROUND])[0], bbox, top or TOP, SURE * query.penalties())
+            return self.rank(self._mean_embedding(like), bbox, top or TOP)
+        query = Query(self, checked(text))
+        return self.rank(
+            self.space.texts([query.wanted or BACKGROUND])[0], bbox, top or TOP, TAG_WEIGHT * query.penalties()
+        )
 
     def rows(self, numbers: Sequence[int] | np.ndarray | None = None) -> list[Row]:
         """Return all the rows, or those with these numbers, each with the path where its image is now."""
@@ -112,18 +111,17 @@ class Index:
     def embeddings(self, numbers: np.ndarray) -> np.ndarray:
         return self._gather(Part.embeddings, numbers)
 
-    @property
-    def own_width(self) -> int:
-        """How many of an embedding's numbers are the encoder's own, which do not change with the model."""
-        return self.matcher.tower.width if self.matcher.tower else self.parts[0].array("coarse").shape[1]
+    def own_embeddings(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the encoder's own part of some rows' embeddings as unit vectors, which no change of model alters."""
+        tower = self.space.tower
+        return unit(self.embeddings(numbers)[:, : tower.width if tower else None])
 
-    @property
-    def encoder_key(self) -> Any:
-        """It is equal for two indexes whose embeddings can be compared."""
-        return essentials(self._complete.encoder), None if self.matcher.tower else self.manifest.model.sha256
+    def own_scores(self, vector: np.ndarray) -> np.ndarray:
+        """Return the product of a vector with every row's ``own_embeddings``."""
+        return self.scores(vector) / self.space.own_length
 
     def scores(self, vector: np.ndarray, rough: bool = False) -> np.ndarray:
-        """Return the product of every row's embedding with a vector, which may be only as long as its own part.
+        """Return the product of every row's embedding with a vector, of which a shorter one meets the first numbers.
 
         ``rough`` takes half the time, and is right to within ``ROUNDING`` for a unit vector.
         """
@@ -141,17 +139,18 @@ class Index:
 
         def of_part(part: Part, own: np.ndarray | slice = slice(None)) -> np.ndarray:
             lengths = part.array("cell_lengths")[own]
-            codes = part.array("cells")[own].reshape(lengths.size, -1)[:, : self.own_width]
-            return products(np.array_split(codes, workers()), vector[: self.own_width]).reshape(lengths.shape) / lengths
+            codes = part.array("cells")[own].reshape(lengths.size, -1)[:, : len(vector)]
+            return products(np.array_split(codes, workers()), vector).reshape(lengths.shape) / lengths
 
         return np.concatenate(list(map(of_part, self.parts))) if numbers is None else self._gather(of_part, numbers)
 
     def tag(self, name: str) -> np.ndarray:
-        """Return every row's probability of a tag, which is 0 where the row does not list it."""
+        """Return every row's probability of a tag, which is 0 where it is not listed and NaN in a row without tags."""
         import pyarrow.compute as pc
 
         found = (pc.map_lookup(part.table["tags"], name, "first").fill_null(0) for part in self.parts)
-        return np.concatenate([column.to_numpy() for column in found])
+        untagged = np.concatenate([part.table["tags"].is_null().to_numpy() for part in self.parts])
+        return np.where(untagged, np.nan, np.concatenate([column.to_numpy() for column in found]))
 
     @cached_property
     def bounds(self) -> np.ndarray:
@@ -174,21 +173,32 @@ class Index:
         return shapely.from_wkb(self._gather(lambda part, own: part.table["geometry"].take(own).to_numpy(), numbers))
 
     def lookup(self, rows: Sequence[Mapping[str, Any]]) -> list[int | None]:
-        """Return each row's number here, or None. A row is known by its `content`, or else by its image's path."""
+        """Return each row's number here, or None. A row without a tile stands only for a file that has one row."""
+        numbers: list[int | None] = []
+        for row, tiles in zip(rows, self._candidates(rows), strict=True):
+            number, size = tiles.get((row.get("x"), row.get("y")), (None, None))
+            if row.get("x") is None and len(tiles) == 1:
+                ((number, _),) = tiles.values()
+            numbers.append(number if row.get("width") is None or size == (row["width"], row.get("height")) else None)
+        return numbers
+
+    def _candidates(self, rows: Sequence[Mapping[str, Any]]) -> list[dict[tuple[Any, Any], tuple[int, Any]]]:
+        """Return the number and size of each tile of each row's file, which is known by its `content` or its path."""
         import pyarrow.compute as pc
 
         paths = [absolute(row["image"]) for row in rows]
+        contents = [row["content"] if CONTENT.fullmatch(str(row.get("content"))) else None for row in rows]
         home, here = self.manifest.home or self.folder, self.folder.resolve()
         former = (os.path.normpath(Path(home, os.path.relpath(path, here))) for path in paths)
-        wanted, known = pa.array({*paths, *former, *(row.get("content") for row in rows)}, pa.string()), {}
+        wanted = pa.array({*paths, *former, *contents}, pa.string())
+        files: dict[tuple[Any, Any], dict[tuple[Any, Any], tuple[int, Any]]] = defaultdict(dict)
         for start, part in zip(self._starts.tolist(), self.parts, strict=False):
             numbers = np.flatnonzero(pc.or_(*(pc.is_in(part.table[name], wanted) for name in File._fields)))
-            columns = part.table.select(["image", "content", "x", "y"]).take(numbers).to_pydict().values()
-            for number, image, content, x, y in zip(numbers.tolist(), *columns, strict=True):
+            columns = part.table.select([*File._fields, *Tile._fields]).take(numbers).to_pydict().values()
+            for number, image, content, x, y, *size in zip(numbers.tolist(), *columns, strict=True):
                 for file in ((self._locate(image), content), (self._locate(image), None), (None, content)):
-                    known[*file, x or 0, y or 0] = start + number
-        keys = [(row.get("content"), row.get("x") or 0, row.get("y") or 0) for row in rows]
-        return [known.get((path, *key), known.get((None, *key))) for path, key in zip(paths, keys, strict=True)]
+                    files[file][x, y] = start + number, tuple(size)
+        return [files[path, content] or files[None, content] for path, content in zip(paths, contents, strict=True)]
 
     def _split(self, numbers: np.ndarray) -> Iterator[tuple[Part, np.ndarray, np.ndarray]]:
         """Yield each part that holds some of the rows, with their numbers within it and their places in ``numbers``."""
@@ -201,35 +211,28 @@ class Index:
         values, places = zip(*((read(part, own), at) for part, own, at in self._split(numbers)), strict=True)
         return np.concatenate(values)[np.argsort(np.concatenate(places))]
 
-    def text_vectors(self, texts: Sequence[str]) -> np.ndarray:
-        """Return a unit vector for each text, to compare with the rows' embeddings."""
-        return self.matcher.texts(list(map(_checked, texts)))
-
-    def own_vectors(self, texts: Sequence[str]) -> np.ndarray:
-        """Return the same by the encoder's own text tower alone, if it has one, since that knows any word."""
-        tower = self.matcher.tower
-        return tower.vectors(list(map(_checked, texts))) if tower else self.text_vectors(texts)
-
-    def example_vector(self, like: Any) -> np.ndarray:
-        """Return the mean direction of one or more examples: images, or rows as a list or a GeoDataFrame."""
-        given = (
-            read_rows(like) if hasattr(like, "columns") else list(like) if isinstance(like, list | tuple) else [like]
-        )
+    def _mean_embedding(self, like: Any) -> np.ndarray:
+        """Return the mean direction of one or more examples, each of which is an image or a row."""
+        given = read_rows(like) if hasattr(like, "columns") else like if isinstance(like, list | tuple) else [like]
         if not given:
             raise SdrsicError("`like` is empty. Give an image or a row, or a list of them.")
-        mean = np.mean([self._embed(example) for example in given], 0)
-        return mean / np.linalg.norm(mean)
+        return unit(np.mean([self._embedding_of(example) for example in given], 0))
 
-    def _embed(self, example: Any) -> np.ndarray:
-        from sdrsic.encoders.extract import encode_one
-
-        is_row = isinstance(example, Mapping)
-        if is_row and (number := self.lookup([example])[0]) is not None:
-            return self.embeddings(np.array([number]))[0]
-        image, tile = (example["image"], tile_of(example)) if is_row else (example, None)
-        is_own = isinstance(image, str | os.PathLike) and self.lookup([{"image": os.fspath(image)}]) != [None]
-        picture = self._complete.plan(flags=is_own or not _has_its_colours(image)).picture(image, tile)
-        return self.matcher.images(encode_one(self.encoder, self.encoder.resized(picture)))[0]
+    def _embedding_of(self, example: Any) -> np.ndarray:
+        if not hasattr(example, "keys"):
+            is_indexed = isinstance(example, str | os.PathLike) and bool(
+                self._candidates([{"image": os.fspath(example)}])[0]
+            )
+            return self.space.picture(example, None, is_indexed)
+        (row,) = read_rows([dict(example)])
+        if "image" not in row:
+            raise SdrsicError("A row that is given as `like` needs its `image`.")
+        (number,) = self.lookup([row])
+        return (
+            self.space.picture(row["image"], tile_of(row), True)
+            if number is None
+            else self.embeddings(np.array([number]))[0]
+        )
 
     @property
     def imagery(self) -> Imagery:
@@ -237,64 +240,11 @@ class Index:
         return self.manifest.plan().imagery
 
     @cached_property
-    def matcher(self) -> Matcher:
-        if not self.manifest.encoder:
-            return Matcher.of(self._version1_model.captioner, self._about)
-        learnt = LearntMatch.from_bytes(self._match, self._device) if self._match else None
-        return Matcher(TextTower.of(self._about), learnt, self.manifest.feature_width)
-
-    @cached_property
-    def encoder(self) -> "Encoder":
-        from sdrsic.encoders.encoder import Encoder
-        from sdrsic.runtime.devices import pick_device
-
-        return Encoder.from_about(self._about, self.folder / MANIFEST, pick_device(self._device), self.manifest.imagery)
-
-    @cached_property
-    def _about(self) -> dict[str, Any]:
-        """The encoder's description, with the place of its weights on this machine."""
-        encoder = self._complete.encoder
-        moved = [self._locate(network["weights"]) for network in (encoder, *encoder.get("joined", []))]
-        return with_weights(encoder, self._weights or moved, self.folder)
-
-    @cached_property
-    def _complete(self) -> Manifest:
-        """The manifest with its encoder, which version 1 left to the model."""
-        if self.manifest.encoder:
-            return self.manifest
-        model = self._version1_model
-        encoder = with_weights(model.captioner.encoder, self._weights, model.folder)
-        return self.manifest.model_copy(update={"encoder": encoder})
-
-    @cached_property
-    def _version1_model(self) -> "Model":
-        from sdrsic.indexing.binding import version1_model
-
-        return version1_model(self.manifest, self.folder, self._model and Path(self._model), self._device)
-
-
-def _checked(text: str) -> str:
-    if not text.strip():
-        raise SdrsicError('The text is empty. Say what to look for, as in "storage tanks".')
-    if text != text.encode(errors="replace").decode():
-        raise SdrsicError(f"The text {text!a} is not UTF-8. Set the terminal to UTF-8 and type it again.")
-    return text
-
-
-def _has_its_colours(image: Any) -> bool:
-    """Tell an ordinary picture, such as a screenshot, from a raster that needs the index's bands and scale."""
-    from PIL import Image
-
-    from sdrsic.imagery.images import open_picture
-
-    if isinstance(image, np.ndarray):
-        return image.dtype == np.uint8 and (image.ndim == 2 or 3 in image.shape[::2])
-    if isinstance(image, Image.Image):
-        return True
-    if not Path(image).is_file():
-        return False
-    with open_picture(image) as picture:
-        return picture is not None and not (picture.format == "TIFF" and len(picture.getbands()) > 3)
+    def space(self) -> Space:
+        manifest, match = self.manifest, self._match
+        if not manifest.encoder:
+            manifest, match = with_its_model(manifest, self.folder, self._model, self._weights, self._device)
+        return Space(self.folder, manifest, match, self._weights, self._device)
 
 
 def _snapshot(folder: Path) -> tuple[Manifest, list[Part], bytes | None]:

@@ -1,6 +1,6 @@
 """Matching the files at the given paths with those that an index holds: which are unchanged, moved, new or missing.
 
-A file is known by its content. Rows go only when a new version of their file is whole, or when the user asks.
+A file is known by its content. Rows go only when a new version of their file has rows, or when the user asks.
 """
 
 from collections import defaultdict
@@ -26,39 +26,47 @@ STAMPS = "stamps.json"  # each file's content by its size, times and inode, whic
 
 
 class Inventory:
+    """The state of every file at the start of one update."""
+
     def __init__(self, asked: "Request", manifest: Manifest | None, parts: Sequence[Part], failures: Failures) -> None:
-        self._folder, self._stamps = asked.folder, dict[str, str]()
-        self._spans = _spans_by_file(parts)
-        # Where each stored file is now. Several versions of one image are there while an update is unfinished.
-        self._names = {file: manifest.locate(file.image, asked.folder) for file in self._spans if manifest}
+        self._folder, self._stamps, spans = asked.folder, dict[str, str](), _spans_by_file(parts)
         paths = list(map(absolute, asked.paths))
-        self.sources = self._find(paths, failures)
+        # Where each stored file is now. An image has two versions while its update is unfinished.
+        self._names = {file: manifest.locate(file.image, asked.folder) for file in spans if manifest}
+        self.sources, searched = self._find(paths, failures)
         self.contents = self._identify(failures)
-        bare = {span.file for part in parts if len(part) and not part.has_features for span in part.spans}
-        self._moved = self._follow_moves(bare)
-        self._done = self._by_version(self._spans)
+        unseen = set(self._names.values()) - self.sources.keys()
+        absent = {name for name in unseen if _is_under(name, searched) or not exists(name)}
+        without_features = {span.file for part in parts if len(part) and not part.has_features for span in part.spans}
+        self._moved = self._follow_moves(absent, without_features)
+
+        self._done = self._by_version(spans)
         self.unfinished = [name for name, content in self.contents.items() if not _is_whole(self._done[name][content])]
+        self._missing = absent.intersection(self._names.values())
+        self._removed = {name for name in self._missing if asked.prune and (not paths or _is_under(name, searched))}
+        self.lacks_all = not self.sources and self._missing == set(self._names.values())
+        if kept := sorted(self._missing - self._removed):
+            say(f"These files are missing, and their rows are kept until you give --prune: {some(kept)}.")
+        dated = [file for file, name in self._names.items() if name in self.contents or not paths]
+        self.dates = dict.fromkeys([*map(File._make, self.contents.items()), *dated], asked.date) if asked.date else {}
 
-        self._missing = {name for name in self._names.values() if name not in self.sources and not exists(name)}
-        self._removed = {name for name in self._missing if asked.prune and _is_under(name, paths or [name])}
-        if absent := sorted(self._missing - self._removed):
-            say(f"These files are missing, and their rows are kept until you give --prune: {some(absent)}.")
-        stored = [file for file, name in self._names.items() if name in self.contents]
-        self.dates = dict.fromkeys([*map(File._make, self.contents.items()), *stored], asked.date) if asked.date else {}
+    def _find(self, paths: Sequence[str], failures: Failures) -> tuple[dict[str, Source], list[str]]:
+        """Return the sources by name, and the paths of which all the imagery is now known.
 
-    def _find(self, paths: Sequence[str], failures: Failures) -> dict[str, Source]:
-        """A path that holds nothing is no error if it once did: its drive may only be unmounted."""
-        sources, known = {}, set(self._names.values())
+        A path that holds nothing is no error if it once did, since its drive may only be unmounted.
+        """
+        sources, searched = {}, []
         for path in paths:
             found = find_imagery([path], [self._folder])
             found.say_left_out()
             sources |= {as_stored(source.name): source for source in found.sources}
-            if found.sources or is_url(path) or Path(path).is_file():
-                for error in found.errors:
-                    failures.add(error, error)
-            elif not any(_is_under(name, [path]) for name in known):
+            is_empty = not (found.sources or is_url(path) or Path(path).is_file())
+            if is_empty and not any(_is_under(name, [path]) for name in self._names.values()):
                 raise SdrsicError(found.errors[0] if found.errors else f"{path} holds no imagery.")
-        return sources
+            searched += [path] * (is_empty or not found.errors)
+            for error in [] if is_empty else found.errors:
+                failures.add(error, error)
+        return sources, searched
 
     def _identify(self, failures: Failures) -> dict[str, str]:
         with suppress(SdrsicError):  # without it, every file is read
@@ -72,20 +80,20 @@ class Inventory:
 
         return failures.attempt(content, self.sources)
 
-    def _follow_moves(self, bare: Collection[File]) -> set[str]:
+    def _follow_moves(self, absent: Collection[str], without_features: Collection[File]) -> set[str]:
         """Give each stored file that is no longer at its path the path of a new file with its content."""
         displaced, settled = defaultdict(list), set()
         for file, name in self._names.items():
             if self.contents.get(name) == file.content:
                 settled.add(name)
-            elif name in self.contents or not exists(name):
+            elif name in self.contents or name in absent:
                 displaced[file.content].append(file)
         moved = set()
         for name, content in self.contents.items():
-            candidates = displaced.get(content) or (displaced.get(version_of(name) or "") if bare else None)
+            candidates = displaced.get(content) or (displaced.get(version_of(name) or "") if without_features else None)
             if name not in settled and candidates:
                 file = min(candidates, key=lambda file: Path(file.image).name != Path(name).name)
-                if file not in bare or Path(file.image).name == Path(name).name:
+                if file not in without_features or Path(file.image).name == Path(name).name:
                     candidates.remove(file)
                     self._names[file] = name
                     moved.add(name)
@@ -103,10 +111,10 @@ class Inventory:
         return sorted(set(range(total)).difference(*done)) if done else range(total)
 
     def files_to_keep(self, parts: Iterable[Part]) -> dict[File, str]:
-        """Return the stored files whose rows stay, each with its path. A new version replaces an old one once whole."""
+        """Return the stored files whose rows stay, each with its path. A new version replaces an old one."""
         kept = {}
         for name, versions in self._by_version(_spans_by_file(parts)).items():
-            ranks = {content: (_is_whole(own), content == self.contents.get(name)) for content, own in versions.items()}
+            ranks = {content: (content == self.contents.get(name), _is_whole(own)) for content, own in versions.items()}
             if name not in self._removed:
                 kept |= {span.file: name for span in versions[max(ranks, key=ranks.__getitem__)]}
         return kept
@@ -135,7 +143,7 @@ def as_stored(name: str) -> str:
 
 
 def _is_under(name: str, paths: Iterable[str]) -> bool:
-    return any(map(Path(name).is_relative_to, paths))
+    return any(Path(name).is_relative_to(path) or name.startswith(f"{path}#") for path in paths)
 
 
 def _spans_by_file(parts: Iterable[Part]) -> dict[File, list[Span]]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.optimize import minimize
 
 from sdrsic.indexing.index import Index
 from sdrsic.indexing.queries import Query, logit, sigmoid
@@ -22,12 +23,12 @@ from sdrsic.results.rows import COLUMNS, Row
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import exclusive, read_versioned, write_json
 
-__all__ = ["Layer", "describe_trust", "forget_layer", "layer_names", "layers_table", "saved_layers"]
+__all__ = ["Layer", "describe_trust", "forget_layer", "layer_names", "layers_table", "saved_layers", "text_of"]
 
 FORMAT, FOLDER = 1, "layers"
 PLACE = ("image", "content", "x", "y")  # the columns by which a label finds its row
 # The prior deviations of the regression's weights: the embedding's, the starting log-odds', and the offset's.
-EMBEDDING, START, OFFSET = 12.0, 0.3, 1.0
+EMBEDDING, START, BIAS = 12.0, 0.3, 1.0
 SAMPLE = 2000  # rows from which the mean embedding is taken
 ALIKE = 0.5  # how strongly `ask` passes over a tile that resembles one that it has chosen
 
@@ -45,7 +46,7 @@ class Layer:
         self._query = Query(index, self.text)
         self._start = logit(np.exp(self._query.log_probabilities()).clip(1e-12, 1 - 1e-9))
         sample = np.unique(np.linspace(0, len(index) - 1, SAMPLE).astype(int))
-        self._centre = index.embeddings(sample).mean(0)[: index.own_width]
+        self._centre = index.own_embeddings(sample).mean(0)
         self._learn(stored.get("labels", []))
 
     def _learn(self, records: list[dict[str, Any]]) -> None:
@@ -56,20 +57,23 @@ class Layer:
         scores = self._start
         if taught := [pair for pair in zip(self._numbers, records, strict=True) if not pair[1].get("audit")]:
             starts = np.array([record["start"] if number is None else self._start[number] for number, record in taught])
-            embeddings = np.stack([_decoded(record["embedding"]) for _, record in taught]) - self._centre
-            inputs = np.c_[EMBEDDING * embeddings, START * starts, np.full(len(taught), OFFSET)]
+            embeddings = np.stack([self._embedding(*pair) for pair in taught]) - self._centre
+            inputs = np.c_[EMBEDDING * embeddings, START * starts, np.full(len(taught), BIAS)]
             weights = fit_logistic(inputs, starts, np.array([record["label"] for _, record in taught]))
             direction = (EMBEDDING * weights[:-2]).astype(np.float32)
-            learnt = self.index.scores(direction) - self._centre @ direction
-            scores = (1 + START * weights[-2]) * self._start + learnt + OFFSET * weights[-1]
+            learnt = self.index.own_scores(direction) - self._centre @ direction
+            scores = (1 + START * weights[-2]) * self._start + learnt + BIAS * weights[-1]
         self._scores = scores
         self.probabilities: np.ndarray = sigmoid(scores)
         self.probabilities[list(self.labels)] = list(self.labels.values())
 
+    def _embedding(self, number: int | None, record: Mapping[str, Any]) -> np.ndarray:
+        return _decoded(record["embedding"]) if number is None else self.index.own_embeddings(np.array([number]))[0]
+
     def label(self, labels: Mapping[int, bool | None], audit: bool = False) -> None:
         """Save labels by their rows' numbers, and learn from them. None removes a label. An audit's do not teach."""
         given = np.array([number for number, label in labels.items() if label is not None], int)
-        embeddings = self.index.embeddings(given)[:, : len(self._centre)] if len(given) else []
+        embeddings = self.index.own_embeddings(given) if len(given) else []
         new = [
             {name: row[name] for name in PLACE if name in row}
             | {
@@ -85,7 +89,7 @@ class Layer:
     def adopt(self, other: Index) -> None:
         """Learn from the labels of another index's layer of this name. Labels that are already here count first."""
         stored = _read(_require_saved(other, self.name))
-        if other.encoder_key != self.index.encoder_key:
+        if not other.space.is_like(self.index.space):
             raise SdrsicError(f"{other.folder} was made with another encoder, so its labels mean nothing here.")
         here = set(map(_place, self._records))
         self._save([record | {"audit": False} for record in stored["labels"] if _place(record) not in here], set())
@@ -112,7 +116,7 @@ class Layer:
         pool = np.argsort(-doubt, kind="stable")[: min(4 * count, len(doubt) - len(self.labels))]
         if not count:
             return []
-        vectors = self.index.embeddings(pool)[:, : len(self._centre)] - self._centre
+        vectors = self.index.own_embeddings(pool) - self._centre
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)
         worth, likeness, chosen = -np.arange(len(pool)) / len(pool), np.zeros(len(pool)), []
         for _ in range(count):
@@ -162,25 +166,23 @@ class Layer:
 
 
 def fit_logistic(inputs: np.ndarray, offsets: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Return the likeliest weights under a standard normal prior, by Newton's method on the examples' kernel."""
-    kernel, shares = inputs @ inputs.T, np.zeros(len(labels))
+    """Return the likeliest weights under a standard normal prior. ``offsets`` are added to the examples' log-odds."""
 
-    def loss(shares: np.ndarray) -> float:
-        learnt = kernel @ shares
-        return np.logaddexp(0, np.where(labels, -1, 1) * (offsets + learnt)).sum() + shares @ learnt / 2
+    def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        odds = offsets + inputs @ weights
+        loss = np.logaddexp(0, np.where(labels, -odds, odds)).sum() + weights @ weights / 2
+        return loss, inputs.T @ (sigmoid(odds) - labels) + weights
 
-    for _ in range(30):
-        chances = sigmoid(offsets + kernel @ shares)
-        curvature = (chances * (1 - chances))[:, None] * kernel + np.eye(len(labels))
-        step = np.linalg.solve(curvature, labels - chances - shares)
-        shares = min((shares + step / 2**halvings for halvings in range(6)), key=loss)
-        if np.abs(step).max() < 1e-5:
-            break
-    return inputs.T @ shares
+    return minimize(loss_and_gradient, np.zeros(inputs.shape[1]), jac=True, method="L-BFGS-B", tol=1e-12).x
 
 
 def layer_names(index: Index) -> list[str]:
     return sorted(_read(path)["name"] for path in (index.folder / FOLDER).glob("*.json"))
+
+
+def text_of(index: Index, name: str) -> str:
+    """Return the words of a saved layer."""
+    return _read(_require_saved(index, name))["text"]
 
 
 def forget_layer(index: Index, name: str) -> None:
@@ -215,10 +217,8 @@ def _plain(text: str) -> str:
 
 def _path(folder: Path, name: str) -> Path:
     """Any text may name a layer, so its file gets the name's plain letters and a hash."""
-    letters, digest = (
-        re.sub(r"[^a-z0-9]+", "-", _plain(name))[:40].strip("-"),
-        hashlib.sha256(ascii(_plain(name)).encode()),
-    )
+    letters = re.sub(r"[^a-z0-9]+", "-", _plain(name))[:40].strip("-")
+    digest = hashlib.sha256(ascii(_plain(name)).encode())
     return folder / FOLDER / f"{letters or 'layer'}-{digest.hexdigest()[:8]}.json"
 
 

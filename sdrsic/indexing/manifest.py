@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from sdrsic.imagery.pixels import Imagery, ImagerySettings
 from sdrsic.imagery.sources import is_url, split_part
+from sdrsic.indexing.parts import HASH, LAYER
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import read_json, require_format, write_json
 from sdrsic.runtime.params import Settings
@@ -22,6 +23,10 @@ FORMAT = 2
 MANIFEST, SPARE = "index.json", "index.spare.json"
 # What an encoder's description says about where it ran and what it was trained on, which changes no feature.
 INCIDENTAL = {"weights", "revision", "precision", "views", "varied", "imagery"}
+
+
+class LostManifest(SdrsicError):
+    """The folder has an index's parts, but no readable manifest."""
 
 
 class ModelRecord(Settings):
@@ -57,10 +62,9 @@ class Manifest(Settings):
         if content is None and (content := _content(folder / SPARE)):
             say(f"{folder / MANIFEST} is damaged, so its spare copy is used. `sdrsic index {folder}` repairs it.")
         if content is None:
-            raise SdrsicError(
-                f"{folder / MANIFEST} is damaged, but the rows are not. Put this line in its place, with the model's "
-                "folder for null unless it is the ready model, and run `sdrsic index` with the flags that made it: "
-                '{"format": 1, "model": {"folder": null, "sha256": ""}}'
+            raise LostManifest(
+                f"{folder / MANIFEST} is damaged, but the rows are not. Run `sdrsic index {folder}` with the --model, "
+                "--tile, --overlap, --bands, --scale and --nodata that made it, if any. That writes the file anew."
             )
         require_format(folder / MANIFEST, content["format"], FORMAT)
         return cls.parse(content, "", folder / MANIFEST)
@@ -82,6 +86,16 @@ class Manifest(Settings):
         imagery = Imagery.model_validate(preprocessing.get("imagery", {}))
         tiling = {"metres": self.tile_metres, "tile": self.tile, "overlap": self.overlap}
         return Plan(imagery.overridden(self.imagery) if flags else imagery, size=preprocessing["size"], **tiling)
+
+    def model_folder(self, folder: Path) -> str | None:
+        """Return where the model that described the rows is now, or None for the ready model."""
+        place = self.model.folder and self.locate(self.model.folder, folder)
+        if place and not Path(place).is_dir():
+            raise SdrsicError(
+                f"{folder} was described by {self.model.name}, which is not there. "
+                f"Give its copy, or another model of its encoder, to `sdrsic index {folder} --model DIR`."
+            )
+        return place
 
     def locate(self, path: str, folder: Path) -> str:
         """Return where a file is now. If the index has moved, its files are first looked for as having moved too."""
@@ -124,5 +138,5 @@ def is_index(folder: Path) -> bool:
     """Tell an index, even a damaged one, from a folder that merely has an index.json of its own."""
     if not folder.is_dir():
         return False
-    has_parts = (folder / MANIFEST).is_file() and any(folder.glob(f"parts/{'[0-9a-f]' * 24}.parquet"))
+    has_parts = any(folder.glob(f"{LAYER}/{HASH}.parquet"))
     return has_parts or any(_content(folder / name) for name in (MANIFEST, SPARE))

@@ -15,8 +15,8 @@ from sdrsic.indexing.layers import saved_layers
 from sdrsic.results.rows import Row
 from sdrsic.runtime.errors import SdrsicError
 
-SURE = 0.5  # the probability from which a tile counts as having a tag or being in a layer
-THEMES, TILES_A_THEME, SAMPLE = (
+PRESENT = 0.5  # the probability from which a tile counts as having a tag or being in a layer
+THEMES, TILES_A_THEME, CLUSTERED = (
     6,
     15,
     20_000,
@@ -28,17 +28,17 @@ COMMON, RARE = 0.5, 0.02  # the shares from which a sentence calls a tag common,
 class Overview:
     def __init__(self, index: Index) -> None:
         self._index, self._dates = index, index.column("date")
-        self._tags = {name: index.tag(name) >= SURE for name in index.manifest.tags}
-        self._layers = {name: own >= SURE for name, own in saved_layers(index).items()}
+        self._tags = {name: index.tag(name) >= PRESENT for name in index.manifest.tags}
+        self._layers = {name: own >= PRESENT for name, own in saved_layers(index).items()}
         self._themes = self._find_themes()
 
     def _find_themes(self) -> np.ndarray:
         """Return the name of each row's theme. Themes are k-means clusters of the embeddings."""
         index, everything = self._index, np.arange(len(self._index))
-        sample = index.embeddings(everything[:: 1 + len(index) // SAMPLE])
+        sample = index.embeddings(everything[:: 1 + len(index) // CLUSTERED])
         count = int(np.clip(len(np.unique(sample, axis=0)) // TILES_A_THEME, 1, THEMES))
         centres, _ = kmeans2(sample, count, minit="++", seed=0)
-        blocks = np.array_split(everything, 1 + len(index) // SAMPLE)
+        blocks = np.array_split(everything, 1 + len(index) // CLUSTERED)
         clusters, distances = map(
             np.concatenate, zip(*(vq(index.embeddings(block), centres) for block in blocks), strict=True)
         )
@@ -72,7 +72,7 @@ class Overview:
         west, south, east, north = self._index.bounds.T
         if np.isnan(west).all():
             raise SdrsicError(f"Nothing in {self._index.folder} has a place on the map. Leave out --by.")
-        if not all("Polygon" in (zone.get("geometry") or {}).get("type", "") for zone in zones) or not zones:
+        if not all("Polygon" in getattr(_shape(zone), "geom_type", "") for zone in zones) or not zones:
             raise SdrsicError(
                 "--by should be a layer in which every row is a polygon, such as a GeoPackage of districts."
             )
@@ -81,10 +81,17 @@ class Overview:
             longitudes[number] = self._index.shapes(np.array([number]))[0].representative_point().x
         centres, rows = shapely.STRtree(shapely.points(longitudes, (south + north) / 2)), []
         for zone in zones:
-            inside = np.sort(centres.query(shapely.make_valid(shapely.geometry.shape(zone["geometry"])), "covers"))
+            inside = np.sort(centres.query(shapely.make_valid(_shape(zone)), "covers"))
             figures = self.of(inside)
             rows.append({f"zone {name}" if name in figures else name: own for name, own in zone.items()} | figures)
         return rows
+
+
+def _shape(zone: Row) -> Any:
+    geometry = zone.get("geometry")
+    if isinstance(geometry, str):
+        return shapely.from_wkt(geometry, on_invalid="ignore")
+    return shapely.geometry.shape(geometry) if geometry else None
 
 
 def _shares(masks: Mapping[str, np.ndarray], numbers: np.ndarray) -> dict[str, float]:

@@ -28,6 +28,7 @@ STORED_FEATURES = ("pooled", "cells", "cell_scales", "cell_lengths")
 SPANS, MODEL = b"sdrsic", b"model"  # keys of a part's metadata
 UNIT = 2**15 - 2**8  # an embedding's numbers are stored as whole multiples of 1 / UNIT, in two bytes
 COARSE_STEP = 2**8 / UNIT  # what the first byte alone resolves
+HASH = "[0-9a-f]" * 24  # matches a part's name
 FULL = 16_384  # rows, from which a part is no longer joined with others
 EMPTY = np.zeros((0, 0), np.float32)
 
@@ -172,17 +173,18 @@ class Part:
                 return cls(pa.ipc.open_file(file.read_buffer()).read_all())
         except pa.ArrowInvalid:
             raise SdrsicError(
-                f"{path} is damaged. Delete it and index the imagery again, which encodes only the tiles that it held."
+                f"{path} is damaged. Delete it and {LAYER}/{name}.parquet, and index the imagery again. "
+                "That encodes only the tiles that it held."
             ) from None
 
-    def write(self, folder: Path, name: str) -> None:
-        """Write whichever of the part's two files is not there yet."""
+    def write(self, folder: Path, name: str, layer: bool = True) -> None:
+        """Write whichever of the part's two files is not there yet. Without ``layer``, GIS programs do not see it."""
         import pyarrow.parquet as pq
 
         if not (path := folder / FEATURES / f"{name}.arrow").exists():
             with atomic(path) as scratch, scratch.open("wb") as file, pa.ipc.new_file(file, self.table.schema) as out:
                 out.write_table(self.table.combine_chunks())
-        if len(self) and not (path := folder / LAYER / f"{name}.parquet").exists():
+        if layer and len(self) and not (path := folder / LAYER / f"{name}.parquet").exists():
             vectors = _vectors(self.embeddings().astype(np.float16).astype(np.float32)).cast(pa.list_(pa.float32()))
             layer = self.table.select(COLUMNS).add_column(len(COLUMNS) - 1, "embedding", vectors)
             layer = layer.replace_schema_metadata(to_table([]).schema.metadata)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,8 +16,8 @@ from sdrsic.formats.features import Layout
 from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.indexing.binding import Binding, bind
 from sdrsic.indexing.inventory import Inventory, as_stored
-from sdrsic.indexing.manifest import Manifest, is_index
-from sdrsic.indexing.parts import EMPTY, FEATURES, FULL, LAYER, Part, Span, pending_parts
+from sdrsic.indexing.manifest import LostManifest, Manifest, ModelRecord, is_index
+from sdrsic.indexing.parts import EMPTY, FEATURES, FULL, HASH, LAYER, Part, Span, pending_parts
 from sdrsic.indexing.version1 import read_version1
 from sdrsic.inference.loop import Failures, Finished, Job, count_tiles, run_jobs
 from sdrsic.runtime.devices import keep_freed_memory, rank
@@ -50,7 +50,7 @@ def update(asked: Request) -> dict[str, Any]:
     if not is_index(folder) and (folder.is_file() or any(not one.name.startswith(".") for one in folder.glob("*"))):
         raise SdrsicError(f"{folder} already exists, and is not an index. Give a new folder as --output.")
     with _writing(folder) if is_first else nullcontext():
-        recorded, stored = _open(folder)
+        recorded, stored = _open(asked)
         binding = bind(asked, recorded, stored)
         writer = Writer(asked, binding, recorded, stored) if is_first else None
         jobs = from_first(lambda: writer.jobs() if writer else [])
@@ -76,17 +76,28 @@ def _writing(folder: Path) -> Iterator[None]:
         yield
 
 
-def _open(folder: Path) -> tuple[Manifest | None, list[Part]]:
-    """Return the manifest and all the parts, pending ones too. Without parts, an index is bound to nothing yet."""
-    if not is_index(folder):
+def _open(asked: Request) -> tuple[Manifest | None, list[Part]]:
+    """Return the manifest and all the parts, pending ones too. An index without parts is bound to nothing yet."""
+    if not is_index(folder := asked.folder):
         return None, []
-    manifest, parts = Manifest.read(folder), []
-    if manifest.format == 1:
-        manifest, parts = read_version1(folder, manifest)
+    try:
+        manifest = Manifest.read(folder)
+    except LostManifest:
+        names = sorted(path.stem for path in folder.glob(f"{FEATURES}/{HASH}.arrow"))
+        flags = {"imagery": asked.imagery, "tile": asked.tile, "overlap": asked.overlap or 0}
+        manifest = Manifest(
+            format=2 if names else 1, model=ModelRecord(folder=asked.model, sha256=""), parts=names, **flags
+        )
+    manifest, parts = read_version1(folder, manifest) if manifest.format == 1 else (manifest, [])
     for name in [*manifest.parts, *pending_parts(folder, manifest.pending)]:
-        with suppress(FileNotFoundError):  # its tiles are then encoded again
+        if (folder / FEATURES / f"{name}.arrow").exists():
             parts.append(Part.open(folder, name))
-    return manifest if parts else None, parts
+        elif (rows := folder / LAYER / f"{name}.parquet").exists():
+            raise SdrsicError(
+                f"{folder / FEATURES / name}.arrow is missing. Copy the index again. Or delete {rows} too, which gives "
+                "up its rows, and index the imagery again."
+            )
+    return manifest if parts or manifest.parts else None, parts
 
 
 class Writer:
@@ -132,7 +143,11 @@ class Writer:
             part = part.with_features(features, Layout.of(self._manifest.encoder, self._manifest.feature_width))
         else:
             part = Part.of([], EMPTY, spans, self._model.digest)
-        part.write(self._folder, name := f"{self._manifest.pending}{len(self._parts):07}-{part.name}")
+        part.write(
+            self._folder,
+            name := f"{self._manifest.pending}{len(self._parts):07}-{part.name}",
+            layer=not self._manifest.parts,
+        )
         self._parts.append(Part.open(self._folder, name))
         self._added += len(rows)
 
@@ -184,19 +199,21 @@ class Writer:
         width = self._matcher.images(np.ones((1, self._manifest.feature_width), np.float32)).shape[1]
         if not tower or (part.model, embeddings.shape[1]) == (digest, width):
             return part
-        own = np.pad(unit(embeddings[:, : tower.width]), ((0, 0), (0, width - tower.width)))
+        length = 0.5**0.5 if width > tower.width else 1  # as in the other rows, whose match has the rest
+        own = np.pad(length * unit(embeddings[:, : tower.width]), ((0, 0), (0, width - tower.width)))
         return part.described(part.rows(), own, digest)
 
     def _write_manifest(self, parts: list[str], is_update: bool = False) -> None:
         manifest = self._manifest
         if manifest.match and self._matcher.learnt and not (self._folder / manifest.match).exists():
             write_bytes(self._folder / manifest.match, self._matcher.learnt.to_bytes())
-        changes = {"parts": parts, "updates": manifest.updates + is_update, "home": str(self._folder.resolve())}
+        # While a copied index waits for its imagery, its paths are still those of its former home.
+        home = manifest.home if manifest.home and self._inventory.lacks_all else str(self._folder.resolve())
+        changes = {"parts": parts, "updates": manifest.updates + is_update, "home": home}
         manifest.model_copy(update=changes).write(self._folder)
 
     def _delete_all_but(self, names: Sequence[str]) -> None:
-        hashed = f"*{'[0-9a-f]' * 24}"
-        files = chain(*map(self._folder.glob, (f"{FEATURES}/{hashed}.*", f"{LAYER}/{hashed}.parquet")))
+        files = chain(*map(self._folder.glob, (f"{FEATURES}/*{HASH}.*", f"{LAYER}/*{HASH}.parquet")))
         for path in files:
             if path.stem not in names and path != self._folder / (self._manifest.match or ""):
                 path.unlink()

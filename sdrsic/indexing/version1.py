@@ -2,14 +2,17 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from sdrsic.encoders.weights import with_weights
+from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.imagery.sources import public_name
 from sdrsic.indexing.manifest import Manifest
-from sdrsic.indexing.parts import EMPTY, LAYER, SPANS, Part, Span
+from sdrsic.indexing.parts import EMPTY, HASH, LAYER, SPANS, Part, Span
 from sdrsic.results.rows import from_table
 from sdrsic.runtime.errors import SdrsicError
 
@@ -29,10 +32,29 @@ READY_ENCODER = {
 def read_version1(folder: Path, manifest: Manifest) -> tuple[Manifest, list[Part]]:
     """Return the manifest and the parts in today's form. The encoder is known only if the model was the ready one."""
     is_ready = manifest.model.folder is None
-    paths = sorted((folder / LAYER).glob(f"{'[0-9a-f]' * 24}.parquet"))
+    paths = sorted((folder / LAYER).glob(f"{HASH}.parquet"))
     parts = [part for path in paths if (part := _read_part(path, READY_WIDTH if is_ready else None, manifest))]
     known = {"encoder": READY_ENCODER, "tile_metres": 150.0} if is_ready else {}
     return manifest.model_copy(update=known), parts
+
+
+def with_its_model(
+    manifest: Manifest, folder: Path, given: Path | None, weights: Sequence[str], device: str | None
+) -> tuple[Manifest, bytes | None]:
+    """Return the manifest with its encoder, and the match. Version 1 left both to the model that made the index."""
+    from sdrsic.decoding.matching import LearntMatch
+    from sdrsic.inference.model import open_model
+
+    model = open_model(given or manifest.model_folder(folder), device, [], ImagerySettings())
+    if model.digest != manifest.model.sha256:
+        raise SdrsicError(
+            f"{folder} was made with {manifest.model.name}, and {model.folder} is another. "
+            f"Run `sdrsic index {folder} --model DIR` once with the one that made it."
+        )
+    captioner = model.captioner
+    encoder = with_weights(captioner.encoder, weights or manifest.model.weights, model.folder)
+    match = LearntMatch(captioner.match, captioner.vocabulary).to_bytes() if captioner.match else None
+    return manifest.model_copy(update={"encoder": encoder, "feature_width": captioner.width}), match
 
 
 def _read_part(path: Path, width: int | None, manifest: Manifest) -> Part | None:

@@ -45,6 +45,7 @@ def answered(rows, colour):
         ("a few boats", "+a few boats"),
         ("lots with very few cars", "+lots +cars -many cars"),
         ("few boats, but docks", "-boats +docks"),
+        ("houses without pools, cars or trees", "+houses -pools -cars -trees"),
         ("no", "+no"),
     ],
 )
@@ -61,6 +62,14 @@ def test_without_labels_a_tag_or_the_words_decide_and_an_absent_thing_gives_noth
     assert colours(sdrsic.search("index", "without red or blue or green", top=3)) == [PALE] * 3
 
 
+def test_a_choice_of_tags_needs_only_one_and_a_row_without_tags_is_judged_by_the_words(index):
+    tags = [{"red": 0.9}, {"blue": 0.9}, {}, None]
+    rows = [{"image": str(number), "content": "", "tags": own} for number, own in enumerate(tags)]
+    Part.of(rows, unit(np.array([RED, BLUE, GREEN, BLUE], float)), [], "").write(Path("index"), "tagged")
+    Manifest.read(Path("index")).model_copy(update={"parts": ["tagged"], "tags": ["red", "blue"]}).write(Path("index"))
+    assert sorted(row["image"] for row in sdrsic.find("index", "red or blue")) == ["0", "1", "3"]
+
+
 def test_labels_teach_a_layer_that_survives_updates_and_serves_another_index(index):
     for _ in range(3):
         asked = sdrsic.find("index", "yellow", ask=3)
@@ -71,6 +80,8 @@ def test_labels_teach_a_layer_that_survives_updates_and_serves_another_index(ind
     write_scene("other/b.tif", [[PALE, BLUE, GREEN, RED]] * 2)
     sdrsic.index("other", "second")
     assert colours(sdrsic.find("second", "yellow", learn_from="index")) == [PALE] * 2
+    sdrsic.find("index", "green", name="lawns")
+    assert colours(sdrsic.find("second", "lawns", learn_from="index")) == [GREEN] * 2
     Path("in").rename("moved")
     sdrsic.index(["moved", "other"], "index", model="better")
     layer = Layer(sdrsic.Index("index"), "yellow")
@@ -155,6 +166,8 @@ def test_mistakes_are_named(index):
         ({"labels": [row]}, "None of the labels' rows has a `label`"),
         ({"labels": [stranger]}, r"1 of the labelled rows are not in .* such as nowhere\.tif"),
         ({"labels": [row | {"label": True}, row | {"label": False}]}, "both yes and no"),
+        ({"labels": [{"image": "in/a.tif", "label": True}]}, "not in"),
+        ({"labels": [row | {"width": 32, "label": True}]}, "not in"),
         ({"name": "roofs"}, "is for 'red'"),
         ({"learn_from": "index"}, "has no layer 'blue'. It has: roofs"),
         ({"ask": 0}, "at least 1"),

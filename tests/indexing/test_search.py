@@ -11,7 +11,7 @@ from PIL import Image
 import sdrsic
 from sdrsic.decoding.matching import unit
 from sdrsic.indexing import ranking, update
-from sdrsic.indexing.index import SURE
+from sdrsic.indexing.index import TAG_WEIGHT
 from sdrsic.indexing.manifest import Manifest, ModelRecord
 from sdrsic.indexing.parts import Part
 from tests.imagery.rasters import UTM, write_raster
@@ -42,7 +42,7 @@ def test_words_find_the_best_first(invoke, index):
     assert tile.keys() - picture.keys() == {"x", "y", "width", "height", "geometry"}
     assert (picture["caption"], picture["tags"]) == ("200 50 10", {"red": 0.9})
     assert places(rows) == [(0, 0), (None, None), (32, 16)] and third["geometry"] == stored()[-1]["geometry"]
-    assert third["score"] == pytest.approx(200 / np.linalg.norm(ORANGE) + SURE * np.log(0.9), abs=1e-4)
+    assert third["score"] == pytest.approx(200 / np.linalg.norm(ORANGE) + TAG_WEIGHT * np.log(0.9), abs=1e-4)
 
 
 def test_an_example_finds_its_like(index):
@@ -55,6 +55,7 @@ def test_several_examples_or_rows_find_what_lies_between_them(stub, index):
     pictures = [squares([[colour]]) for colour in (RED, RED, GREEN)]
     assert places(sdrsic.search("index", like=pictures, top=1)) == [(32, 16)]
     rows, stub.batches = [sdrsic.search("index", word, top=1)[0] for word in ("red", "red", "green")], []
+    assert places(sdrsic.search("index", like=sdrsic.to_geodataframe(rows).iloc[2], top=1)) == [(32, 0)]
     for like in (rows, sdrsic.to_geodataframe(rows).to_crs(3857)):
         assert places(sdrsic.search("index", like=like, top=1)) == [(32, 16)] and not stub.batches
 

@@ -104,6 +104,12 @@ def test_an_index_that_is_copied_with_its_imagery_or_moved_alone_works_as_it_is(
     assert sdrsic.search("copy/index", "red")[0]["image"].startswith(str(Path("copy/in").resolve()))
     assert counts(sdrsic.index("copy/in", "copy/index")) == {"rows": 8, "unchanged": 4} and not stub.batches
     assert geopandas.read_parquet("copy/index/parts").image.str.contains("/copy/in/").all()
+    shutil.copytree("index", "late/index")
+    Path("in").rename("on its way")
+    sdrsic.index("late/index", model="better")
+    shutil.copytree("on its way", "late/in")
+    assert all(Path(row["image"]).is_file() for row in stored("late/index"))
+    Path("on its way").rename("in")
     whole = stored()
     Path("alone").mkdir()
     assert stored(Path("index").rename("alone/index")) == whole
@@ -149,7 +155,7 @@ def test_a_reader_sees_the_index_before_an_update_or_after_it(stub, folder):
     stub.batches, stub.stop_at = [], 3
     with pytest.raises(KeyboardInterrupt):
         sdrsic.index("in", "index")
-    assert sdrsic.search("index", "red") == before
+    assert sdrsic.search("index", "red") == before and len(geopandas.read_parquet("index/parts")) == 8
     assert sdrsic.index("in", "index")["added"] == 4
     assert opened.search("red") == before != sdrsic.search("index", "red")
 
@@ -215,7 +221,7 @@ def test_an_index_keeps_its_settings_and_asks_for_a_model_that_has_gone(folder):
             sdrsic.index("in", "index", **given)
     Path("model").rename("moved")
     assert sdrsic.search("index", "red")
-    with pytest.raises(sdrsic.SdrsicError, match=r"not there\. Give its copy as --model"):
+    with pytest.raises(sdrsic.SdrsicError, match=r"not there\. Give its copy"):
         sdrsic.index("in/d.png", "index")
     sdrsic.index("in/d.png", "index", model="moved")
     assert captions() == [("b.png", "10 200 10"), ("d.png", "10 10 200")]
@@ -240,17 +246,28 @@ def test_a_url_is_done_again_when_it_changes_and_kept_when_it_cannot_be_reached(
 
 
 def test_a_damaged_manifest_or_part_loses_nothing_else(stub, folder, capsys):
-    sdrsic.index("in", "index")
+    sdrsic.index("in", "index", model="better")
     whole, stub.batches = stored(), []
     Path("index/index.json").write_text('{"format": 2, "mod')
     assert stored() == whole and "its spare copy is used" in capsys.readouterr().err
     sdrsic.index("in", "index")
     assert json.loads(Path("index/index.json").read_text())["format"] == 2 and not stub.batches
+    for name in ("index.json", "index.spare.json"):
+        Path("index", name).write_text("")
+    with pytest.raises(sdrsic.SdrsicError, match="is damaged, but the rows are not"):
+        stored()
+    with pytest.raises(sdrsic.SdrsicError, match="Give the model that did"):
+        sdrsic.index("index", model="foreign")
+    sdrsic.index("index", model="better")
+    assert stored() == whole and not stub.batches
     (part,) = Path("index/features").iterdir()
     part.write_bytes(part.read_bytes()[:100])
     with pytest.raises(sdrsic.SdrsicError, match=f"{part.name} is damaged. Delete it"):
         sdrsic.index("in", "index")
     part.unlink()
+    with pytest.raises(sdrsic.SdrsicError, match=r"is missing\. Copy the index again"):
+        sdrsic.index("index")
+    Path(f"index/parts/{part.stem}.parquet").unlink()
     sdrsic.index("in", "index")
     assert stored() == whole
 

@@ -11,9 +11,10 @@ import pytest
 
 import sdrsic
 from tests.released.archives import extract, recorded
+from tests.released.make_a1f171d import SIDE
 
 ANSWERS = recorded("a1f171d")
-KEPT = "x", "y", "width", "height", "caption", "geometry"
+KEPT = "x", "y", "width", "height", "caption", "confidence", "geometry"
 
 
 @pytest.fixture(autouse=True)
@@ -24,11 +25,33 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("name", "model"), [("tiny", "model"), ("ready", None)])
 def test_an_index_gives_the_released_answers(name, model):
-    for search in ANSWERS[name].values():
-        rows = sdrsic.search(f"{name}-index", model=model, **search["asked"])
-        for row, expected in zip(rows, search["rows"], strict=True):
-            assert Path(row["image"]).name == Path(expected["image"]).name
-            assert [row.get(column) for column in KEPT] == [expected.get(column) for column in KEPT]
-            assert (row["score"], row["confidence"]) == pytest.approx(
-                (expected["score"], expected["confidence"]), abs=2e-3
-            )
+    """The learnt part of the ready index's embeddings went with that model, so its scores are the encoder's alone."""
+    index = sdrsic.Index(f"{name}-index", model=model)
+    for title, search in ANSWERS[name].items():
+        rows, expected = index.search(**search["asked"]), search["rows"]
+        if name == "ready" and title in ("sentence", "like"):
+            assert title != "like" or rows[0]["score"] == pytest.approx(1, abs=2e-3)
+            assert sorted(map(kept, rows)) == sorted(map(kept, expected))
+        else:
+            assert list(map(kept, rows)) == list(map(kept, expected))
+            scale = 2**0.5 if name == "ready" else 1
+            scores = [row["score"] and scale * row["score"] for row in expected]
+            assert [row["score"] for row in rows] == pytest.approx(scores, abs=2e-3)
+
+
+def kept(row):
+    return str([Path(row["image"]).name, *map(row.get, KEPT)])
+
+
+@pytest.mark.parametrize(("name", "model", "is_damaged"), [("tiny", "model", True), ("ready", None, False)])
+def test_an_index_migrates_without_its_imagery_and_is_renewed_with_it(name, model, is_damaged):
+    index, words = f"{name}-index", ANSWERS[name]["words"]["asked"]
+    before = sdrsic.search(index, model=model, **words)
+    if is_damaged:
+        Path(index, "index.json").write_text('{"format": 1, "mo')
+    flags = {"tile": SIDE} if is_damaged else {}
+    assert sdrsic.index(index, model=model, **flags)["rows"] == 7
+    assert sdrsic.search(index, **words) == [row | {"score": pytest.approx(row["score"], abs=1e-3)} for row in before]
+    done = sdrsic.index("imagery", index)
+    assert (done["added"], done["missing"]) == (7, 3) and sdrsic.index(index, prune=True)["rows"] == 7
+    assert all(Path(row["image"]).is_file() for row in sdrsic.Index(index).rows())
