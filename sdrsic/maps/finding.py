@@ -1,6 +1,7 @@
 """What `explore` answers about an index: the tiles that show a thing or resemble one, and what to mark next."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from threading import Lock
 from typing import Any, Literal
@@ -87,6 +88,11 @@ class IndexCollection(Collection):
             "ideas": ideas,
             "rounds": ROUNDS,
         }
+
+    def warm_up(self) -> None:
+        """Load the text encoder while the user looks around. If that fails, the first query will say why."""
+        with suppress(SdrsicError):
+            self._index.text_vectors(["an aerial view"])
 
     def answer(self, question: Question) -> dict[str, Any]:
         """Return the rows for the map and for the list, their counts, and what the user should do next."""

@@ -79,7 +79,9 @@ def _own_cell(name: str, cell: Any) -> Any:
     if cell is None or (isinstance(cell, int | float) and math.isfinite(cell) and abs(cell) < 2**53):
         return cell
     text = without_secrets(str(flat(name, cell)))
-    return PureWindowsPath(text).name if text.startswith("/") or PureWindowsPath(text).drive else public_text(text)
+    return (
+        PureWindowsPath(text).name if text.startswith("/") or PureWindowsPath(text).is_absolute() else public_text(text)
+    )
 
 
 def public_text(text: str) -> str:

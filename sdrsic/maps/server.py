@@ -3,14 +3,17 @@
 import json
 import secrets
 import socket
+import warnings
 import webbrowser
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
+from threading import Thread
 from typing import Annotated, Any, Literal
 
 import uvicorn
 from fastapi import Body, FastAPI, Path, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
+from rasterio.errors import NotGeoreferencedWarning
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from sdrsic.maps.browsing import Collection, as_webp
@@ -43,12 +46,15 @@ def serve(collection: Collection, basemap: dict[str, str] | None, port: int, bro
         listener = socket.create_server((LOOPBACK, port))
     except OSError as error:
         raise SdrsicError(f"Port {port} cannot be used ({error.strerror}). Give another --port, or none.") from None
+    warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)  # rasterio's own filter fails among threads
     with listener:
         link = f"http://{LOOPBACK}:{listener.getsockname()[1]}/?token={token}"
         say(f"Open this link to explore {collection.name}. Your work is saved as you go, and Ctrl-C stops the server.")
         print(link, flush=True)
-        if browser:
-            webbrowser.open(link)
+        if browser:  # a browser that runs in the terminal would not return
+            Thread(target=webbrowser.open, args=[link], daemon=True).start()
+        if isinstance(collection, IndexCollection):
+            Thread(target=collection.warm_up, daemon=True).start()
         config = uvicorn.Config(
             app, log_level="error", access_log=False, proxy_headers=False, timeout_graceful_shutdown=2
         )

@@ -3,7 +3,7 @@
 const [YES, NO, FOUND] = ["#22e06b", "#ff3b30", "#ffb300"];
 const LAYER = (() => {
   const { colour, ...rest } = byNumber("Probability", (row) => row.probability, [], [0.5, 1]);
-  const marks = [["Marked yes", YES], ["Marked no", NO]];
+  const marks = [["Yes", YES], ["No", NO]];
   return { ...rest, marks, colour: (row) => (row.label === undefined ? colour(row) : row.label ? YES : NO) };
 })();
 
@@ -66,6 +66,8 @@ const overlay = L.tileLayer("", { pane: "footprints", tileSize: SIDE, zoomOffset
 function show() {
   const { text, like, list } = question;
   document.body.classList.toggle("blind", isQueue() && list === "check"); // the layer's opinion must not sway a check
+  document.body.classList.toggle("in-round", isQueue());
+  if (atlas) atlas.steady = isQueue() && list === "teach";
   const [onMap, inList] = [answer.map, answer.list].map((ids) => ids.map((id) => known.get(id)));
   const other = schemesOf(onMap);
   const plain = Object.fromEntries(Object.entries(other).filter(([, one]) => !one.groups && one !== other.probability));

@@ -287,23 +287,26 @@ class ResultMap {
   }
 
   // Marks the chosen result, lifts its picture above others of that place, and goes there unless it is in plain view.
+  // While a layer is taught the map is `steady`, so that the user can watch the layer change.
   mark(row) {
     this.chosen = row;
-    this.ring(this.chosenRing, row);
+    this.chosenRing.clearLayers();
     for (const imagery of this.imagery) imagery.show(this.shown, row);
     if (!row?.box) return;
     const [view, zoom] = [this.view(), 2 ** this.map.getZoom()];
     view.max.x -= this.covered() / zoom;
     const side = sideOf(row.box) * zoom;
     this.following = true; // this move is not the user's, so it leaves "Only in view" as it is
-    if (!view.contains(row.box) || (side && side < SHARP)) this.fit([row], DATA.index ? 0.35 : 0.75);
+    if (this.steady) view.contains(row.box) || this.fit(this.all);
+    else if (!view.contains(row.box) || (side && side < SHARP)) this.fit([row], DATA.index ? 0.35 : 0.75);
     this.following = false;
+    this.ring(this.chosenRing, row);
   }
 
   ring(group, row) {
     group.clearLayers();
     if (!row?.box) return;
-    const small = sideOf(row.box) * 2 ** this.map.getZoom() < TINY && (group === this.pointedRing || !sideOf(row.box));
+    const small = sideOf(row.box) * 2 ** this.map.getZoom() < TINY && (group === this.pointedRing || this.steady || !sideOf(row.box));
     for (const style of [{ color: "#000", weight: 7, opacity: 0.6 }, { color: "#fff", weight: 3 }]) {
       const options = { ...style, fill: false, interactive: false, radius: 0.85 * PIN };
       const outline = row.rings.map((ring) => ring.map(unproject));
@@ -361,7 +364,7 @@ class ResultMap {
     const key = (column, row) => `${column} ${row}`;
     for (const row of this.shown) {
       const side = sideOf(row.box) * zoom;
-      if (side >= TINY || !meets(row.box, view)) continue;
+      if (side >= TINY || !meets(row.box, view) || (DATA.index && row.label === false)) continue;
       const place = row.box.getCenter().multiplyBy(zoom);
       const { x, y } = place.divideBy(BIN).floor();
       if (!bins.has(key(x, y))) bins.set(key(x, y), { x, y, place, members: [], area: 0 });

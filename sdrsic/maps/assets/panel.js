@@ -47,12 +47,13 @@ function warn(message) {
 // The list
 
 function entry(row) {
-  const figures = FIGURES.filter((name) => valueOf(row, name) !== undefined).flatMap((name, at) => [
+  const names = DATA.index && row.probability !== undefined ? ["probability"] : FIGURES;
+  const figures = names.filter((name) => valueOf(row, name) !== undefined).flatMap((name, at) => [
     at ? ` · ${name} ` : `${capital(name)} `,
     make("b", "", figure(row[name], name)),
   ]);
   const notes = [row.label !== undefined && (row.label ? "yes" : "no"), isCorrected(row) && "corrected", atlas && !row.box && "not on the map"];
-  const name = [`${selection.indexOf(row) + 1}.`, row.date && `${row.date},`, fileName(row)].filter(Boolean).join(" ");
+  const name = [`#${selection.indexOf(row) + 1}`, row.date, fileName(row)].filter(Boolean).join(" · ");
   return [
     row.before ? make("span", "pair", picture(row, "earlier"), picture(row)) : picture(row),
     make(
@@ -254,6 +255,12 @@ if (atlas?.imagery.length > 1) {
   const swipe = divider((share) => atlas.swipe(share));
   $("stage").append(swipe);
   atlas.map.on("move resize zoomend", swipe.update);
+  $("detail").addEventListener("chosen", () => {
+    if (!chosen.box || inGallery()) return;
+    const { x } = atlas.map.latLngToContainerPoint(unproject(chosen.box.getCenter()));
+    swipe.lastChild.value = (100 * x) / atlas.map.getSize().x; // so that it runs through the chosen tile
+    swipe.update();
+  });
 }
 
 $("date").onchange = () => refresh();
