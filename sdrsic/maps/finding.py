@@ -27,6 +27,10 @@ from sdrsic.runtime.errors import SdrsicError
 MOST = 1000  # rows in one list
 ALIKE = 48  # rows that "More like this" gives
 ROUNDS = {"teach": 20, "check": 25}  # the tiles that each step asks about at one go
+DURING = {
+    "teach": "These are the tiles that the layer is least sure of. It learns from each yes and no.",
+    "check": "These tiles are drawn at random. Your answers measure the layer, and do not teach it.",
+}
 UNCORRECTED = 500  # rows that are exported with the corrections, for training to hold out from
 KEPT_LAYERS, IDEAS = 4, 6
 FOUND = (255, 179, 0, 110)  # the colour of a layer that has more rows than the page
@@ -35,10 +39,10 @@ FOUND = (255, 179, 0, 110)  # the colour of a layer that has more rows than the 
 class Question(BaseModel):
     """What the page wants to show. ``text`` names a layer, and ``like`` is the number of an example row."""
 
-    text: str = Field("", max_length=500)
+    text: str = Field(default="", max_length=500)
     like: int | None = None
     list: Literal["found", "teach", "check", "marked", "like"] = "found"
-    answered: int = Field(0, ge=0)  # in this round of teaching or checking
+    answered: int = Field(default=0, ge=0)  # in this round of teaching or checking
     date: str = ""
     box: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat] | None = None  # its east may pass 180
 
@@ -116,7 +120,7 @@ class IndexCollection(Collection):
             rows = self._rows(numbers, layer, scores)
             return (
                 self.for_page(numbers, rows)
-                | (_progress(layer) if layer else {})
+                | (_progress(layer, question.list) if layer else {})
                 | {
                     "map": on_map,
                     "list": listed,
@@ -209,9 +213,12 @@ class IndexCollection(Collection):
         return [row | {"score": scores[n]} if n in scores else row for n, row in zip(numbers, rows, strict=True)]
 
 
-def _progress(layer: Layer) -> dict[str, Any]:
+def _progress(layer: Layer, shown: str) -> dict[str, Any]:
     """Return how far the layer has come: its marks, the step to take next, and a sentence that says so."""
-    trust, marked = layer.trust(), len(layer.labels)
+    marked = len(layer.labels)
+    if shown in ROUNDS:  # each answer must be quick, and an estimate takes a second on a million rows
+        return {"marked": marked, "next": shown, "advice": DURING[shown]}
+    trust = layer.trust() if marked else None
     is_complete = marked == len(layer.probabilities)
     if is_complete or (trust and (trust["audited"] >= ROUNDS["check"] or not layer.audit(1))):
         step, advice = "export", "You have marked every tile." if is_complete else describe_trust(trust)

@@ -54,7 +54,7 @@ class MapPage:
     def write(self, results: Results, given: ImagerySettings, title: str | None) -> None:
         files = _files_of(results.rows, results.finder)
         rows, drawn = _draw(results.rows, files, results.imagery.overridden(given), self._budget * 1e6)
-        data = self._data(rows, files, drawn) | {"name": self._output.stem, "basemap": self._basemap}
+        data = self._data(rows, files, drawn)
         with self._file.replacing() as scratch:
             page = render(title or results.name, data, "filters.js")
             scratch.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")
@@ -89,6 +89,8 @@ class MapPage:
             shown.append(cells)
         sound = {file.path: number for file, number in images.items() if not file.problem}
         return {
+            "name": self._output.stem,
+            "basemap": self._basemap,
             "rows": shown,
             "own": own,
             "images": [self._image(file, file.problem or drawn[file.path].problem) for file in images],
@@ -147,7 +149,7 @@ def _draw(
                 tiles[path][window] = tiles[path].get(window, False) or not row.get("geometry")
             else:
                 boxes[path][window] = None
-    share = sum(map(len, boxes.values())) / max(1, sum(map(len, [*tiles.values(), *boxes.values()])))
+    share = (warped := sum(map(len, boxes.values()))) / max(1, warped + sum(map(len, tiles.values())))
     drawn = draw_images(tiles, imagery, budget * (1 - share)) if tiles else {}
     if boxes:
         for path, one in draw_boxes(

@@ -35,7 +35,8 @@ HEADERS["Referrer-Policy"] = "strict-origin"  # the token must not reach a base 
 
 Which = Literal["picture", "earlier"]
 Style = Annotated[Literal["gpkg", "geojson", "csv"], Body(alias="format")]
-Zoom, Place = Annotated[int, Path(ge=0, le=24)], Annotated[int, Path(ge=0, lt=2**24)]
+Zoom = Annotated[int, Path(ge=0, le=24)]
+Place = Annotated[int, Path(ge=0, lt=2**24)]
 
 
 def serve(collection: Collection, basemap: dict[str, str] | None, port: int, browser: bool) -> None:

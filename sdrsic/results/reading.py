@@ -167,7 +167,7 @@ def _from_workbook(file: SavedFile) -> list[tuple[str, Mapping[str, Any]]]:
         raise SdrsicError(f"{file} has no sheet with the column `image`. {FIX}")
     if len(tables) > 1:
         raise SdrsicError(f"{file} has rows in the sheets {some(list(map(repr, tables)))}. Hide all but one of them.")
-    return _from_cells(file, *tables.values(), unit="row")
+    return _from_cells(file, next(iter(tables.values())), "row")
 
 
 def _from_cells(file: SavedFile, table: Sequence[Numbered], unit: str) -> list[tuple[str, Mapping[str, Any]]]:
@@ -241,7 +241,7 @@ def _from_layer(file: SavedFile) -> list[dict[str, Any]]:
 def _from_frame(frame: Any) -> list[dict[str, Any]]:
     """Return the records of a DataFrame or a GeoDataFrame. An index that has a name counts as a column."""
     frame = frame.reset_index() if any(name and name not in frame.columns for name in frame.index.names) else frame
-    shapes = None
+    shapes: Sequence[dict[str, Any] | None] | None = None
     if name := getattr(frame, "active_geometry_name", None):
         if frame.crs and frame.crs.is_engineering:  # a site's own grid is nowhere on the Earth
             shapes = [None] * len(frame)
@@ -249,7 +249,7 @@ def _from_frame(frame: Any) -> list[dict[str, Any]]:
             shapes = as_geojson((frame.geometry.to_crs("EPSG:4326") if frame.crs else frame.geometry).to_numpy())
         frame = frame.drop(columns=name)
     cells = {column: values.astype(object).where(values.notna(), None).tolist() for column, values in frame.items()}
-    cells |= {} if shapes is None else {"geometry": shapes}
+    cells |= {} if shapes is None else {"geometry": list(shapes)}
     return [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)]
 
 

@@ -192,7 +192,7 @@ def _choose_format(path: Path | None, asked: str | None, usual: str) -> Format:
         )
     if suffix in OTHER_FILES.split():
         raise SdrsicError(f"--output is {path}, and {suffix} files are not written. Give a .csv or .json file.")
-    fitting = [name for name, layout in FORMATS.items() if suffix in layout.suffixes] or [usual, *FORMATS]
+    fitting = [name for name, layout in FORMATS.items() if suffix in layout.suffixes] or [Format(usual), *FORMATS]
     chosen = Format(asked or fitting[0])
     if path is None and not FORMATS[chosen].row:
         raise SdrsicError(

@@ -180,6 +180,15 @@ def test_imagery_that_is_large_is_read_coarsely_and_what_cannot_be_drawn_is_grey
     assert tiles.tile(view).getpixel((1, 1)) == mosaic.GREY
 
 
+def test_an_index_is_also_drawn_as_a_page(index):
+    data = scenes.data_of(sdrsic.map("index", "map.html"))
+    assert (len(data["pictures"]), [image["name"] for image in data["images"]]) == (
+        24,
+        ["in/town_2016.tif", "in/town_2020.tif"],
+    )
+    assert sum(row["tags"] == {"red": 0.9} for row in data["rows"]) == 2
+
+
 def test_a_replaced_file_is_not_served(index):
     write_scene("in/town_2020.tif", [[BLUE] * 4] * 3)
     number = next(n for n, row in enumerate(index.rows(range(24))) if row["date"] == "2020")
