@@ -108,7 +108,7 @@ def test_only_an_untouched_output_of_the_same_command_is_replaced(tmp_path, caps
 @pytest.fixture
 def project(tmp_path):
     """A user's GeoPackage, which holds only a raster."""
-    place = {"crs": "EPSG:3857", "transform": rasterio.Affine(1, 0, 0, 0, -1, 0), "RASTER_TABLE": "ortho"}
+    place = {"crs": "EPSG:3857", "transform": rasterio.Affine(1, 0, 8, 0, -1, 8), "RASTER_TABLE": "ortho"}
     with rasterio.open(path := tmp_path / "city.gpkg", "w", "GPKG", 8, 8, 1, dtype="uint8", **place) as raster:
         raster.write(np.full((1, 8, 8), 7, "uint8"))
     return path
