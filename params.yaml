@@ -156,7 +156,6 @@ models:  # a variant is one more name here, listed in the grid
     batch_size: 64
     learning_rate: 0.003
     anneal: true
-    tags: 20
     min_distinct_captions: 1
     selection: {beam: 1}
   # Baselines, for grid.models.retrieval

@@ -50,7 +50,7 @@ class ModelSettings(Schedule):
     architecture: str
     min_distinct_captions: Count = 3  # of the validation images that select the epoch
     match: int = Field(default=0, ge=0)  # epochs for an image-text match, which search and the confidence use
-    tags: int = Field(default=10, ge=0)  # epochs for the tags, which come from a `tags` column or else the captions
+    tags: int = Field(default=6, ge=0)  # epochs for the tags, which come from a `tags` column or else the captions
     calibrate: bool = True  # without this the captions are corrections, and the start's confidence is kept
     selection: dict[str, Any] = {}  # the search that selects the epoch, where it differs from the default one
 

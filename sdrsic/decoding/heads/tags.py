@@ -24,8 +24,8 @@ from sdrsic.runtime.devices import to_device
 if TYPE_CHECKING:
     from sdrsic.decoding.captioner import Captioner
 
-WIDTH, DROPOUT = 256, 0.3
-RATE, WARM_RATE = 0.002, 0.0005
+WIDTH, DROPOUT = 512, 0.2
+RATE, WARM_RATE = 0.001, 0.0005
 FEWEST_IMAGES, MOST_TAGS = 2, 500  # a tag is learnt if this many training images have it, and it is among the commonest
 LISTED = 0.05  # a row lists the tags that have at least this probability
 PULL = 10.0  # keeps a handful of validation images from moving the calibration far
@@ -136,7 +136,7 @@ class Tagger(Standardizer, Head):
         exercise = Exercise(
             self, len(targets), loss, lambda: {"val_log_likelihood": -_cross_entropy(val_logits(), val_targets).item()}
         )
-        rate, steps = WARM_RATE if before else RATE, max(settings.min_steps // 2, 10 * settings.tags)
+        rate, steps = WARM_RATE if before else RATE, max(settings.min_steps // 2, 20 * settings.tags)
         lesson.optimise(
             exercise, Schedule(epochs=settings.tags, min_steps=steps, batch_size=64, learning_rate=rate, anneal=True)
         )
