@@ -9,10 +9,13 @@ from typer.testing import CliRunner
 import sdrsic
 from benchmarks.unfamiliar import KINDS
 from sdrsic.cli import app
+from sdrsic.decoding.captioner import Captioner
+from sdrsic.decoding.heads.match import MatchHead
 from sdrsic.decoding.matching import Matcher
 from sdrsic.encoders import weights
 from sdrsic.encoders.text import TOKENIZER
 from sdrsic.formats.model_folder import READY
+from sdrsic.formats.things import THINGS
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +32,7 @@ def test_it_is_small_and_pinned_and_holds_no_caption():
     about = json.loads((READY / "model.json").read_text())
     assert sum(file.stat().st_size for file in READY.iterdir()) < 40e6
     assert len(about["encoder"]["revision"]) == 40
-    assert "pool" not in about and {word for word in about["vocabulary"] if " " in word} == {"<from ucm>"}
+    assert "pool" not in about and set(about["tags"]) == set(THINGS)
 
 
 def test_what_is_no_aerial_image_has_a_low_confidence_and_can_be_left_empty(model, tmp_path, monkeypatch):
@@ -54,10 +57,14 @@ def test_words_that_no_training_caption_has_find_their_image(model, matcher):
     assert (matcher.texts(queries) @ vectors.T).argmax(1).tolist() == [0, 1]
 
 
-def test_keywords_are_left_to_the_encoder_and_a_sentence_loses_what_fits_every_image(model, matcher):
+def test_keywords_are_left_to_the_encoder_and_a_sentence_loses_what_fits_every_image(model):
+    captioner = Captioner.load(READY, model.captioner.device)  # which has no match, until it is lent an untrained one
+    captioner.heads.append(MatchHead.untrained(captioner).eval())
+    captioner.match.mean.copy_(captioner.tagger.mean)
+    matcher = Matcher.of(captioner, model.encoder.about)
     own, learnt = np.split(matcher.texts(["red tile roofs", "many cars are in a parking lot"]), [768], 1)
     assert not learnt[0].any() and np.linalg.norm(learnt[1]) > 0.2
-    usual = model.captioner.match.mean[:768].numpy()
+    usual = captioner.match.mean[:768].numpy()
     keywords, sentence = own @ usual / np.linalg.norm(usual)
     assert abs(keywords) > 0.01 and abs(sentence) < 1e-4
 
