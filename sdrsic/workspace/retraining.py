@@ -11,7 +11,6 @@ from sdrsic.formats.vocabulary import COMMA
 from sdrsic.imagery.pixels import ImagerySettings, read_imagery
 from sdrsic.inference.model import Model, open_model
 from sdrsic.models.base import Schedule
-from sdrsic.runtime.devices import pick_device
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import PARTIAL, read_json, sha256
 from sdrsic.runtime.params import PARAMS, param
@@ -96,7 +95,7 @@ class Retraining:
         paths, imagery = dict(read_image_list(ingested / "images.csv")), read_imagery(ingested / "imagery.json")
         reading = ImagerySettings(bands=imagery.bands, scale=imagery.scale, nodata=imagery.nodata)
         try:
-            model = open_model(old, pick_device(), [], reading, {})
+            model = open_model(old, None, [], reading, {})
             captions = model.caption_many(image_folder(run.dataset, root) / paths[name] for name in names)
         except SdrsicError as error:
             say(f"The new model is not compared with {title}: {error}")
