@@ -96,7 +96,7 @@ class IndexCollection(Collection):
     def warm_up(self) -> None:
         """Load the text encoder while the user looks around. If that fails, the first query will say why."""
         with suppress(SdrsicError):
-            self._index.text_vectors(["an aerial view"])
+            self._index.space.own_texts(["an aerial view"])
 
     def answer(self, question: Question) -> dict[str, Any]:
         """Return the rows for the map and for the list, their counts, and what the user should do next."""

@@ -160,6 +160,7 @@ def test_the_date_chooses_the_imagery_and_a_correction_is_kept_for_training(page
 
 def test_a_layer_that_is_longer_than_the_list_is_drawn_and_exported_whole(index, monkeypatch):
     monkeypatch.setattr(finding, "MOST", 3)
+    index.warm_up()
     question = finding.Question(text="no red", date="2016")
     told = index.answer(question)
     assert (len(told["list"]), told["count"]) == (3, 12)
