@@ -12,6 +12,7 @@ The names in ``__all__`` are the whole public API; every submodule is internal.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from sdrsic.api.change import change
 from sdrsic.api.datasets import audit
 from sdrsic.api.indexes import index, search
 from sdrsic.api.layers import find, layers, overview, trust
@@ -38,6 +39,7 @@ __all__ = [
     "Workspace",
     "audit",
     "caption",
+    "change",
     "compare",
     "find",
     "index",

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sdrsic.cli import caption, data, layers, pipeline, scores, search
+from sdrsic.cli import caption, change, data, layers, pipeline, scores, search
 from sdrsic.cli.map import draw_map, explore
 from sdrsic.runtime.errors import exit_on_error
 from sdrsic.runtime.release import VERSION
@@ -27,6 +27,7 @@ app.command()(search.search)
 app.command()(layers.find)
 app.command()(layers.layers)
 app.command()(layers.overview)
+app.command()(change.change)
 app.command("map")(draw_map)
 app.command()(explore)
 app.command()(scores.score)

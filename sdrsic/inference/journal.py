@@ -28,11 +28,16 @@ Batch = Sequence[tuple[str, int, list[Row]]]  # each tile's file, number and row
 class Journal(ExitStack):
     """The finished tiles of one job. They are kept on disk only if the output is a file."""
 
-    def __init__(self, output: Output | None, columns: Sequence[str], job: str, overwrite: bool) -> None:
-        """``job`` is a hash of all that the rows depend on, other than the files."""
+    def __init__(
+        self, output: Output | None, columns: Sequence[str], job: str, overwrite: bool, rank_by: str = ""
+    ) -> None:
+        """``job`` is a hash of all that the rows depend on, other than the files.
+
+        The rows keep the order of their tiles, unless ``rank_by`` names a column whose highest values come first.
+        """
         super().__init__()
         self._output, self._columns, self._head = output, columns, {"format": FORMAT, "job": job}
-        self._overwrite, self._contents = overwrite, dict[str, str]()
+        self._overwrite, self._rank_by, self._contents = overwrite, rank_by, dict[str, str]()
         self._tiles: dict[str, dict[int, list[Row]]] = {}
         self._path = output.path.with_name(f".{output.path.name}.journal") if output and output.path else None
 
@@ -139,7 +144,8 @@ class Journal(ExitStack):
         return json.dumps([name, self._contents[name], number, rows]) + "\n"
 
     def rows(self) -> list[Row]:
-        return [row for tiles in self._tiles.values() for number in sorted(tiles) for row in tiles[number]]
+        rows = [row for tiles in self._tiles.values() for number in sorted(tiles) for row in tiles[number]]
+        return sorted(rows, key=lambda row: -row[self._rank_by]) if self._rank_by else rows
 
     def count(self) -> tuple[int, int]:
         """Return how many tiles are finished, and how many of those were blank."""

@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import batch_size, encode_batches, prefetch
-from sdrsic.imagery.plan import Piece, Plan, Scene, Source, find_imagery
+from sdrsic.imagery.plan import Piece, Scene, Source, find_imagery
 from sdrsic.imagery.sources import is_url
 from sdrsic.results.rows import Row
 from sdrsic.runtime.devices import rank, workers, world
@@ -25,6 +25,12 @@ SMALL_SCENE = 4  # a scene with at most this many tiles is read all at once, sid
 T = TypeVar("T")
 U = TypeVar("U")
 Describe = Callable[[np.ndarray], list[list[Row]]]  # turns a batch of features into each image's rows
+
+
+class Reader(Protocol):
+    """What gives the loop its pictures: a plan, or the pairing of two dates."""
+
+    def read(self, scene: Scene, numbers: Iterable[int]) -> Iterator[Piece]: ...
 
 
 class Job(NamedTuple):
@@ -73,7 +79,7 @@ def _name(place: Row) -> str:
     return f"{place['image']} at x={place['x']}, y={place['y']}" if "x" in place else place.get("image", "an image")
 
 
-def run_jobs(jobs: Sequence[Job], plan: Plan, encoder: Encoder, describe: Describe) -> Iterator[list[Finished]]:
+def run_jobs(jobs: Sequence[Job], plan: Reader, encoder: Encoder, describe: Describe) -> Iterator[list[Finished]]:
     """Do every tile of the jobs, and yield them in order and a batch at a time.
 
     Under torchrun the ranks take a batch each in turn, and every rank is given all the outcomes.
@@ -99,7 +105,7 @@ def _tiles(jobs: Iterable[Job]) -> Iterator[tuple[Scene, int]]:
     return ((job.scene, number) for job in jobs for number in job.numbers)
 
 
-def _read(tiles: Iterable[tuple[Scene, int]], plan: Plan) -> Generator[Piece, None, None]:
+def _read(tiles: Iterable[tuple[Scene, int]], plan: Reader) -> Generator[Piece, None, None]:
     """Open each scene once. A large one is read only as its tiles are needed."""
 
     def start(job: Job) -> Iterable[Piece]:
