@@ -36,12 +36,10 @@ def modify_lock(path, fs=None):
     yaml.representer.ignore_aliases = lambda _: True
     yaml.representer.add_multi_representer(dict, lambda writer, value: writer.represent_dict(dict(value)))
     yaml.representer.add_representer(OrderedDict, lambda writer, value: writer.represent_dict(dict(value)))
-    yaml.representer.add_representer(
-        type(None), lambda writer, _: writer.represent_scalar("tag:yaml.org,2002:null", "")
-    )
     content = (file.exists() and yaml.load(file)) or {}
     yield content
     yaml.dump(content, file)
+    file.write_bytes(file.read_bytes().replace(b": null\n", b":\n"))  # as DVC writes it
 
 
 def run(module, arguments, cwd, env, path):
