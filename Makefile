@@ -34,7 +34,7 @@ bench: $(INSTALLED)  ## write speed.json; give UCM=, CORPUS=, RSICD= and NAIP= t
 	$(BIN)/python -m benchmarks.speed --out $(FIGURES)/speed.json \
 		$(if $(UCM),--ucm "$(UCM)") $(if $(CORPUS),--corpus "$(CORPUS)") \
 		$(if $(RSICD),--rsicd "$(RSICD)") $(if $(NAIP),--naip "$(NAIP)") \
-		$(if $(WORKSPACE),--workspace "$(WORKSPACE)") $(if $(ROUGE),,--no-rouge)
+		$(if $(WORKSPACE),--workspace "$(WORKSPACE)") $(if $(ROUGE),,--no-rouge) $(if $(ONLY),--only $(ONLY))
 	$(if $(RECORD),$(BIN)/python -m benchmarks.tables)
 
 scale: $(INSTALLED)  ## write scale.json

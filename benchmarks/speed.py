@@ -18,6 +18,7 @@ from benchmarks import contests, libraries
 from benchmarks.contests import Figures
 from benchmarks.machine import describe_machine, rounded
 from sdrsic.data.annotations import read_annotations
+from sdrsic.data.demo import write_dataset
 from sdrsic.data.tokenizer import VocabularySettings, tokenize_dataset
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.decoding.summarizer import SummarizerSettings
@@ -68,14 +69,14 @@ def with_random_features(annotations: Path, like: Features, scratch: Path) -> tu
     return scratch, scratch / "random.h5"
 
 
-def measure(rsicd: Path | None, naip: Path | None, scratch: Path, rouge: bool) -> Iterator[Figures]:
+def measure_pipeline(rsicd: Path | None, scratch: Path, rouge: bool) -> Iterator[Figures]:
     """In the workspace, on the first dataset, corpus, encoder and seed of its grid."""
     grid, device = Grid.of(param("grid")), pick_device()
     if "nic" not in grid.models.plain or not grid.corpora:
         raise SdrsicError("The benchmark needs a workspace whose grid has the model nic and a corpus.")
     dataset, corpus, encoder = grid.datasets[0], grid.corpora[0], grid.encoders[0]
     tokens, feature_file = paths.TOKENS / dataset, paths.feature_file(dataset, encoder)
-    yield {"machine": describe_machine(), "data": {"dataset": dataset, "corpus": corpus, "encoder": encoder}}
+    yield {"data": {"dataset": dataset, "corpus": corpus, "encoder": encoder}}
     yield contests.start_up()
 
     plain, twin, guided = (nic_task(tokens, feature_file) for _ in range(3))
@@ -98,8 +99,6 @@ def measure(rsicd: Path | None, naip: Path | None, scratch: Path, rouge: bool) -
     images = [paths.RAW / dataset / path for _, path in read_image_list(paths.DATASETS / dataset / "images.csv")]
     resnet50 = EncoderSettings.parse(param("encoders", "resnet50"), "encoders.resnet50")
     yield libraries.against_timm(resnet50, images[:: max(len(images) // 64, 1)][:64], scratch)
-    tiles = sorted(naip.glob("*.tif")) if naip else images
-    yield from libraries.ready_model(*(own[:: max(len(own) // libraries.TILES, 1)] for own in (images, tiles)), scratch)
 
     summarizer = SummarizerSettings.parse(param("summarizer"), "summarizer")
     yield contests.summarizer(paths.RAW / corpus, summarizer)
@@ -107,6 +106,15 @@ def measure(rsicd: Path | None, naip: Path | None, scratch: Path, rouge: bool) -
         ours = read_json(paths.METRICS / "summarizers" / f"{corpus}.json")["rouge1"]
         dense = contests.full_softmax_rouge(paths.RAW / corpus, summarizer)
         yield {"summarizer_rouge1": ours, "summarizer_rouge1_dense": dense}
+
+
+def measure_ready(ucm: Path | None, naip: Path | None, scratch: Path) -> Iterator[Figures]:
+    """Caption UCM's images and index the NAIP tiles. Generated images stand in for whichever is not given."""
+    if not ucm:
+        write_dataset(scratch / "demo", images=libraries.TILES)
+    images = sorted(((ucm or scratch / "demo") / "imgs").iterdir())
+    tiles = sorted(naip.glob("*.tif")) if naip else images
+    yield from libraries.ready_model(*(own[:: max(len(own) // libraries.TILES, 1)] for own in (images, tiles)), scratch)
 
 
 def main() -> None:
@@ -119,22 +127,31 @@ def main() -> None:
     )
     parser.add_argument("--workspace", type=Path, help="where the pipeline runs; an up-to-date one saves that time")
     parser.add_argument("--no-rouge", action="store_true", help="do not pretrain the dense summarizer, the longest job")
+    parser.add_argument("--only", choices=("pipeline", "ready"), help="measure this half, and keep the file's other")
     parser.add_argument("--out", type=Path, default=paths.METRICS / "speed.json")
     args = parser.parse_args()
     workspace = (args.workspace or Path(".work") / ("bench-ucm" if args.ucm else "bench-demo")).resolve()
     out, rsicd, naip = (path and path.resolve() for path in (args.out, args.rsicd, args.naip))
 
-    prepare(workspace, args.ucm, args.corpus)
+    results: Figures = read_json(out) if args.only and out.exists() else {"details": {}}
+    if results.setdefault("machine", describe_machine()) != describe_machine():
+        raise SdrsicError(f"{out} was measured on another machine. Delete it, or leave out --only.")
+
+    def record(measured: Iterator[Figures]) -> None:
+        for figures in measured:
+            say(str(rounded({name: value for name, value in figures.items() if name != "details"})))
+            results.update(figures | {"details": results["details"] | figures.get("details", {})})
+
     keep_freed_memory()  # for the baselines too, which it also speeds up
-    results: Figures = {}
-    details: Figures = {}
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(workspace):
-        for figures in measure(rsicd, naip, Path(scratch), not args.no_rouge):
-            details |= figures.pop("details", {})
-            results |= figures
-            say(str(rounded(figures)))
-    results["matrix_gflops"] = statistics.median(d["matrix_gflops"] for d in details.values())
-    write_json(out, rounded(results | {"details": details}))
+    with tempfile.TemporaryDirectory() as scratch:
+        if args.only != "ready":
+            prepare(workspace, args.ucm, args.corpus)
+            with contextlib.chdir(workspace):
+                record(measure_pipeline(rsicd, Path(scratch), not args.no_rouge))
+        if args.only != "pipeline":
+            record(measure_ready(args.ucm, naip, Path(scratch)))
+    results["matrix_gflops"] = statistics.median(own["matrix_gflops"] for own in results["details"].values())
+    write_json(out, rounded(results))
     say(f"Wrote {out}")
 
 

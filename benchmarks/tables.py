@@ -27,6 +27,8 @@ MAIN = {name: TITLES[name] for name in ("bleu4", "cider")}
 SEARCHES = {"": "topic", "plain_": "topic, no aids", "predicted_": "topic, not told"}
 IN_THE_PAPER = {"BoW+CNN": "bow", "DeViSE+CNN": "devise", "CSMLF": "csmlf", "NIC": "nic"}
 JOBS = {  # each with its baseline
+    "index_vs_transformers": ("`sdrsic index` on 500 NAIP tiles", "A transformers script that only embeds them"),
+    "first_search_vs_transformers": ("A new process's search by words", "A transformers script on the same index"),
     "extract_vs_timm": ("ResNet-50, from an image's file to HDF5", "timm: batches, channels last, a DataLoader"),
     "backbone_vs_transformers": ("The ready model's encoder, on an image", "transformers in batches"),
     "backbone_vs_runtime": ("The same", "The faster of ONNX Runtime and OpenVINO"),
@@ -165,17 +167,48 @@ def recall() -> str:
 
 
 def search() -> str:
-    figures = read_json(METRICS / "search.json")
-    found, rates = figures["search"], figures["indexing"]
+    figures = read_json(METRICS / "speed.json")
+    found = figures["large_index"]
     rows = {
-        f"Loading {figures['tiles']:,} tiles": f"{found['load_seconds']:.0f} s",
-        "A query, and within a box": f"{found['query_ms']:.0f} ms, {found['query_in_box_ms']:.0f} ms",
-        "Embedding its words first": f"{found['text_ms']:.0f} ms",
-        "Of the exact top ten": f"{min(found['recall_by_example'], found['recall_by_words']):.1%}",
-        "Peak memory, with the model": f"{found['peak_mb']:,.0f} MB",
-        "Indexing": f"{rates['index_per_second']:.1f} tiles a second, {rates['share']:.0%} of the encoder's own rate",
+        f"Opening an index of {found['tiles']:,} tiles": _time(found["open_s"]),
+        "Its first search by words, which loads the text tower": _time(found["first_search_s"]),
+        "Embedding the words of a later search": f"{found['text_ms']:.0f} ms",
+        "Ranking all the tiles, and those in a box": f"{found['query_ms']:.0f} ms, {found['query_in_box_ms']:.0f} ms",
+        "The share of the exact top ten that is found": f"{found['recall']:.1%}",
+        "Peak memory": f"{found['peak_mb']:,.0f} MB",
     }
-    return f"{_machine(figures['machine'])}.\n\n" + markdown(["Work", "Measured"], rows.items())
+    return markdown(["Work", "Measured"], rows.items())
+
+
+def find() -> str:
+    figures = read_json(METRICS / "find.json")
+    sets = {
+        "vhr": "VHR-10",
+        "ucm": "UCM",
+        "vhr_without_tags": "VHR-10, tags hidden",
+        "ucm_without_tags": "UCM, tags hidden",
+    }
+    titles = {
+        "map_no_labels": "mAP, no labels",
+        "f1_no_labels": "F1, no labels",
+        "map_40_labels": "mAP, 40 labels",
+        "f1_40_labels": "F1, 40 labels",
+        "map_40_labels_unlabelled": "mAP on the unlabelled",
+        "f1_40_labels_unlabelled": "F1 on the unlabelled",
+    }
+    rows = (
+        [name, f"{figures[key]['tiles']:,}", *(f"{figures[key][own]:.1f}" for own in titles)]
+        for key, name in sets.items()
+    )
+    held = ["{precision_covered:.0f}% and {missed_covered:.0f}%".format(**figures[key]) for key in ("vhr", "ucm")]
+    absent, speed = dict(figures["absent"]), figures["speed"]
+    town = absent.pop("tiles")
+    return markdown(["Tiles of", "Tiles", *titles.values()], rows) + (
+        f"\nAn audit of 30 tiles gave intervals that held the true precision and the true number missed in {held[0]} of "
+        f"the trials on VHR-10, and in {held[1]} on UCM. In {town} tiles of an inland town, {len(absent)} things that "
+        f"it does not have gave {sum(absent.values())} tiles in all. On {speed['tiles']:,} tiles, a layer takes "
+        f"{_time(speed['start_s'])} to begin and {_time(speed['round_s'])} for each round of labels.\n"
+    )
 
 
 def differences() -> str:
@@ -229,7 +262,9 @@ def speed() -> str:
         f"The matrix rate is {figures['matrix_gflops']:.0f} GFLOP/s.\n\n"
         + markdown(["Work", "sdrsic", "Baseline", "Its time", "Ratio", "Share of the matrix rate"], rows)
         + f"\nThe ready model's encoder ran in {figures['backbone_precision']}. "
-        + f"Captioning peaks at {figures['caption_peak_mb']:,} MB.\n"
+        + "Captioning peaks at {caption_peak_mb:,} MB, and a first search at {first_search_peak_mb:,} MB. An index takes "
+        "{index_kb_a_tile:.1f} kB a tile, and another model describes it {describe_again_vs_index:.1f} times as fast as "
+        "it was made.\n".format(**figures)
     )
 
 
@@ -261,7 +296,7 @@ def scale() -> str:
 TABLES: dict[str, Callable[[], str]] = {
     table.__name__: table
     for table in (
-        *(headline, runs, best, ingredients, warm_start, confidence, unfamiliar, peer, recall, search),
+        *(headline, runs, best, ingredients, warm_start, confidence, unfamiliar, peer, recall, search, find),
         *(differences, by_topic, topics_found, speed, precision, scale),
     )
 }

@@ -51,7 +51,7 @@ def test_an_index_migrates_without_its_imagery_and_is_renewed_with_it(name, mode
         Path(index, "index.json").write_text('{"format": 1, "mo')
     flags = {"tile": SIDE} if is_damaged else {}
     assert sdrsic.index(index, model=model, **flags)["rows"] == 7
-    assert sdrsic.search(index, **words) == [row | {"score": pytest.approx(row["score"], abs=1e-3)} for row in before]
+    assert list(map(kept, sdrsic.search(index, **words))) == list(map(kept, before))
     done = sdrsic.index("imagery", index)
     assert (done["added"], done["missing"]) == (7, 3) and sdrsic.index(index, prune=True)["rows"] == 7
     assert all(Path(row["image"]).is_file() for row in sdrsic.Index(index).rows())
