@@ -63,7 +63,7 @@ def fetching(url: str, headers: dict[str, str] | None = None, body: Any = None) 
 
     retry = Retry(
         RETRIES,
-        connect=False,
+        connect=0,
         read=False,
         allowed_methods=None,
         status_forcelist=BUSY,

@@ -1,6 +1,7 @@
 """Rasters at URLs. Every address that is asked for is that of the tests' own server."""
 
 import pickle
+import socket
 
 import numpy as np
 import pytest
@@ -113,3 +114,10 @@ def test_a_stalled_server_is_given_up_once_for_all_its_tiles(server, monkeypatch
     if not after:
         with pytest.raises(SdrsicError, match="its server stalled"):
             scene.source.stamp()
+
+
+def test_a_port_that_nobody_listens_on_is_named():
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        with pytest.raises(SdrsicError, match="Check the address"):
+            urls.remote_version(f"http://127.0.0.1:{bound.getsockname()[1]}/scene.tif")
