@@ -83,7 +83,9 @@ def validation(dataset: Path, work: Path, model: str) -> Labelled:
         rows = {(dataset / row["image"]).resolve(): row for row in csv.DictReader(file) if row["split"] == "val"}
     index = indexed(list(rows), work / "validation", model)
     marks = [read_marks(rows[Path(row["image"])]["tags"].split("; ")) for row in index.rows()]
-    truth = {tag: np.array([1 if tag in has else np.nan if tag in may else 0 for has, may in marks]) for tag in THINGS}
+    truth = {
+        tag: np.array([1.0 if tag in has else np.nan if tag in may else 0 for has, may in marks]) for tag in THINGS
+    }
     return Labelled(index, {tag: own for tag, own in truth.items() if np.nansum(own) >= FEWEST})
 
 
@@ -111,7 +113,9 @@ def simulate(index: Index, thing: str, truth: np.ndarray, audits: int) -> dict[s
     if (tag := tag_called(thing, index.manifest.tags)) is not None:
         figures["map_tag_alone"] = quality(index.tag(tag), truth)["map"]
     for _ in range(ROUNDS):
-        asked = [number for number in layer.ask(CLICKS + int(np.isnan(truth).sum())) if not np.isnan(truth[number])]
+        growing = (layer.ask(count) for count in range(CLICKS, len(truth), CLICKS))
+        known = ([number for number in asked if not np.isnan(truth[number])] for asked in growing)
+        asked = next(own for own in known if len(own) >= CLICKS)
         layer.label({number: bool(truth[number]) for number in asked[:CLICKS]})
     rest = truth.copy()
     rest[list(layer.labels)] = np.nan
@@ -172,11 +176,9 @@ def fit(data: Labelled) -> np.ndarray:
     """Return the weights of the margins in the whole tile and in the best cell, and the offset."""
     inputs = np.concatenate([Query(data.index, tag).margins[0].T for tag in counted("Reading", list(data.truth))])
     labels = np.concatenate(list(data.truth.values()))
-    known = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(labels)))[:3000]
-    scales = np.array([300, 300, 10])
-    return scales * fit_logistic(
-        np.c_[inputs, np.ones(len(inputs))][known] * scales, np.zeros(len(known)), labels[known] == 1
-    )
+    known, scale = ~np.isnan(labels), 1000  # the scale makes the prior negligible
+    examples = scale * np.c_[inputs, np.ones(len(inputs)) / 100][known]
+    return scale * fit_logistic(examples, np.zeros(len(examples)), labels[known] == 1) / [1, 1, 100]
 
 
 def main() -> None:

@@ -28,7 +28,7 @@ __all__ = ["Layer", "describe_trust", "forget_layer", "layer_names", "layers_tab
 FORMAT, FOLDER = 1, "layers"
 PLACE = ("image", "content", "x", "y")  # the columns by which a label finds its row
 # The prior deviations of the regression's weights: the embedding's, the starting log-odds', and the offset's.
-EMBEDDING, START, BIAS = 12.0, 0.3, 1.0
+EMBEDDING, START, BIAS = 8.0, 0.6, 1.5
 SAMPLE = 2000  # rows from which the mean embedding is taken
 ALIKE = 0.5  # how strongly `ask` passes over a tile that resembles one that it has chosen
 

@@ -21,10 +21,10 @@ JOINTS = {",", "and", "or", "nor", "but", "with"}
 FILLER = {"a", "an", "the", "any", "some", "all", "very", "only", "there", "is", "are", "has", "have", "that", "where"}
 FILLER |= {"area", "areas", "place", "places", "tile", "tiles", "in", "on", "at", "of", "near", "beside"} | JOINTS
 
-PROMPT, BACKGROUND = "aerial view of {}", "aerial view"
+PROMPT, BACKGROUND = "a satellite image of {}.", "a satellite image."
 # A logistic regression from a term's margins over the background, in the whole tile and in its best cell, to the
 # log-odds that the tile shows it. `python -m benchmarks.find --fit` gives these on the validation descriptions.
-WHOLE_TILE, BEST_CELL, OFFSET = 60.0, 60.0, -5.0
+WHOLE_TILE, BEST_CELL, OFFSET = 11.1, 45.6, -2.6
 UNLISTED = 0.02  # the probability that stands for a tag which a row does not list
 BESIDE_A_TAG = 0.25  # the weight of the words' log-odds where a tag means the same
 

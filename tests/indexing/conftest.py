@@ -12,14 +12,15 @@ from sdrsic.indexing import update
 from tests.imagery.server import serving
 from tests.inference.conftest import use_colours
 
-WORDS = {"red": [1, 0, 0], "green": [0, 1, 0], "blue": [0, 0, 1], "yellow": [0.5, 0.5, 0.5], "view": [0.55] * 3}
+WORDS = {"red": [1, 0, 0], "green": [0, 1, 0], "blue": [0, 0, 1], "yellow": [0.5, 0.5, 0.5], "image": [0.55] * 3}
 MODELS = {"model": {}, "better": {"prefix": "new "}, "foreign": {"encoder": "second"}}
 
 
 def use_stub(monkeypatch):
     """Four tiles are saved at a time, an embedding is a mean colour, and a text means its last word."""
     tower = SimpleNamespace(
-        width=3, vectors=lambda texts: np.array([WORDS[text.split()[-1].lower()] for text in texts], np.float32)
+        width=3,
+        vectors=lambda texts: np.array([WORDS[text.strip(".").split()[-1].lower()] for text in texts], np.float32),
     )
     monkeypatch.setattr(TextTower, "of", lambda *_: tower)
     monkeypatch.setattr(update, "SAVE_EVERY", 4)
