@@ -1,8 +1,9 @@
 """Fit and measure `sdrsic change`. docs/change.md says where the imagery comes from.
 
-    python -m benchmarks.change fit NAIP          writes the yardstick, from cities other than Claremont
+    python -m benchmarks.change fit NAIP          writes the yardstick, from half of the pairs outside Claremont
+    python -m benchmarks.change tune NAIP         sets its threshold on the other half; run it after `fit`
     python -m benchmarks.change rank NAIP OSCD    scores the ranking on Claremont and on OSCD, beside two baselines
-    python -m benchmarks.change say NAIP          runs the command on Claremont, and counts the verdicts on its rows
+    python -m benchmarks.change say NAIP WORK     runs the command on Claremont in WORK, and counts its true sentences
 
 Each writes its own part of metrics/change.json.
 """
@@ -10,8 +11,8 @@ Each writes its own part of metrics/change.json.
 import argparse
 import csv
 import json
-import tempfile
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,16 @@ def batches(pixels: np.ndarray) -> Iterator[np.ndarray]:
     return (pixels[start : start + 4] for start in range(0, len(pixels), 4))
 
 
+def naip_tokens(encoder: Encoder, naip: Path, pairs: Sequence[Pair]) -> tuple[np.ndarray, np.ndarray]:
+    found = [pair_tokens(encoder, batch) for batch in batches(naip_pixels(encoder, naip, pairs))]
+    tokens, covered = map(np.concatenate, zip(*found, strict=True))
+    return tokens, covered
+
+
+def save(stick: Yardstick) -> None:
+    save_file({name: np.array(own, order="C") for name, own in stick._asdict().items()}, FITTED)
+
+
 def auroc(changed: np.ndarray, same: np.ndarray) -> float:
     return float(np.mean(np.sign(changed[:, None] - same) + 1) / 2)
 
@@ -80,11 +91,10 @@ def by_size(scores: np.ndarray, pairs: Sequence[Pair]) -> dict[str, float]:
 def fit(encoder: Encoder, naip: Path) -> dict[str, Any]:
     """Find the directions with the most variance between places for their variance between dates.
 
-    This is slow feature analysis (Wu et al. 2014). Most patches are unchanged, so only the threshold needs labels.
+    This is slow feature analysis (Wu et al. 2014). Most patches are unchanged, so it needs no labels.
     """
     pairs = labelled(is_test=False)[::2]
-    found = [pair_tokens(encoder, batch) for batch in batches(naip_pixels(encoder, naip, pairs))]
-    tokens, covered = map(np.concatenate, zip(*found, strict=True))
+    tokens, covered = naip_tokens(encoder, naip, pairs)
     directions, usual = [], []
     for own in np.moveaxis(tokens, -2, 0):
         unit = own / np.linalg.norm(own, axis=-1, keepdims=True)
@@ -98,11 +108,17 @@ def fit(encoder: Encoder, naip: Path) -> dict[str, Any]:
     weights = np.frombuffer(bytes.fromhex(encoder.about["weights_sha256"]), np.uint8)
     stick = Yardstick(np.stack(directions), np.concatenate(usual, -1), np.array(0.0), np.array(0.0), weights)
     stick = stick._replace(softness=np.array(np.median(np.square(stick.vectors(tokens, covered)).sum((1, -1)))))
+    save(stick)
+    return {"pairs": len(pairs)}
+
+
+def tune(encoder: Encoder, naip: Path) -> dict[str, Any]:
+    """Set the threshold on the pairs that `fit` left out, since those that it saw look more alike than they are."""
+    pairs, stick = labelled(is_test=False)[1::2], Yardstick.load()
+    tokens, covered = naip_tokens(encoder, naip, pairs)
     scores = np.array(list(map(change_of, stick.distances(tokens, covered))))
     threshold = np.quantile(scores[[pair["verdict"] == "same" for pair in pairs]], QUIET).round(2)
-    save_file(
-        {name: np.array(own, order="C") for name, own in stick._replace(threshold=threshold)._asdict().items()}, FITTED
-    )
+    save(stick._replace(threshold=threshold))
 
     plain = tokens[..., -1, :] - tokens[..., -1, :].mean((2, 3), keepdims=True)
     plain /= plain.std((2, 3), keepdims=True)
@@ -158,17 +174,14 @@ def rank(encoder: Encoder, naip: Path, oscd: Path) -> dict[str, Any]:
     return {"claremont": claremont, "oscd": {"tiles": len(changed), "changed": int(changed.sum()), "auroc": found}}
 
 
-def say(naip: Path, rows_file: Path | None) -> dict[str, Any]:
+def say(naip: Path, work: Path) -> dict[str, Any]:
     """Count the command's sentences. One that names something is true only if the verdicts say so of those words."""
     pairs = {Path(pair["after"]).name: pair for pair in labelled(is_test=True)}
-    with tempfile.TemporaryDirectory() as scratch:
-        for date in ("before", "after"):
-            Path(scratch, date).mkdir()
-            for pair in pairs.values():
-                Path(scratch, date, Path(pair[date]).name).symlink_to((naip / pair[date]).resolve())
-        rows = sdrsic.change(
-            Path(scratch, "before"), Path(scratch, "after"), rows_file, overwrite=True, bands=[1, 2, 3]
-        )
+    for date in ("before", "after"):
+        (work / date).mkdir(parents=True, exist_ok=True)
+        for pair in pairs.values():
+            shutil.copy(naip / pair[date], work / date)
+    rows = sdrsic.change(work / "before", work / "after", work / "rows.geojson")
     verdicts = {(row["after"], row["caption"]): row["true"] for row in read_table(VERDICTS)}
     counts = {
         size: dict.fromkeys(("no_change", "unnamed", "true", "false", "unjudged"), 0)
@@ -183,16 +196,16 @@ def say(naip: Path, rows_file: Path | None) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=("fit", "rank", "say"))
+    parser.add_argument("part", choices=("fit", "tune", "rank", "say"))
     parser.add_argument("folders", type=Path, nargs="+")
-    parser.add_argument("--rows", type=Path, help="With `say`, keep the command's rows here, to judge them.")
     asked = parser.parse_args()
     keep_freed_memory()
     if asked.part == "say":
-        found = say(asked.folders[0], asked.rows)
+        found = say(*asked.folders)
     else:
         settings = EncoderSettings.model_validate(read_yaml(ROOT / "params.yaml")["encoders"]["siglip2_fast"])
-        found = (fit if asked.part == "fit" else rank)(Encoder(settings, pick_device()), *asked.folders)
+        parts: dict[str, Callable[..., dict[str, Any]]] = {"fit": fit, "tune": tune, "rank": rank}
+        found = parts[asked.part](Encoder(settings, pick_device()), *asked.folders)
     record = json.loads(RECORD.read_text(encoding="utf-8")) if RECORD.exists() else {}
     RECORD.write_text(json.dumps(record | {asked.part: rounded(found)}, indent=2) + "\n", encoding="utf-8")
 

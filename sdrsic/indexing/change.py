@@ -13,7 +13,18 @@ from sdrsic.imagery.ground import DECIMALS, Box
 from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.imagery.plan import Scene
 from sdrsic.imagery.tiles import Tile
-from sdrsic.indexing.difference import FITTED, SAME, UNNAMED, Yardstick, change_of, pair_pixels, pair_tokens, sentence
+from sdrsic.indexing.difference import (
+    FITTED,
+    SAME,
+    UNNAMED,
+    Yardstick,
+    change_of,
+    changed_patches,
+    pair_pixels,
+    pair_tokens,
+    sentence,
+    tag_gains,
+)
 from sdrsic.indexing.manifest import absolute
 from sdrsic.indexing.pairing import Pairing, Side
 from sdrsic.inference.journal import Batch, Journal
@@ -28,7 +39,6 @@ from sdrsic.runtime.progress import say
 from sdrsic.runtime.torchrun import from_first
 
 COLUMNS = ("before", "after", *Tile._fields, "change", "caption", "outline", "geometry")
-OUTLINED = 0.7  # a patch lies within the outline if its difference reaches this share of the tile's change
 
 
 class Request(NamedTuple):
@@ -46,18 +56,19 @@ class Request(NamedTuple):
 
 
 class Comparer(Encoder):
-    """An encoder of pairs. A pair's row has its patches' differences, and then its tags on each date."""
+    """An encoder of pairs. A pair's row has its patches' differences, and then what each tag gained."""
 
     def __init__(self, model: Model) -> None:
-        self._encoder, self._captioner, self._stick = model.encoder, model.captioner, Yardstick.load()
+        self._encoder, self._names, self._stick = model.encoder, model.captioner.tag_names, Yardstick.load()
+        self._tagger = model.captioner.tagger if model.captioner.attends else None
         self.device, self.about = model.encoder.device, model.encoder.about
         if not self._stick.suits(model.encoder):
             raise SdrsicError(
                 f"Change is measured with the ready model's encoder, and {model.folder} has another. "
                 "Leave out --model, or give a model that was trained from the ready one."
             )
-        if not model.captioner.tagger:
-            say(f"{model.folder} has no tags, so it can find changes but cannot name them.")
+        if not self._tagger:
+            say(f"{model.folder} has no tags for the parts of a tile, so it finds changes but cannot name them.")
 
     def resized(self, image: Image.Image) -> np.ndarray:
         return pair_pixels(self._encoder, image)
@@ -65,23 +76,21 @@ class Comparer(Encoder):
     def encode(self, pixels: np.ndarray) -> np.ndarray:
         """Only the pairs that have changed are encoded to the end and tagged."""
         distances = self._stick.distances(*pair_tokens(self._encoder, pixels))
-        tags = np.zeros((len(pixels), 2, len(self._captioner.tag_names)))
+        gains = np.zeros((len(pixels), len(self._names)))
         changed = [change_of(own) >= self._stick.threshold for own in distances]
-        if any(changed) and (tagger := self._captioner.tagger):
-            features = self._encoder.encode(np.concatenate(pixels[changed][..., :3]))
-            found = tagger.probabilities(to_device(features, self.device))
-            tags[changed] = found.unflatten(0, (-1, 2)).cpu().numpy()
-        return np.hstack([part.reshape(len(pixels), -1) for part in (distances, tags)])
+        if any(changed) and self._tagger:
+            features = to_device(self._encoder.encode(np.concatenate(pixels[changed][..., :3])), self.device)
+            gains[changed] = tag_gains(self._tagger, features, distances[changed])
+        return np.hstack([distances.reshape(len(pixels), -1), gains])
 
     def describe(self, batch: np.ndarray) -> list[list[Row]]:
         """Return each pair's row. Its `patches` tell which of them have changed."""
-        rows, side, names = [], len(self._stick.usual), self._captioner.tag_names
-        for distances, tags in zip(*np.hsplit(batch, [side**2]), strict=True):
+        rows, side = [], len(self._stick.usual)
+        for distances, gains in zip(*np.hsplit(batch, [side**2]), strict=True):
             row: Row = {"change": change_of(distances), "caption": SAME}
             if row["change"] >= self._stick.threshold:
-                dates = (dict(zip(names, own, strict=True)) for own in np.split(tags, 2))
-                patches = distances.reshape(side, side) >= OUTLINED * row["change"]
-                row |= {"caption": sentence(*dates), "patches": patches}
+                row["caption"] = sentence(dict(zip(self._names, gains, strict=True)))
+                row["patches"] = changed_patches(distances.reshape(side, side))
             rows.append([row])
         return rows
 
@@ -93,7 +102,8 @@ def compare_dates(asked: Request) -> tuple[list[Row], list[str]]:
     comparer, output = Comparer(model), asked.output if rank() == 0 else None
     tiling = {"tile": asked.tile, "overlap": asked.overlap, "box": asked.box}
     is_placed = bool(asked.output and asked.output.placed)
-    before, after = (Side(path, model.plan(**tiling, placed=is_placed), asked.imagery) for path in asked[:2])
+    before = Side(asked.before, model.plan(**tiling, placed=is_placed), asked.imagery, is_tiled=False)
+    after = Side(asked.after, model.plan(**tiling, placed=is_placed), asked.imagery, is_tiled=True)
     if asked.box and not any(map(len, after.scenes.values())):
         raise after.plan.outside(after.scenes.values())
     pairing = Pairing(before, after)

@@ -3,25 +3,31 @@
 Shapes: B pairs, P patches a side, L of the encoder's blocks with C channels each, and K directions for each block.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from PIL import Image
 from safetensors.numpy import load_file
+from torch import Tensor
 
+from sdrsic.decoding.heads.tags import Tagger
 from sdrsic.encoders.encoder import Encoder
-from sdrsic.formats.things import most_specific
 
 FITTED = Path(__file__).with_suffix(".safetensors")  # benchmarks/change.py writes it
 BLOCKS = (3, 9)  # an early one for colour and texture, and a late one for what things are
 PATCH = 16  # pixels a side
 TOP = 4  # a tile's change is the mean of so many patches, those that differ most
+OUTLINED = 0.7  # a patch lies within the outline if its difference reaches this share of the tile's change
 COVERED = 0.6  # a patch counts if both dates have data on this share of it
 
 SAME, UNNAMED = "no change", "something has changed that the tags cannot name"
-MOVED = 0.3  # a thing has come or gone if its probability moves this far, and crosses one half
+CLEAR = 4.0  # a change is named if some tag's log odds move this far
+LIKELY = 2.5  # the sentence then also names a tag that moves this far the other way
 # These come and go with the day, the season or the light, or tell only how much there is of something.
 PASSING = {"cars", "many cars", "trucks", "trains", "boats", "ships", "airplanes", "waves", "snow", "plowed fields"}
 PASSING |= {"grass", "lawn", "dry grass", "few trees", "many trees", "dense buildings"}
@@ -82,31 +88,45 @@ def change_of(distances: np.ndarray) -> float:
     return round(float(np.sort(distances, None)[-TOP:].mean()), 3)
 
 
-def sentence(earlier: Mapping[str, float], later: Mapping[str, float]) -> str:
-    """Say what has changed, given the probabilities of the tags at the changed spot on the two dates."""
-    gone, come = _gained(later, earlier), _gained(earlier, later)
-    if gone and come:
-        return f"{_listed(gone)} {_has(gone)} become {_listed(come)}"
-    if gone or come:
-        return f"{_listed(gone or come)} {_has(gone or come)} {'gone' if gone else 'appeared'}"
-    return UNNAMED
+def changed_patches(distances: np.ndarray) -> np.ndarray:
+    """Tell which patches of a changed tile lie within the outline of its change."""
+    return distances >= OUTLINED * change_of(distances)
 
 
-def _gained(first: Mapping[str, float], second: Mapping[str, float]) -> list[str]:
-    """Return the one or two things that the second date has and the first lacks, the clearest first."""
-    gains = {tag: chance - first.get(tag, 0) for tag, chance in second.items() if chance > 0.5 > first.get(tag, 0)}
-    clear = [tag for tag in sorted(gains, key=gains.__getitem__, reverse=True) if gains[tag] >= MOVED]
-    return most_specific(tag for tag in clear if tag not in PASSING)[:2]
+@torch.no_grad()
+def tag_gains(tagger: Tagger, features: Tensor, distances: np.ndarray) -> np.ndarray:
+    """Return how far each tag's log odds rose (B, tags) where pairs changed, given each pair's two rows of features.
+
+    A gain is 0 unless the later tile has the tag, and so is a loss unless the earlier one has it.
+    """
+    cells = tagger.by_cell(features)  # (2B, G², tags)
+    spots = features.new_tensor(np.stack([own * changed_patches(own) for own in distances]))
+    shares = F.normalize(F.adaptive_avg_pool2d(spots.cpu(), math.isqrt(cells.shape[1])).flatten(1), 1).to(cells)
+    # The evidence of the changed cells takes the place of the soft maximum over all of them.
+    there = tagger(features) - cells.logsumexp(1) + (shares.repeat_interleave(2, 0)[..., None] * cells).sum(1)
+    gains, present = there[1::2] - there[::2], tagger.probabilities(features) > 0.5
+    return (gains * present[1::2].where(gains > 0, present[::2])).cpu().numpy()
+
+
+def sentence(gains: Mapping[str, float]) -> str:
+    """Say what has changed, given how far each tag's log odds rose there."""
+    lasting = {tag: gain for tag, gain in gains.items() if tag not in PASSING}
+    if max(map(abs, lasting.values()), default=0) < CLEAR:
+        return UNNAMED
+    gone, come = (_clearest({tag: sign * gain for tag, gain in lasting.items()}) for sign in (-1, 1))
+    subject = f"{_with_article(gone or come)} {'have' if _is_plural(gone or come) else 'has'}"
+    return f"{subject} become {_with_article(come)}" if gone and come else f"{subject} {'gone' if gone else 'appeared'}"
+
+
+def _clearest(gains: Mapping[str, float]) -> str:
+    """Return the tag that rose most, or "" if none rose enough."""
+    tag = max(gains, key=gains.__getitem__)
+    return tag if gains[tag] >= LIKELY else ""
 
 
 def _is_plural(tag: str) -> bool:
     return tag.endswith("s") and not tag.endswith("ss")
 
 
-def _listed(tags: Sequence[str]) -> str:
-    bare = {tag for tag in tags if _is_plural(tag) or tag in UNCOUNTED}
-    return " and ".join(tag if tag in bare else f"{'an' if tag[0] in 'aeiou' else 'a'} {tag}" for tag in tags)
-
-
-def _has(tags: Sequence[str]) -> str:
-    return "have" if len(tags) > 1 or _is_plural(tags[0]) else "has"
+def _with_article(tag: str) -> str:
+    return tag if _is_plural(tag) or tag in UNCOUNTED else f"{'an' if tag[0] in 'aeiou' else 'a'} {tag}"

@@ -22,7 +22,7 @@ from scipy import fft, ndimage
 
 from sdrsic.imagery.ground import EARTH_RADIUS, Box, Ground
 from sdrsic.imagery.images import require_few_pixels
-from sdrsic.imagery.pixels import ImagerySettings
+from sdrsic.imagery.pixels import ImagerySettings, Notes
 from sdrsic.imagery.plan import Piece, Plan, Scene, Source, source_of
 from sdrsic.imagery.rasters import Raster, open_raster
 from sdrsic.imagery.tiles import Tile
@@ -42,10 +42,17 @@ SAME_SHAPE = 0.02  # how far the proportions of two pictures with one name may d
 Read = Callable[[Tile | None], np.ndarray]  # gives a window of one file, upright, as (H, W, 4) colours and opacity
 
 
+class OnlyWarnings(Notes):
+    """The notes for the earlier side. Its own tiles are never read, so their size is not worth telling."""
+
+    def tell(self, name: str, notes: Iterable[str]) -> None:
+        super().tell(name, [note for note in notes if note.startswith("Warning")])
+
+
 class Side:
     """The imagery of one date. An index stands for its files, read with its own bands, scale and nodata."""
 
-    def __init__(self, path: str, plan: Plan, flags: ImagerySettings) -> None:
+    def __init__(self, path: str, plan: Plan, flags: ImagerySettings, is_tiled: bool) -> None:
         self.path, self.plan = path, plan
         if is_index(Path(path)):
             index, self.failures = Index(path), Failures()
@@ -60,7 +67,8 @@ class Side:
             self.sources = self.failures.attempt(source_of, dict(zip(names, names, strict=True)), needs_one=True)
         else:
             self.sources, self.failures = find_sources([path])
-        self.scenes = self.failures.attempt(plan.scene, self.sources, needs_one=True)
+        notes, plan.notes = plan.notes, plan.notes if is_tiled else OnlyWarnings()
+        self.scenes, plan.notes = self.failures.attempt(plan.scene, self.sources, needs_one=True), notes
         outlines = {name: scene.geometry() for name, scene in self.scenes.items() if scene.ground}
         self.shapes = {name: _shape(outline) for name, outline in outlines.items() if outline}
         self._placed, self._tree = list(self.shapes), shapely.STRtree(list(self.shapes.values()))

@@ -2,13 +2,11 @@
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import rasterio
 import shapely
-import torch
 from PIL import Image
 from rasterio import Affine, warp
 from scipy import ndimage
@@ -25,6 +23,19 @@ BUILT = "a pond has become houses"
 REAL = Yardstick.load
 
 
+class HueTagger:
+    """Its features tell for each quarter of a tile whether it has any red, and any blue."""
+
+    def by_cell(self, features):
+        return 10 * features.view(-1, 4, 2) - 5
+
+    def __call__(self, features):
+        return self.by_cell(features).logsumexp(1)
+
+    def probabilities(self, features):
+        return self(features).sigmoid()
+
+
 @pytest.fixture(autouse=True)
 def colours(stub, monkeypatch):
     def patch_map(pixels, _):
@@ -35,13 +46,15 @@ def colours(stub, monkeypatch):
         return np.concatenate([means, np.full_like(means[..., :1], 200)], -1)[..., None, :]
 
     def encode(pixels):
-        return np.array([[(abs(one - np.array(hue)).sum(2) < 40).any() for hue in (RED, BLUE)] for one in pixels], "f4")
+        near = abs(pixels[..., None, :] - np.array([RED, BLUE])).sum(-1) < 40
+        return near.reshape(len(pixels), 2, 64, 2, 64, 2).any((2, 4)).reshape(len(pixels), -1).astype(np.float32)
 
     stick = Yardstick(np.eye(4)[None], np.zeros((8, 8, 4)), np.array(0.01), np.array(0.3), np.array([171], np.uint8))
     monkeypatch.setattr(Yardstick, "load", lambda: stick)
     monkeypatch.setattr(Colours, "about", {"precision": "float32", "weights_sha256": "ab"})
     monkeypatch.setattr(Namer, "tag_names", ["houses", "pond"])
-    monkeypatch.setattr(Namer, "tagger", SimpleNamespace(probabilities=torch.clone), raising=False)
+    monkeypatch.setattr(Namer, "tagger", HueTagger(), raising=False)
+    monkeypatch.setattr(Namer, "attends", True)
     stub.size, stub.layouts, stub.patch_map, stub.encode = TILE, [None], patch_map, encode
     return stub
 
@@ -80,7 +93,14 @@ def test_a_change_is_ranked_first_named_and_outlined_and_light_is_no_change(invo
     assert_only_the_spot(rows := json.loads(done.stdout))
     assert [rows[0][name] for name in ("before", "after", "x", "y", "width")] == ["old.tif", "new.tif", 256, 128, TILE]
     assert "Tiles: 1 changed, 5 unchanged" in done.stderr and "Only" not in done.stderr
+    assert "new.tif: A pixel is" in done.stderr and "old.tif" not in done.stderr
     assert rows == sdrsic.change("old.tif", "new.tif")
+
+
+def test_a_thing_is_named_where_it_changed_though_the_tile_had_one_already():
+    old, new = land(BLUE), land(RED)
+    old[208:240, 272:304] = new[208:240, 272:304] = RED
+    assert_only_the_spot(sdrsic.change(write("old.tif", old), write("new.tif", new)))
 
 
 def test_the_same_imagery_has_no_change_even_where_its_files_overlap():
@@ -196,13 +216,15 @@ def test_the_yardstick_was_fitted_to_the_ready_models_encoder():
 
 
 @pytest.mark.parametrize(
-    ("earlier", "later", "said"),
+    ("gains", "said"),
     [
-        ({"bare ground": 0.9}, {"buildings": 0.99, "houses": 0.9}, "bare ground has become houses"),
-        ({}, {"swimming pool": 0.8, "solar panels": 0.9}, "solar panels and a swimming pool have appeared"),
-        ({"orchard": 0.9, "road": 0.9}, {"road": 0.9}, "an orchard has gone"),
-        ({"dry grass": 0.9, "houses": 0.45}, {"lawn": 0.9, "many cars": 0.9, "houses": 0.6}, UNNAMED),
+        ({"bare ground": -3, "buildings": 4, "houses": 5}, "bare ground has become houses"),
+        ({"swimming pool": 5, "trees": -2}, "a swimming pool has appeared"),
+        ({"orchard": -5}, "an orchard has gone"),
+        ({"houses": -5}, "houses have gone"),
+        ({"dry grass": -9, "lawn": 9, "many cars": 9, "houses": 3}, UNNAMED),
+        ({}, UNNAMED),
     ],
 )
-def test_the_sentence_names_what_came_and_went_but_not_the_season(earlier, later, said):
-    assert sentence(earlier, later) == said
+def test_the_sentence_names_what_came_and_went_but_not_the_season(gains, said):
+    assert sentence(gains) == said
