@@ -1,6 +1,7 @@
 """The model folder: what its files are called, how an earlier version is read, and how one replaces another.
 
-Version 1 kept the n-grams' rarity among the weights, and only for a model that searched by consensus.
+Version 1 kept the n-grams' rarity among the weights, and only for a model that searched by consensus. Version 2 had
+no tags and no cells that the encoder's head pools, which a reader of that version would overlook.
 """
 
 import os
@@ -16,7 +17,7 @@ from torch import Tensor
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import PARTIAL, read_versioned, sha256, write_bytes, write_json
 
-FORMAT = 2
+FORMAT = 3
 ABOUT, WEIGHTS, NGRAMS, DECODER = "model.json", "weights.safetensors", "ngrams.safetensors", "decoder.py"
 READY = Path(__file__).parents[1] / "ready"  # the model that comes with the package
 

@@ -185,12 +185,12 @@ class Part:
             with atomic(path) as scratch, scratch.open("wb") as file, pa.ipc.new_file(file, self.table.schema) as out:
                 out.write_table(self.table.combine_chunks())
         if layer and len(self) and not (path := folder / LAYER / f"{name}.parquet").exists():
-            vectors = _vectors(self.embeddings().astype(np.float16).astype(np.float32)).cast(pa.list_(pa.float32()))
-            layer = self.table.select(COLUMNS).add_column(len(COLUMNS) - 1, "embedding", vectors)
-            layer = layer.replace_schema_metadata(to_table([]).schema.metadata)
+            rounded = np.rint(self.embeddings() * 2**12) / 2**12  # few distinct values compress to a byte each
+            vectors = _vectors(rounded).cast(pa.list_(pa.float32()))
+            table = self.table.select(COLUMNS).add_column(len(COLUMNS) - 1, "embedding", vectors)
+            table = table.replace_schema_metadata(to_table([]).schema.metadata)
             with atomic(path) as scratch:
-                packing = {"use_dictionary": ["image", "caption"], "use_byte_stream_split": ["embedding.list.element"]}
-                pq.write_table(layer, scratch, compression="zstd", **packing)
+                pq.write_table(table, scratch, compression="zstd")
 
 
 def _vectors(matrix: np.ndarray) -> pa.Array:
