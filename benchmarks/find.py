@@ -8,8 +8,9 @@ import csv
 import re
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -45,7 +46,8 @@ ABSENT = (
 )
 
 
-class Labelled(NamedTuple):
+@dataclass
+class Labelled:
     index: Index
     truth: dict[str, np.ndarray]  # for each thing and row: 1, 0, or NaN if that is unknown
 
@@ -74,7 +76,7 @@ def ucm(folder: Path, tags: Path, work: Path, model: str) -> Labelled:
     held_out = [folder / "imgs" / one.name for one in read_annotations(folder / "dataset.json") if one.split != "train"]
     index = indexed(held_out, work / "ucm", model)
     table = pd.read_csv(tags, sep="\t", index_col=0).iloc[[int(Path(row["image"]).stem) - 1 for row in index.rows()]]
-    return Labelled(index, {name.replace("-", " "): table[name].to_numpy(float) for name in table})
+    return Labelled(index, {str(name).replace("-", " "): table[name].to_numpy(float) for name in table})
 
 
 def validation(dataset: Path, work: Path, model: str) -> Labelled:
@@ -146,7 +148,12 @@ def measure(data: Labelled, audits: int = 0) -> dict[str, Any]:
     }
     table = pd.DataFrame(things).T
     by_thing = table[["map_no_labels", "f1_40_labels"]].round(1).T.to_dict()
-    return {"tiles": len(data.index), "things": len(table), **table.mean().to_dict(), "by_thing": by_thing}
+    return {
+        "tiles": len(data.index),
+        "things": len(table),
+        **{str(name): mean for name, mean in table.mean().items()},
+        "by_thing": by_thing,
+    }
 
 
 def absent(data: Labelled) -> dict[str, int]:

@@ -49,7 +49,8 @@ class MergingBlocks(TorchBlocks):
 
     counts: Sequence[int]
 
-    def run(self, x: Tensor, depth: int) -> Tensor:
+    def run(self, x: Tensor, depth: int, done: int = 0) -> Tensor:
+        assert not done
         sizes, places = x.new_ones(x.shape[:2]), torch.arange(x.shape[1]).expand(len(x), -1)
         for number, count in enumerate(self.counts[:depth]):
             block = f"encoder.layers.{number}"
@@ -85,7 +86,7 @@ def encoder_of(size: int, counts: Sequence[int]) -> Callable[[Sequence[Image.Ima
     tower = ImageTower(blocks, size, GRID)
 
     def encode(pictures: Sequence[Image.Image]) -> Features:
-        pixels = torch.tensor(np.stack([one.resize((size, size), Image.Resampling.BILINEAR) for one in pictures]))
+        pixels = torch.tensor(np.array([one.resize((size, size), Image.Resampling.BILINEAR) for one in pictures]))
         patches = tower.patches((pixels / 127.5 - 1).permute(0, 3, 1, 2))
         pooled, square = tower.pool(patches), patches.mT.unflatten(2, (tower.side, -1))
         means = F.adaptive_avg_pool2d(square, GRID).flatten(2).mT
@@ -98,14 +99,17 @@ def features_of(name: str, pictures: Sequence[Image.Image], cache: Path) -> Feat
     if not (file := cache / f"{name}.npz").exists():
         encode = encoder_of(*SETTINGS[name])
         parts = [encode(pictures[start : start + BATCH]) for start in counted(name, range(0, len(pictures), BATCH))]
-        np.savez(file, **{kind: torch.cat([part[kind] for part in parts]).numpy() for kind in parts[0]})
+        np.savez(
+            file, allow_pickle=False, **{kind: torch.cat([part[kind] for part in parts]).numpy() for kind in parts[0]}
+        )
     with np.load(file) as stored:
         return {kind: torch.tensor(stored[kind]) for kind in ("summary", "mean", "mean_cells", "head_cells")}
 
 
 def speeds(pictures: Sequence[Image.Image], rounds: int = 3) -> dict[str, float]:
     """Return how many times as fast as the whole encoder each setting is, by processor time. They take turns."""
-    encoders, seconds = {name: encoder_of(*own) for name, own in SETTINGS.items()}, {name: [] for name in SETTINGS}
+    encoders = {name: encoder_of(*own) for name, own in SETTINGS.items()}
+    seconds = {name: list[float]() for name in SETTINGS}
     for _ in range(rounds):
         for name, encode in encoders.items():
             start = time.process_time()
@@ -201,8 +205,9 @@ def main() -> None:
     datasets = {"ucm": ucm_tags(args.ucm, args.tags, IMAGES), "vhr": vhr_tiles(args.vhr, IMAGES)}
     pictures = [picture for data in datasets.values() for picture in data.pictures]
     features = {name: features_of(name, pictures, args.cache) for name in SETTINGS}
-    figures = {name: {"speed": speed} for name, speed in speeds(pictures).items()}
+    figures: dict[str, dict[str, object]] = {name: {"speed": speed} for name, speed in speeds(pictures).items()}
     tower = TextTower.of(SIGLIP)
+    assert tower
     for place, (dataset, data) in enumerate(datasets.items()):
         rows, words = slice(place * IMAGES, (place + 1) * IMAGES), torch.tensor(tower.vectors(data.things))
         own = {name: {kind: values[rows] for kind, values in found.items()} for name, found in features.items()}

@@ -23,7 +23,6 @@ from sdrsic.data.tokenizer import VocabularySettings, tokenize_dataset
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.decoding.summarizer import SummarizerSettings
 from sdrsic.encoders.weights import EncoderSettings
-from sdrsic.formats import workspace as paths
 from sdrsic.formats.dataset import read_captions, read_image_list, read_vocabulary, write_captions, write_splits
 from sdrsic.formats.features import Features, write_features
 from sdrsic.models import parse_model
@@ -35,6 +34,7 @@ from sdrsic.runtime.progress import say
 from sdrsic.training.guidance import GuidanceSettings, guide
 from sdrsic.training.likelihood import CaptionTask
 from sdrsic.training.summaries import Summaries
+from sdrsic.workspace import paths
 from sdrsic.workspace.grid import Grid
 
 
@@ -114,7 +114,8 @@ def measure_ready(ucm: Path | None, naip: Path | None, scratch: Path) -> Iterato
         write_dataset(scratch / "demo", images=libraries.TILES)
     images = sorted(((ucm or scratch / "demo") / "imgs").iterdir())
     tiles = sorted(naip.glob("*.tif")) if naip else images
-    yield from libraries.ready_model(*(own[:: max(len(own) // libraries.TILES, 1)] for own in (images, tiles)), scratch)
+    captioned, indexed = (own[:: max(len(own) // libraries.TILES, 1)] for own in (images, tiles))
+    yield from libraries.ready_model(captioned, indexed, scratch)
 
 
 def main() -> None:

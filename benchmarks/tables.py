@@ -204,7 +204,7 @@ def find() -> str:
     absent, speed = dict(figures["absent"]), figures["speed"]
     town = absent.pop("tiles")
     return markdown(["Tiles of", "Tiles", *titles.values()], rows) + (
-        f"\nAn audit of 30 tiles gave intervals that held the true precision and the true number missed in {held[0]} of "
+        f"\nAn audit of 30 tiles gave intervals that held the true precision and the number missed in {held[0]} of "
         f"the trials on VHR-10, and in {held[1]} on UCM. In {town} tiles of an inland town, {len(absent)} things that "
         f"it does not have gave {sum(absent.values())} tiles in all. On {speed['tiles']:,} tiles, a layer takes "
         f"{_time(speed['start_s'])} to begin and {_time(speed['round_s'])} for each round of labels.\n"
@@ -262,9 +262,9 @@ def speed() -> str:
         f"The matrix rate is {figures['matrix_gflops']:.0f} GFLOP/s.\n\n"
         + markdown(["Work", "sdrsic", "Baseline", "Its time", "Ratio", "Share of the matrix rate"], rows)
         + f"\nThe ready model's encoder ran in {figures['backbone_precision']}. "
-        + "Captioning peaks at {caption_peak_mb:,} MB, and a first search at {first_search_peak_mb:,} MB. An index takes "
-        "{index_kb_a_tile:.1f} kB a tile, and another model describes it {describe_again_vs_index:.1f} times as fast as "
-        "it was made.\n".format(**figures)
+        + "Captioning peaks at {caption_peak_mb:,} MB, and a first search at {first_search_peak_mb:,} MB. An index "
+        "takes {index_kb_a_tile:.1f} kB a tile, and another model describes it {describe_again_vs_index:.1f} times as "
+        "fast as it was made.\n".format(**figures)
     )
 
 

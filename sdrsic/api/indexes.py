@@ -67,7 +67,7 @@ def index(
 
 def _iso_date(date: str | datetime.date | None) -> str | None:
     if date is None or re.fullmatch(r"\d{4}(-0[1-9]|-1[0-2])?", str(date)):
-        return date and str(date)
+        return None if date is None else str(date)
     try:
         return datetime.datetime.fromisoformat(str(date)).date().isoformat()
     except ValueError:

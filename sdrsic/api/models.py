@@ -40,7 +40,7 @@ def load(
 
     imagery = as_imagery("load()", bands, scale, nodata)
     search = without_none(beam=beam, consensus=consensus)
-    model = open_model(folder and Path(folder), device, as_paths(weights), imagery, search)
+    model = open_model(Path(folder) if folder else None, device, as_paths(weights), imagery, search)
     _ = model.encoder  # so that missing weights are reported now
     return model
 

@@ -1,7 +1,7 @@
 """`sdrsic index` and `sdrsic search`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -38,7 +38,7 @@ def index(
 
     An unreadable file is reported and the rest are still indexed; the exit status is then 1.
     """
-    settings = options.imagery(bands, scale, nodata) | {"tile": tile, "overlap": overlap, "date": date}
+    settings: dict[str, Any] = options.imagery(bands, scale, nodata) | {"tile": tile, "overlap": overlap, "date": date}
     done = api.index(paths, output, model=model, weights=weights, prune=prune, **settings)
     counts = {kind: done[kind] for kind in ("indexed", "unchanged", "moved", "missing", "removed")}
     files = ", ".join(f"{n:,} {kind}" for kind, n in (counts | {"failed": len(done["errors"])}).items() if n)
@@ -71,7 +71,7 @@ def search(
 
     The best come first, and tiles of one date that overlap count as one place.
     """
-    writing = {"output": output or "-", "format": style, "overwrite": overwrite}
+    writing: dict[str, Any] = {"output": output or "-", "format": style, "overwrite": overwrite}
     rows = api.search(
         folder, text, like=like or None, bbox=options.box(bbox), top=top, model=model, weights=weights, **writing
     )

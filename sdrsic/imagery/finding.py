@@ -116,7 +116,7 @@ def _walk(top: Path, skipped: set[Path], found: Found) -> Iterator[str]:
     """Yield the files below a folder, in order. A link to a folder is followed unless it leads to files seen anyway."""
 
     def failed(error: OSError) -> None:
-        found.errors.append(f"{error.filename} cannot be read ({error.strerror}). Check its permissions.")
+        found.errors.append(wording(f"{error.filename} cannot be read ({error.strerror}). Check its permissions."))
 
     real_top, seen = top.resolve(), set[Path]()
     for root, folders, files in os.walk(top, onerror=failed, followlinks=True):

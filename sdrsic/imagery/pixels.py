@@ -340,7 +340,7 @@ class Notes:
         if len(self._scaled) <= LISTED or "Warning" in description:
             self.warn(f"{name}: {description}")
         else:
-            self.warn("Further files are scaled by the same rule. --scale LOW,HIGH gives them all one scale.")
+            self.warn(wording("Further files are scaled by the same rule. --scale LOW,HIGH gives them all one scale."))
 
     def _is_new(self, text: str) -> bool:
         return self._told.setdefault(text, first := object()) is first  # in one step, as threads share it

@@ -112,11 +112,9 @@ def refused(url: str, status: int) -> Unreachable:
         fix = wording("Check the address, and give it with its password or a fresh signature, which are never stored")
     else:
         fix = wording("Check the address")
-    return Unreachable(f"{without_secrets(url)} cannot be read (HTTP {status}). {fix}.")
+    return Unreachable(wording(f"{without_secrets(url)} cannot be read (HTTP {status}). {fix}."))
 
 
 def stalled(url: str) -> Unreachable:
-    return Unreachable(
-        f"{without_secrets(url)} cannot be read: its server stalled, and sent nothing for {SILENCE} seconds. "
-        "Run this again later."
-    )
+    cause = wording(f"its server stalled, and sent nothing for {SILENCE} seconds")
+    return Unreachable(wording(f"{without_secrets(url)} cannot be read: {cause}. Run this again later."))

@@ -36,8 +36,7 @@ def bind(asked: "Request", recorded: Manifest | None, parts: Sequence[Part]) -> 
     encoder = {name: value for name, value in encoder.items() if name not in ("views", "varied")}  # of training
     is_ready = model.folder.resolve() == READY.resolve()
     record = ModelRecord(folder=None if is_ready else str(model.folder.resolve()), sha256=model.digest, weights=copies)
-    given = {"imagery": asked.imagery, "tile": asked.tile, "overlap": asked.overlap or 0}
-    manifest = Manifest(model=record, tile_metres=captioner.tile_metres, **given)
+    manifest = Manifest(model=record, tile_metres=captioner.tile_metres, **asked.flags)
     if recorded:
         _require_same_flags(asked, recorded)
         if not recorded.model.sha256:  # its manifest was lost, so only the parts tell which model made it

@@ -46,14 +46,14 @@ class Index:
         device: str | None = None,
         weights: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
     ) -> None:
-        self.folder, self._model, self._device = Path(folder).absolute(), model and Path(model), device
+        self.folder, self._model, self._device = Path(folder).absolute(), Path(model) if model else None, device
         self.manifest, parts, self._match = _snapshot(Path(folder))
         self.parts = [part for part in parts if len(part)]
         if not self.parts:
             raise SdrsicError(f"{folder} holds nothing yet. Add images with `sdrsic index`.")
         self._starts = np.cumsum([0, *map(len, self.parts)])
         self._locate = cache(partial(self.manifest.locate, folder=self.folder))
-        self._weights = list(map(os.fspath, [weights] if isinstance(weights, str | os.PathLike) else weights))
+        self._weights = [os.fspath(one) for one in ([weights] if isinstance(weights, str | os.PathLike) else weights)]
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -249,6 +249,7 @@ class Index:
 
 def _snapshot(folder: Path) -> tuple[Manifest, list[Part], bytes | None]:
     """Open the parts and the match that the manifest lists. If an update ends meanwhile, begin again."""
+    opened: tuple[Manifest, list[Part], bytes | None]
     while True:
         manifest = Manifest.read(folder)
         try:

@@ -55,7 +55,7 @@ class Inventory:
 
         A path that holds nothing is no error if it once did, since its drive may only be unmounted.
         """
-        sources, searched = {}, []
+        sources, searched = dict[str, Source](), []
         for path in paths:
             found = find_imagery([path], [self._folder])
             found.say_left_out()
@@ -112,7 +112,7 @@ class Inventory:
 
     def files_to_keep(self, parts: Iterable[Part]) -> dict[File, str]:
         """Return the stored files whose rows stay, each with its path. A new version replaces an old one."""
-        kept = {}
+        kept: dict[File, str] = {}
         for name, versions in self._by_version(_spans_by_file(parts)).items():
             ranks = {content: (content == self.contents.get(name), _is_whole(own)) for content, own in versions.items()}
             if name not in self._removed:

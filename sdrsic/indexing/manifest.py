@@ -84,7 +84,7 @@ class Manifest(Settings):
 
         preprocessing = self.encoder.get("preprocessing", {"size": 224})
         imagery = Imagery.model_validate(preprocessing.get("imagery", {}))
-        tiling = {"metres": self.tile_metres, "tile": self.tile, "overlap": self.overlap}
+        tiling: dict[str, Any] = {"metres": self.tile_metres, "tile": self.tile, "overlap": self.overlap}
         return Plan(imagery.overridden(self.imagery) if flags else imagery, size=preprocessing["size"], **tiling)
 
     def model_folder(self, folder: Path) -> str | None:

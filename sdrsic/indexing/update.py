@@ -43,6 +43,11 @@ class Request(NamedTuple):
     date: str | None
     prune: bool
 
+    @property
+    def flags(self) -> dict[str, Any]:
+        """The settings that a new index keeps."""
+        return {"imagery": self.imagery, "tile": self.tile, "overlap": self.overlap or 0}
+
 
 def update(asked: Request) -> dict[str, Any]:
     """Update the index and return the counts. Under torchrun every rank encodes, and the first alone writes."""
@@ -84,10 +89,8 @@ def _open(asked: Request) -> tuple[Manifest | None, list[Part]]:
         manifest = Manifest.read(folder)
     except LostManifest:
         names = sorted(path.stem for path in folder.glob(f"{FEATURES}/{HASH}.arrow"))
-        flags = {"imagery": asked.imagery, "tile": asked.tile, "overlap": asked.overlap or 0}
-        manifest = Manifest(
-            format=2 if names else 1, model=ModelRecord(folder=asked.model, sha256=""), parts=names, **flags
-        )
+        model = ModelRecord(folder=asked.model, sha256="")
+        manifest = Manifest(format=2 if names else 1, model=model, parts=names, **asked.flags)
     manifest, parts = read_version1(folder, manifest) if manifest.format == 1 else (manifest, [])
     for name in [*manifest.parts, *pending_parts(folder, manifest.pending)]:
         if (folder / FEATURES / f"{name}.arrow").exists():
