@@ -152,7 +152,7 @@ models:  # a variant is one more name here, listed in the grid
   ready:  # the model that comes with the package; it names the tags that are sure
     architecture: tagged
     details: true
-    epochs: 10
+    epochs: 14
     batch_size: 64
     learning_rate: 0.003
     anneal: true

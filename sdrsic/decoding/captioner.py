@@ -164,16 +164,17 @@ class Captioner:
             captions = [self.vocabulary.decode(self.network.captions[number]) for number in chosen]
             written = list(map(Written, captions, cosines.clamp(0, 1).tolist()))
         elif self.tagger and self.follows_tags:
-            sure = self.sure_tags(tags)
+            sure = self.sure_tags(tags, together=True)
             written = self.write_about(features, sure, sure, WHOLE)
         else:
             written = self.search(self.decoder.embed(features), self.match.images(features) if self.match else None)
         return Reading(self, features, tags, written)
 
-    def sure_tags(self, probabilities: Tensor) -> list[list[str]]:
-        """Return the tags that each image's caption may name, the likeliest first."""
+    def sure_tags(self, probabilities: Tensor, together: bool = False) -> list[list[str]]:
+        """Return each image's sure tags, the likeliest first: all of them, or as many as one caption may name."""
         assert isinstance(self.settings, TaggedSettings)
-        return [self.naming.sure(row, self.settings.sure) for row in probabilities.tolist()]
+        naming, threshold, least = self.naming, self.settings.sure, self.settings.least_chance * together
+        return [naming.likely_together(naming.sure(row, threshold), row, least) for row in probabilities.tolist()]
 
     @torch.no_grad()
     def write_about(self, features: Tensor, wanted: Tags, sure: Tags, kind: int) -> list[Written]:

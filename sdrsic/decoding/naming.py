@@ -1,13 +1,14 @@
 """Keeping a caption to its tags: which of them it is told to name, and a search that names no others."""
 
 from collections.abc import Iterable, Sequence
+from math import prod
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from sdrsic.decoding.search import Step
-from sdrsic.formats.things import phrases, with_implied
+from sdrsic.formats.things import most_specific, phrases, with_implied
 from sdrsic.formats.vocabulary import COMMA, END, PAD, Vocabulary
 from sdrsic.metrics.confidence import content_words
 from sdrsic.models.layers import State
@@ -42,6 +43,17 @@ class Naming:
         least = min([threshold, *(probability for _, probability in nameable[:1])])
         return [name for name, probability in nameable if probability >= least]
 
+    def likely_together(self, sure: Sequence[str], probabilities: Sequence[float], least: float) -> list[str]:
+        """Leave out the last of the sure tags until the chance that all the rest are there reaches ``least``."""
+        kept = list(sure)
+        while len(kept) > 1 and self.chance_of(kept, probabilities) < least:
+            kept.pop()
+        return kept
+
+    def chance_of(self, tags: Sequence[str], probabilities: Sequence[float]) -> float:
+        """Return the chance that all these tags are there, taking those that no other implies to be independent."""
+        return prod(probabilities[self._places[tag]] for tag in most_specific(tags))
+
     def keeping_to(
         self, step: Step, first: State, finder: Phrases, wanted: Tensor, sure: Sequence[Sequence[str]]
     ) -> tuple[Step, State]:
@@ -51,16 +63,17 @@ class Naming:
             written, (unnamed, left) = torch.cat([state[0], words[:, None]], 1), state[1:3]
             just_named = finder(written[:, -finder.length :])[:, None]  # (N, 1)
             unnamed, left = unnamed.scatter(1, just_named, False), left.scatter(1, just_named, 0)
-            would_name = finder.by_next_word(written[:, 1 - finder.length :])  # (N, V)
-            allowed = unnamed.gather(1, would_name) | (would_name == len(self.names))
-            allowed |= (would_name == just_named) & (would_name != finder.by_next_word(written[:, :1]))  # "palm trees"
+            would_name = finder.by_ending(written[:, 1 - finder.length :])  # (N, E)
+            goes_on = (would_name == just_named) & (would_name != alone)  # as "trees" does after "palm"
+            allowed = unnamed.gather(1, would_name) | (would_name == len(self.names)) | goes_on
             log_probs, rest = step(words, state[3:])
             log_probs[:, END] -= OMISSION * left.sum(1)
-            log_probs = log_probs.masked_fill_(~allowed, -torch.inf).scatter_(1, self._repeats(written), -torch.inf)
+            log_probs.scatter_(1, torch.cat([finder.endings * ~allowed, self._repeats(written)], 1), -torch.inf)
             return log_probs, (written, unnamed, left, *rest)
 
         unnamed, left = (F.pad(part, (0, 1)) for part in (self.marked([*map(with_implied, sure)]), wanted))
         written = torch.full((len(wanted), finder.length), PAD, device=self.device)
+        alone = finder.by_ending(written[:1, 1:])
         return constrained, (written, unnamed.bool(), left, *first)
 
     def _repeats(self, written: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ the longest phrase.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import ClassVar, Literal, NamedTuple
 
 import torch
@@ -20,7 +21,7 @@ ANY = -1  # stands for any word, before a phrase that is shorter than the longes
 
 
 class TaggedSettings(DecoderSettings):
-    SEARCH: ClassVar[tuple[str, ...]] = (*DecoderSettings.SEARCH, "sure", "most_tags")
+    SEARCH: ClassVar[tuple[str, ...]] = (*DecoderSettings.SEARCH, "sure", "least_chance", "most_tags")
 
     width: Count = 256
     members: Literal[1] = 1
@@ -31,6 +32,7 @@ class TaggedSettings(DecoderSettings):
     untold: Share = 0.1  # of the training captions, so that it also learns to write from the image alone
     beam: FewCount = 3
     sure: Rate = 0.6  # a caption may name a tag from this probability
+    least_chance: Share = 0.45  # the least likely tags are left out until the rest are this likely to be all there
     most_tags: Count = 8  # that one caption is told to name
 
 
@@ -46,25 +48,33 @@ class Phrases(nn.Module):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        ranked, self.words = sorted(sizes.phrases, key=lambda phrase: len(phrase[0])), sizes.words
+        ranked = sorted(sizes.phrases, key=lambda phrase: len(phrase[0]))
         self.length = max([2, *(len(ids) for ids, _ in ranked)])
         padded = [[ANY] * self.length, *([ANY] * (self.length - len(ids)) + list(ids) for ids, _ in ranked)]
-        self.ids = nn.Buffer(torch.tensor(padded), persistent=False)  # (1 + P, L), after one that fits anything
+        ids = torch.tensor(padded).T  # (L, 1 + P), after a phrase that fits any words
+        fits = (ids[:, None] == torch.arange(sizes.words)[:, None]) | (ids[:, None] == ANY)
+        endings, ending = ids[-1].clamp(min=PAD).unique(return_inverse=True)
+        self.fits = nn.Buffer(fits, persistent=False)  # (L, V, 1 + P): whether a word may stand there in a phrase
+        self.endings = nn.Buffer(endings, persistent=False)  # (E,) the words that end a phrase
+        self.ending = nn.Buffer(ending, persistent=False)  # (1 + P,) each phrase's place among those
         self.tags = nn.Buffer(torch.tensor([sizes.tags, *(tag for _, tag in ranked)]), persistent=False)
 
     def forward(self, recent: Tensor) -> Tensor:
         """Return the tag (N,) whose phrase ends with the last of the ``recent`` words (N, L)."""
-        return self.tags[self._fitting(recent).amax(1)]
+        return self.tags[self._fitting(recent).amax(1).long()]
 
-    def by_next_word(self, recent: Tensor) -> Tensor:
-        """Return the tag (N, V) that each word would name if it came after the ``recent`` words (N, L - 1)."""
-        fitting, last = self._fitting(recent), self.ids[:, -1].clamp(min=PAD).expand(len(recent), -1)
-        return self.tags[fitting.new_zeros(len(recent), self.words).scatter_reduce_(1, last, fitting, "amax")]
+    def by_ending(self, recent: Tensor) -> Tensor:
+        """Return the tag (N, E) that each of the ``endings`` would name after the ``recent`` words (N, L - 1)."""
+        fitting, ending = self._fitting(recent), self.ending.expand(len(recent), -1)
+        longest = fitting.new_zeros(len(recent), len(self.endings)).scatter_reduce_(1, ending, fitting, "amax")
+        return self.tags[longest.long()]
 
     def _fitting(self, recent: Tensor) -> Tensor:
         """Return (N, 1 + P), with its own place for each phrase that these words begin, and 0 for the others."""
-        ids = self.ids[:, : recent.shape[1]]
-        return ((recent[:, None] == ids) | (ids == ANY)).all(2) * torch.arange(len(ids), device=ids.device)
+        fits = reduce(
+            torch.logical_and, (own.index_select(0, words) for own, words in zip(self.fits, recent.T, strict=False))
+        )
+        return fits * torch.arange(len(self.tags), dtype=torch.float32, device=fits.device)
 
 
 @register_model("tagged")

@@ -50,7 +50,7 @@ def test_describe_names_paths_empties_unsure_captions_and_owns_up_to_an_uncalibr
         == [{"caption": "", "confidence": 0.5, "tags": {"red": 0.9}}] * 2
     )
     assert "uncalibrated" not in capsys.readouterr().err
-    model.captioner.heads = []
+    model.captioner.calibration = None
     model.describe(RED), model.describe(RED)
     assert capsys.readouterr().err.count("model: its confidence is uncalibrated") == 1
 

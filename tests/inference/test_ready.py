@@ -44,7 +44,9 @@ def test_what_is_no_aerial_image_has_a_low_confidence_and_can_be_left_empty(mode
     rows = model.describe(sorted(tmp_path.iterdir()))
     assert all(row["caption"] and row["confidence"] < 0.3 for row in rows)
     monkeypatch.setattr("sdrsic.inference.captioning.open_model", lambda folder, *_: None if folder else model)
-    done = CliRunner().invoke(app, ["caption", str(tmp_path), "--confidence", "--min-confidence=0.3", "--format=json"])
+    done = CliRunner().invoke(
+        app, ["caption", str(tmp_path), "--confidence", "--tags", "--min-confidence=0.3", "--format=json"]
+    )
     assert json.loads(done.stdout) == [row | {"caption": ""} for row in rows]
     assert "Left 3 of 3 captions empty" in done.stderr and "uncalibrated" not in done.stderr
 

@@ -87,7 +87,7 @@ def test_a_caption_names_the_sure_tags_and_its_confidence_is_the_chance_that_all
     _, captioner, features, truth = scenes
     rows = captioner.describe(features)
     named = [with_implied(named_in(row["caption"])) for row in rows]
-    sure = list(map(with_implied, captioner.sure_tags(captioner.tagger.probabilities(features))))
+    sure = list(map(with_implied, captioner.sure_tags(captioner.tagger.probabilities(features), together=True)))
     assert all(own <= allowed for own, allowed in zip(named, sure, strict=True))
     assert np.mean([own == allowed for own, allowed in zip(named, sure, strict=True)]) > 0.98
     assert "grass, houses, a dirt road, a pool" in {row["caption"] for row in rows}
@@ -97,6 +97,13 @@ def test_a_caption_names_the_sure_tags_and_its_confidence_is_the_chance_that_all
     assert max(row["confidence"] for row in captioner.describe(features[:20] + 3 * torch.randn(20, 80))) < 0.3
     [maps] = captioner.look(features[:1], ["grass, houses"])
     assert maps.shape == (2, 2, 2)
+
+
+def test_the_least_likely_tags_are_left_out_until_the_rest_are_likely_together(scenes):
+    naming, chances = scenes[1].naming, {"buildings": 0.95, "houses": 0.9, "road": 0.7, "swimming pool": 0.6}
+    row = [chances.get(name, 0) for name in naming.names]
+    assert naming.sure(row, 0.6) == ["houses", "road", "swimming pool"]  # its captions never say "buildings"
+    assert naming.likely_together(list(chances), row, 0.62) == ["buildings", "houses", "road"]
 
 
 def test_the_search_holds_a_decoder_that_would_repeat_itself_or_name_an_unsure_thing(scenes):

@@ -6,16 +6,16 @@ tell it, and no single training image does. The two heads differ in what they ta
 
 from abc import abstractmethod
 from itertools import chain
-from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sdrsic.decoding.heads.base import Head, Lesson, Reading, logistic
 from sdrsic.formats.features import Features
-from sdrsic.formats.things import most_specific, named_in, read_marks
+from sdrsic.formats.things import named_in, read_marks
 from sdrsic.formats.vocabulary import END, Ragged
 from sdrsic.metrics.confidence import content_words, is_right
 from sdrsic.models.base import DecoderSettings
@@ -25,7 +25,7 @@ from sdrsic.runtime.devices import to_device
 if TYPE_CHECKING:
     from sdrsic.decoding.captioner import Captioner
 
-STRANGE, EDGE = 3.5, 0.4  # in deviations: the strangeness at which a confidence is halved, and how soft that edge is
+EDGE = 0.4  # in deviations: how gradually the confidence falls as images grow strange
 ROWS = 20_000  # the most training features that the directions are found from
 DIRECTIONS, FURTHER = 128, 32  # of a model, and what a warm start adds to them
 LEAST_DEVIATION = 0.12  # a handful of images would understate it
@@ -37,6 +37,7 @@ SAMPLES = 32  # of the consensus that the head without tags is fitted on
 class Confidence(Standardizer, Head):
     columns = ("confidence",)
     prior: ClassVar[tuple[float, ...]]  # the weights before any fitting
+    too_strange: ClassVar[float]  # in deviations: the strangeness at which a confidence is halved
 
     def __init__(self, captioner: "Captioner") -> None:
         super().__init__(captioner.width)
@@ -53,14 +54,17 @@ class Confidence(Standardizer, Head):
         """Caption these validation images, once or in several ways, and say which captions are right."""
 
     def read(self, reading: Reading) -> list[list[Any]]:
-        signs = self.signs(reading)
-        chances = (signs @ self.weights).sigmoid() * ((STRANGE - signs[:, 0]) / EDGE).sigmoid()
+        familiar = ((self.too_strange - self.strangeness(reading.features)) / EDGE).sigmoid()
+        chances = (self.signs(reading) @ self.weights).sigmoid() * familiar
         return [[round(chance, 4) for chance in chances.tolist()]]
 
     def signs(self, reading: Reading) -> Tensor:
-        """Return (B, ·): the image's strangeness, the caption's own signs, and a constant."""
-        strangeness = (self._distance(reading.features) - self.usual[0]) / self.usual[1]
-        return torch.stack([strangeness, *self.caption_signs(reading), torch.ones_like(strangeness)], 1)
+        """Return (B, ·): the caption's signs, and then a constant."""
+        return F.pad(torch.stack(self.caption_signs(reading), 1), (0, 1), value=1)
+
+    def strangeness(self, features: Tensor) -> Tensor:
+        """Return how far (B,) each image lies from the training images' space, in deviations of held-out images."""
+        return (self._distance(features) - self.usual[0]) / self.usual[1]
 
     def _outside(self, features: Tensor) -> Tensor:
         """Return the part (B, F) of the standardised features that the directions do not reach."""
@@ -110,7 +114,7 @@ class TagConfidence(Confidence):
     """A caption is right if every thing that it names is there. Only a `tags` column can tell: captions omit things."""
 
     name = "tag_confidence"
-    prior = (0, 1, 0)
+    prior, too_strange = (1, 0), 3.0
 
     @classmethod
     def fit(cls, lesson: Lesson) -> Self | None:
@@ -125,10 +129,10 @@ class TagConfidence(Confidence):
 
     def caption_signs(self, reading: Reading) -> list[Tensor]:
         """Return the log-odds that all the named things are there. A caption that names none has even odds."""
-        names, chances = reading.captioner.tag_names, []
+        naming, chances = reading.captioner.naming, []
         for one, probabilities in zip(reading.written, reading.tags.tolist(), strict=True):
-            named = most_specific(named_in(one.caption, names))
-            chances.append(prod(probabilities[names.index(tag)] for tag in named) if named else 0.5)
+            named = named_in(one.caption, naming.names)
+            chances.append(naming.chance_of(named, probabilities) if named else 0.5)
         return [reading.features.new_tensor(chances).logit(1e-3)]
 
     def judged(self, lesson: Lesson, names: list[str], features: Tensor) -> list[tuple[Reading, list[bool]]]:
@@ -143,7 +147,7 @@ class WordConfidence(Confidence):
     """A caption is right if its references have most of its content words."""
 
     name = "confidence"
-    prior = (0, 0, 0, 0, 0, 0)
+    prior, too_strange = (0, 0, 0, 0, 0, 0), 3.5
 
     @classmethod
     def fit(cls, lesson: Lesson) -> Self | None:
@@ -153,7 +157,7 @@ class WordConfidence(Confidence):
         return None if lesson.captioner.calibration else cls.fitted_on(lesson, names)
 
     def caption_signs(self, reading: Reading) -> list[Tensor]:
-        """Return the caption's match with the image, the samples' agreement, its words' probability and its claims."""
+        """Return the strangeness, the match, the samples' agreement, the words' probability and the claims' count."""
         captioner, features = reading.captioner, reading.features
         captions, *numbers = zip(*reading.written, strict=True)
         (ease, agreement), fit = map(features.new_tensor, numbers), features.new_zeros(len(features))
@@ -163,7 +167,7 @@ class WordConfidence(Confidence):
             fit = (texts * match.images(features)).sum(1)
         claims = features.new_tensor([len(content_words(caption)) for caption in captions])
         optional = 10 * (fit - 0.6) * (fit != 0), 6 * (agreement - 0.7) * (agreement != 0)  # 0 means that there is none
-        return [*optional, 3 * ease.clamp(min=0.01).log(), (claims - 5) / 2]
+        return [self.strangeness(features), *optional, 3 * ease.clamp(min=0.01).log(), (claims - 5) / 2]
 
     def judged(self, lesson: Lesson, names: list[str], features: Tensor) -> list[tuple[Reading, list[bool]]]:
         """The signs tell of a caption and not of its search, so both a beam's and a consensus's captions are judged."""
