@@ -65,7 +65,7 @@ def kind_of(row: Description) -> str:
 
 
 def judged_images(model: str) -> list[Description]:
-    """Return a third of the held-out towns' tiles and all the other test images. The slow peer gets a sixth of those."""
+    """Return a third of the held-out towns' tiles and the other test images. The slow peer gets a sixth of those."""
     test = [row for row in read_descriptions() if row["split"] == "test"]
     chosen = [row for row in test if row["source"] == "naip"][::3] + [row for row in test if row["source"] != "naip"]
     return chosen if model == "ready" else chosen[::6]

@@ -15,6 +15,7 @@ from benchmarks.differences import DIFFERENCES
 from benchmarks.ingredients import INGREDIENTS
 from benchmarks.record import SCORES
 from benchmarks.warm_start import CURVE
+from sdrsic.formats.dataset import SPLITS
 from sdrsic.metrics.names import DIAGNOSTIC_TITLES, TITLES
 from sdrsic.metrics.recall import RANKS
 from sdrsic.report.tables import published, same_encoder
@@ -60,6 +61,8 @@ IDEAS = {  # by dataset and changes
     ("rsicd_part", f"{PART}siglip2_grid7"): "A grid of 7 in place of 4",
     ("rsicd_part", f"{PART}siglip2_varied"): "A second, turned and varied view",
 }
+
+PLACES = {"towns": "town tiles", "scenes": "RSICD scenes", "drone": "drone tiles"}
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -145,14 +148,76 @@ def unfamiliar() -> str:
     return markdown(["Input", "Images", "Median confidence", "Below 0.3", "AUROC against aerial"], rows)
 
 
+def descriptions() -> str:
+    counts = read_json(METRICS / "descriptions.json")["images"]
+    sources = dict.fromkeys(key.split()[0] for key in counts)
+    rows = ([f"`{name}`", *(f"{counts.get(f'{name} {split}', 0):,}" for split in SPLITS)] for name in sources)
+    return markdown(["Source", "Training", "Validation", "Test"], rows)
+
+
+def things() -> str:
+    places = {name: read_json(METRICS / "things.json")["test"]["places"][name] for name in PLACES}
+    titles = {"named": "Things there that are named", "true": "Things named that are there", "map": "Tags' mAP"}
+    rows = [
+        [f"{title}: {which}", *(f"{own[key][figure]:.1f}" + "%" * (figure != "map") for own in places.values())]
+        for key, which in (("main", "ten main things"), ("all", "all 86"))
+        for figure, title in titles.items()
+    ]
+    rows.append(
+        ["Captions that name only what is there", *(f"{own['captions_right']:.0f}%" for own in places.values())]
+    )
+    rows.append(["Mean confidence", *(f"{own['mean_confidence']:.2f}" for own in places.values())])
+    rows.append(["Calibration error", *(f"{own['calibration_error']:.3f}" for own in places.values())])
+    return markdown(["", *(f"{own['images']} {PLACES[name]}" for name, own in places.items())], rows)
+
+
+def main_things() -> str:
+    by_tag = read_json(METRICS / "things.json")["test"]["places"]["towns"]["by_tag"]
+    rows = (
+        [tag, own["there"], f"{own['named']:.0f}%", f"{own['true']:.0f}%", f"{own['map']:.0f}"]
+        for tag, own in by_tag.items()
+    )
+    return markdown(["Thing", "Tiles with it", "Named", "There when named", "Average precision"], rows)
+
+
+def corrections() -> str:
+    found = read_json(METRICS / "corrections.json")
+    header = ["", "Median confidence", "Captions that name only what is there", "Calibration error"]
+    rows = (
+        [when.title(), f"{own['median_confidence']:.2f}", f"{own['captions_right']:.0f}%", own["calibration_error"]]
+        for when, own in ((when, found[when]) for when in ("before", "after"))
+    )
+    return markdown(header, rows) + (
+        "\nThe new model names the things of {corrections_whose_things_are_named} corrections. Of the {unlike} images "
+        "that are unlike any corrected one, {unlike_keep_tags}% keep all their likely tags.\n".format(**found)
+    )
+
+
+def scenes() -> str:
+    labels = pd.read_csv(METRICS / "peer_labels.csv").query("model == 'ready'")
+    groups = [*labels.groupby("kind"), ("**all**", labels)]
+    rows = (
+        [kind, len(own), f"{own['scene_right'].mean():.0%}", f"{(own['invented'] > 0).mean():.0%}"]
+        for kind, own in groups
+    )
+    return markdown(["Kind of scene", "Images", "Main scene right", "Invent a thing"], rows)
+
+
 def peer() -> str:
     seconds = read_json(METRICS / "peer.json")["seconds_per_image"]
-    labels = pd.read_csv(METRICS / "peer_labels.csv").groupby("model")
+    labels = pd.read_csv(METRICS / "peer_labels.csv")
     rows = (
-        [model, f"{own['scene_right'].mean():.0%}", own["invented"].sum(), _time(seconds[model])]
-        for model, own in labels
+        [
+            model,
+            len(own),
+            *(f"{share.mean():.0%}" for share in (own["scene_right"], own["invented"] > 0)),
+            f"{own['details'].mean():.1f}",
+            _time(seconds[model]),
+        ]
+        for model, own in labels[labels.duplicated("image", keep=False)].groupby("model")
     )
-    return markdown(["Model", "Main scene right", "Captions with an invented object", "Time an image"], rows)
+    header = ["Model", "Images", "Main scene right", "Invent a thing", "True things named", "Processor time an image"]
+    return markdown(header, rows)
 
 
 def recall() -> str:
@@ -298,12 +363,13 @@ TABLES: dict[str, Callable[[], str]] = {
     for table in (
         *(headline, runs, best, ingredients, warm_start, confidence, unfamiliar, peer, recall, search, find),
         *(differences, by_topic, topics_found, speed, precision, scale),
+        *(descriptions, things, main_things, scenes, corrections),
     )
 }
 
 
 def pages() -> list[Path]:
-    return [Path("README.md"), *sorted(Path("docs").glob("*.md"))]
+    return [Path("README.md"), Path("data/descriptions/README.md"), *sorted(Path("docs").glob("*.md"))]
 
 
 def with_tables(text: str) -> str:

@@ -20,6 +20,7 @@ from sdrsic.formats.features import Features
 from sdrsic.formats.model_folder import model_folder
 from sdrsic.formats.things import THINGS, named_in, with_implied
 from sdrsic.metrics.confidence import calibration_error
+from sdrsic.runtime.devices import keep_freed_memory
 from sdrsic.runtime.errors import exit_on_error
 from sdrsic.runtime.files import read_json, write_json
 from sdrsic.workspace.paths import METRICS, feature_file
@@ -105,6 +106,7 @@ def main() -> None:
     parser.add_argument("--workspace", type=Path, default=WORKSPACE)
     parser.add_argument("--model", default="ready")
     args = parser.parse_args()
+    keep_freed_memory()
     torch.set_num_threads(1)
     captioner = Captioner.load(model_folder(args.model), torch.device("cpu"))
     features = args.workspace / feature_file("descriptions", captioner.training["encoder"])

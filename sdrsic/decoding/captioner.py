@@ -22,13 +22,13 @@ from sdrsic.decoding.heads.base import Head, Reading, Written
 from sdrsic.decoding.heads.confidence import Confidence
 from sdrsic.decoding.heads.match import MatchHead
 from sdrsic.decoding.heads.tags import Tagger
-from sdrsic.decoding.naming import Naming
+from sdrsic.decoding.naming import Naming, worth_naming
 from sdrsic.decoding.search import Step, beam_search, penalising_repeats
 from sdrsic.decoding.speedups import accelerated
 from sdrsic.encoders.networks import is_device_error
 from sdrsic.formats.features import About, Features
 from sdrsic.formats.model_folder import ABOUT, NGRAMS, WEIGHTS, head_file, read_about, read_tensors, write_model
-from sdrsic.formats.things import most_specific, named_in
+from sdrsic.formats.things import named_in
 from sdrsic.formats.vocabulary import COMMA, END, PAD, START, UNKNOWN, Ragged, Vocabulary, without_commas
 from sdrsic.metrics.cider import Rarity, Texts
 from sdrsic.metrics.confidence import content_words
@@ -180,7 +180,7 @@ class Captioner:
     def write_about(self, features: Tensor, wanted: Tags, sure: Tags, kind: int) -> list[Written]:
         """Write captions of one ``kind`` that name the first few ``wanted`` tags, and none that is not ``sure``."""
         assert isinstance(self.settings, TaggedSettings)
-        asked = [most_specific(tags)[: self.settings.most_tags] for tags in wanted]
+        asked = [worth_naming(tags)[: self.settings.most_tags] for tags in wanted]
         return self.search(self.told(features, asked, [kind] * len(asked)), sure=sure)
 
     def told(self, features: Tensor, tags: Tags, kinds: Sequence[int]) -> Tensor:

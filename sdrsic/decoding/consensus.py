@@ -22,7 +22,7 @@ Fit = Callable[[Texts], np.ndarray]
 def sample_consensus(
     step: Step, state: State, samples: int, max_length: int, rarity: Rarity, fit: Fit | None = None
 ) -> list[tuple[list[int], float, list[float]]]:
-    """For each row of ``state``, its sample with the best mean CIDEr against the others, as a search gives it,
+    """Return, for each row of ``state``, the sample with the best mean CIDEr against the others, as a search does,
     and the share of the samples that have each of its words.
 
     Every image takes the same draws, so its caption is repeatable. At each step they are evenly spread.
@@ -56,7 +56,7 @@ class PoolConsensus:
 
 
 def _tf_idf(captions: Sequence[tuple[int, ...]], images: csr_array, order: int) -> csr_array:
-    """Each caption's weights of n-grams, as a unit row. Rarity is counted in images."""
+    """Return each caption's weights of n-grams, as a unit row. Rarity is counted in images."""
     columns: dict[tuple[int, ...], int] = {}
     grams = [[words[start : start + order] for start in range(len(words) - order + 1)] for words in captions]
     rows = [[columns.setdefault(gram, len(columns)) for gram in own] for own in grams]

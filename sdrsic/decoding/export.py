@@ -80,5 +80,5 @@ def write_predictions(
 
 
 def _digits(weights: np.ndarray) -> str:
-    """For the report: a hexadecimal digit per cell, with f for the one looked at most."""
+    """Return a hexadecimal digit per cell for the report, with f for the one looked at most."""
     return "".join(f"{round(15 * share):x}" for share in (weights / weights.max()).flat)

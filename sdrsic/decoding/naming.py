@@ -85,3 +85,9 @@ class Naming:
         pair = (before == written[:, -1:]) & ~(self._filler[before] & self._filler[after])
         stutter = after == written[:, -1:]
         return after.masked_fill(~(pair | stutter | self._once[after]), PAD)
+
+
+def worth_naming(tags: Sequence[str]) -> list[str]:
+    """Leave out each tag that another implies. A kind of roof does not count, since its buildings need a noun."""
+    kept = most_specific(tag for tag in tags if not tag.endswith(" roofs"))
+    return [tag for tag in tags if tag in kept or tag.endswith(" roofs")]

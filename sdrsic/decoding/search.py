@@ -75,7 +75,7 @@ def beam_search(
 
 @torch.no_grad()
 def sample(step: Step, state: State, draws: Tensor, floor: float = 0) -> tuple[Tensor, Tensor]:
-    """K sequences for each of the B rows of ``state``, (B * K, T) with their END, and each one's mean log-probability.
+    """Draw K sequences for each row of ``state``. Return them (B * K, T), and their mean log-probabilities.
 
     ``draws`` (B, K, T), from 0 to 1, pick the words. One less likely than ``floor`` is never picked, unless it is the
     likeliest. Sequences that have been the same so far share one row of the model's work.
@@ -105,7 +105,7 @@ def sample(step: Step, state: State, draws: Tensor, floor: float = 0) -> tuple[T
 
 
 def _choices(log_probs: Tensor, floor: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The log-probabilities and ids of the words to draw from, and their weights in the draw."""
+    """Return the log-probabilities and ids of the words to draw from, and their weights in the draw."""
     if not floor:
         ids = torch.arange(log_probs.shape[1], device=log_probs.device)
         return log_probs, ids.expand_as(log_probs), log_probs.softmax(1)

@@ -49,7 +49,7 @@ class FastLSTM(WordLSTM):
         return leave.sigmoid() * cell.tanh(), cell, *added
 
     def step(self, table: Tensor, words: Tensor, state: State) -> State:
-        """Without gradients."""
+        """Return the state after one more word. This takes no gradients."""
         hidden, cell, *added = state
         gates = sum(added, self._word_gates(table, words)).addmm_(hidden, self.get_parameter("weight_hh_l0").T)
         enter, forget, candidate, leave = _activate_(gates)
@@ -76,7 +76,7 @@ class FastLSTM(WordLSTM):
         return self._gates(F.embedding(distinct, table)).index_select(0, rows)
 
     def _gates(self, inputs: Tensor) -> Tensor:
-        """What the leading input columns, and the biases, add to the gates: (·, 4H)."""
+        """Return what the leading input columns, and the biases, add to the gates: (·, 4H)."""
         weight, bias_ih, bias_hh = (self.get_parameter(f"{name}_l0") for name in ("weight_ih", "bias_ih", "bias_hh"))
         return F.linear(inputs, weight[:, : inputs.shape[1]], bias_ih + bias_hh)
 

@@ -66,20 +66,20 @@ class Summarizer:
 
     @staticmethod
     def batches(texts: Sequence[Sequence[str]], extended: Vocabulary) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Texts of like length, never cut: their numbers, and their padded ids in the extended vocabulary."""
+        """Return texts of like length, never cut: their numbers, and their padded ids in the extended vocabulary."""
         ids = Ragged.of([extended.encode(text) for text in texts])
         ids.values[ids.values < UNKNOWN] = UNKNOWN  # a text may spell out "<pad>" or "<end>"
         for rows in np.split(np.argsort(ids.lengths, kind="stable"), range(BATCH, len(texts), BATCH)):
             yield rows, ids.padded(rows)
 
     def steps(self, sources: np.ndarray) -> tuple[Step, State]:
-        """What a search starts from. The state's first tensor says which source each hypothesis summarizes."""
+        """Return what a search starts from. The state's first tensor says which source each hypothesis summarizes."""
         memory = self.model.encode(to_device(sources, self.device))
         return partial(self.model.step, memory), self.model.begin(memory)
 
     @torch.no_grad()
     def summarize(self, texts: Sequence[Sequence[str]]) -> list[list[str]]:
-        """Each text's greedy summary."""
+        """Return each text's greedy summary."""
         extended = self.vocabulary.extended(chain.from_iterable(texts))
         summaries: list[list[str]] = [[] for _ in texts]
         with progress("Summarizing", len(texts)) as advance:
@@ -110,5 +110,5 @@ class Summarizer:
 
 
 def corpus_vocabulary(folder: Path) -> Vocabulary:
-    """A saved summarizer's words, commonest first."""
+    """Return a saved summarizer's words, commonest first."""
     return Vocabulary(read_versioned(folder / ABOUT, FORMAT)["vocabulary"])

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from sdrsic.decoding.captioner import BATCH, Captioner
 from sdrsic.decoding.ensemble import Topical
+from sdrsic.decoding.naming import worth_naming
 from sdrsic.formats.features import Features
-from sdrsic.formats.things import ASPECTS, OTHER, most_specific, tag_called, thing
+from sdrsic.formats.things import ASPECTS, OTHER, tag_called, thing
 from sdrsic.models.tagged import DETAIL
 from sdrsic.models.topic import TopicSettings
 from sdrsic.runtime.devices import to_device
@@ -54,7 +55,7 @@ class TopicCaptioner:
 
     @torch.no_grad()
     def probabilities(self, features: Tensor) -> np.ndarray:
-        """(B, K): Eq. 5."""
+        """Return each topic's probability (B, K), by Eq. 5."""
         return self.decoder.predict(self.decoder.see(features)).sigmoid().cpu().numpy()
 
     def found(self, features: Tensor) -> list[list[int]]:
@@ -139,7 +140,7 @@ class AspectCaptioner:
         sure = self.captioner.sure_tags(probabilities)
         pairs = [(image, topic) for image, wanted in enumerate(topics) for topic in wanted]
         tags = {(image, topic): [tag for tag in sure[image] if self._of_tag[tag] == topic] for image, topic in pairs}
-        asked = {pair: most_specific(own)[:TAGS_OF_ASPECT] for pair, own in tags.items() if own}
+        asked = {pair: worth_naming(own)[:TAGS_OF_ASPECT] for pair, own in tags.items() if own}
         images = [image for image, _ in asked]
         wanted, allowed = list(asked.values()), [sure[image] for image in images]
         written = self.captioner.write_about(features[images], wanted, allowed, DETAIL) if asked else []

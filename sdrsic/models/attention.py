@@ -45,7 +45,7 @@ class AttentionLSTM(Decoder):
         return torch.cat([pooled, self.cells(features).flatten(1)], 1)  # (B, W + G * W)
 
     def begin(self, images: Tensor) -> State:
-        """The cells (B, G, W), and then the LSTM's state after the pooled features."""
+        """Return the cells (B, G, W), and then the LSTM's state after the pooled features."""
         rows = images.unflatten(1, (-1, self.image_width))
         pooled, cells = rows[:, 0], rows[:, 1:]
         return cells, *(self.lstm.begin(pooled, pooled) if self.every_step else self.lstm.begin(pooled))
@@ -63,7 +63,7 @@ class AttentionLSTM(Decoder):
         return self._read(images, words)[2]
 
     def _read(self, images: Tensor, words: Tensor) -> State:
-        """The LSTM's outputs (B, T, W), what each reads from the cells (B, T, W), and its attention (B, T, G)."""
+        """Return the LSTM's outputs (B, T, W), what each reads from the cells, and its attention (B, T, G)."""
         state = self.begin(images)
         cells, (hidden, _) = state[0], self.lstm.read(self.embedding.weight, words, state[1:])
         return hidden, *attend(self.query(hidden), cells, cells)

@@ -58,7 +58,7 @@ class ModelSettings(Schedule):
         return MODELS[self.architecture]
 
     def selecting(self, name: str = "model", file: Path = PARAMS) -> Self:
-        """These settings with the search that selects the epoch."""
+        """Return these settings with the search that selects the epoch."""
         allowed = [key for key in self.SEARCH if key != "consensus"]
         if unknown := [key for key in self.selection if key not in allowed]:
             known = f"Known: {', '.join(allowed)}." if allowed else "This model has no search."
@@ -115,22 +115,22 @@ class Decoder(Network):
 
     @abstractmethod
     def embed(self, features: Tensor) -> Tensor:
-        """(B, ·): all that the decoder is told of each image."""
+        """Return all that the decoder is told of each image, as (B, ·)."""
 
     @abstractmethod
     def begin(self, images: Tensor) -> State:
-        """The state before the first word."""
+        """Return the state before the first word."""
 
     @abstractmethod
     def step(self, words: Tensor, state: State) -> tuple[Tensor, State]:
-        """From the last words (B,), the next word's logits (B, V) and the next state."""
+        """Read the last words (B,), and return the next word's logits (B, V) and the next state."""
 
     @abstractmethod
     def forward(self, images: Tensor, words: Tensor) -> Tensor:
-        """(N, V): the logits of what follows each of the padded ``words`` (B, T), caption by caption."""
+        """Return the logits (N, V) of what follows each of the padded ``words`` (B, T), caption by caption."""
 
     def look(self, images: Tensor, words: Tensor) -> Tensor:
-        """(B, T, G): the attention with which each of those is written, if the model ``attends``."""
+        """Return the attention (B, T, G) with which each next word is written, if the model ``attends``."""
         raise NotImplementedError
 
 

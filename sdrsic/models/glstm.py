@@ -44,7 +44,7 @@ class Glstm(Decoder):
         self.output = nn.Linear(width, sizes.words)
 
     def prepare(self, features: Blocks, words: Sequence[Sequence[int]]) -> None:
-        """CCA between each image's features and which words its captions use."""
+        """Find the canonical correlations between the images' features and the words that their captions use."""
         super().prepare(features, words)
         width, common = len(self.mean), min(self.embedding.num_embeddings, CCA_WORDS)
         count, total = 0, torch.zeros(width + common, dtype=torch.float64)
@@ -77,7 +77,7 @@ class Glstm(Decoder):
 
 
 def canonical_directions(covariance: Tensor, width: int) -> Tensor:
-    """From the joint covariance of two views, the first's directions, the best correlated first and weighted."""
+    """Return the first view's weighted directions, the best correlated first, from two views' joint covariance."""
 
     def root(block: Tensor) -> Tensor:
         return torch.linalg.cholesky(block + (RIDGE * block.diagonal().mean() + 1e-6) * torch.eye(len(block)))

@@ -30,7 +30,7 @@ Blocks = Callable[[], Iterator[Tensor]]  # all the training images' features, a 
 
 
 def unpadded(steps: Tensor, words: Tensor) -> Tensor:
-    """From (B, T, ·) to (N, ·): the places where ``words`` (B, T) has a word, caption by caption."""
+    """Return the rows (N, ·) of ``steps`` (B, T, ·) where ``words`` (B, T) has a word, caption by caption."""
     return steps.flatten(0, 1).index_select(0, (words != PAD).flatten().nonzero()[:, 0])
 
 
@@ -66,7 +66,7 @@ class Standardizer(nn.Module):
         self.scale.copy_((variance + 0.1 * variance.mean() + 1e-12).sqrt())
 
     def standardize(self, features: Tensor) -> Tensor:
-        """The pooled features, without any grid that follows them."""
+        """Return the pooled features, without any grid that follows them."""
         return (features[..., : len(self.mean)] - self.mean) / self.scale
 
 
@@ -77,17 +77,17 @@ class WordLSTM(nn.LSTM):
     """
 
     def begin(self, first: Tensor, *context: Tensor) -> State:
-        """The state after reading ``first`` (B, ·) from zeros."""
+        """Return the state after reading ``first`` (B, ·) from zeros."""
         _, (hidden, cell) = self(torch.cat([first, *context], 1)[None])
         return hidden[0], cell[0], *context
 
     def step(self, table: Tensor, words: Tensor, state: State) -> State:
-        """The state after one more word (B,)."""
+        """Return the state after one more word (B,)."""
         _, (hidden, cell) = self(torch.cat([table[words], *state[2:]], 1)[None], _layered(state))
         return hidden[0], cell[0], *state[2:]
 
     def read(self, table: Tensor, words: Tensor, state: State = ()) -> tuple[Tensor, State]:
-        """The outputs (B, T, H) for padded ``words`` (B, T), meaningless past a text's end, and its last state."""
+        """Return the outputs (B, T, H) for padded ``words`` (B, T), and the state at each text's end."""
         context = [part[:, None].expand(-1, words.shape[1], -1) for part in state[2:]]
         inputs, lengths = torch.cat([F.embedding(words, table), *context], 2), (words != PAD).sum(1).cpu()
         packed = pack_padded_sequence(inputs, lengths, batch_first=True, enforce_sorted=False)
@@ -118,7 +118,7 @@ class Cells(Standardizer):
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int = 1, causal: bool = False) -> State:
-    """From (B, T, W) and two of (B, G, W): what each query reads (B, T, W), and its weights (B, T, G) over all heads.
+    """Return what each query (B, T, W) reads from the values (B, G, W), and its weights (B, T, G) over all heads.
 
     If ``causal``, the queries belong to the last T keys, and none sees a key after its own.
     """

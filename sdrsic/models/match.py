@@ -27,13 +27,13 @@ class Match(Standardizer):
         return F.normalize(self.image(self.standardize(features)))  # (B, D)
 
     def texts(self, words: Tensor) -> Tensor:
-        """From padded ``words`` (B, T) to (B, D)."""
+        """Return a unit vector (B, D) for each caption's padded ``words`` (B, T)."""
         vectors = self.dropout(self.embedding(words))  # (B, T, D)
         pairs = torch.cat([F.pad(vectors, (0, 0, 1, -1)), vectors], 2)
         return F.normalize(((vectors + F.gelu(self.phrase(pairs))) * (words != PAD)[..., None]).sum(1))
 
     def forward(self, features: Tensor, words: Tensor) -> Tensor:
-        """The loss of B pairs, each of which is to be told from the others, by its image and by its caption."""
+        """Return the loss of B pairs, each of which is to be told from the others, by its image and by its caption."""
         logits = self.images(features) @ self.texts(words).T / TEMPERATURE
         own = torch.arange(len(logits), device=logits.device)
         return (F.cross_entropy(logits, own) + F.cross_entropy(logits.T, own)) / 2

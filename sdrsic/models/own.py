@@ -34,11 +34,11 @@ class OwnDecoder(nn.Module, ABC):
 
     @abstractmethod
     def begin(self, features: Tensor) -> tuple[Tensor, ...]:
-        """From standardised features (B, F), the first state: a tuple of tensors with B rows each."""
+        """Return the first state, a tuple of tensors with B rows each, from standardised features (B, F)."""
 
     @abstractmethod
     def step(self, words: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """From the last words (B,) and the state, the next word's logits (B, V) and the next state."""
+        """Read the last words (B,) and the state, and return the next word's logits (B, V) and the next state."""
 
 
 class Unrolled(Decoder):

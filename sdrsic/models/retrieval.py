@@ -26,7 +26,7 @@ class Retriever(Network):
 
     @abstractmethod
     def retrieve(self, features: Tensor) -> tuple[list[list[int]], Tensor]:
-        """The numbers of each image's candidate captions, and the cosine (B,) that chose them."""
+        """Return the numbers of each image's candidate captions, and the cosine (B,) that chose them."""
 
 
 class NearestSettings(ModelSettings):
@@ -69,18 +69,18 @@ class LinearRetriever(Retriever):
 
     @abstractmethod
     def nearest(self, places: Tensor) -> tuple[Tensor, Tensor]:
-        """Each place's greatest cosine (B,), and the caption (B,) that has it."""
+        """Return each place's greatest cosine (B,), and the caption (B,) that has it."""
 
     @abstractmethod
     def loss(self, features: Tensor, images: Sequence[int]) -> Tensor:
-        """The mean loss of a batch of training images, given by their features and numbers."""
+        """Return the mean loss of a batch of training images, given by their features and numbers."""
 
     def retrieve(self, features: Tensor) -> tuple[list[list[int]], Tensor]:
         cosines, captions = self.nearest(self.place(features))
         return captions[:, None].tolist(), cosines
 
     def pairs(self, images: Sequence[int]) -> Tensor:
-        """(2, pairs): for each caption of these images, its image's place in the batch and its own number."""
+        """Return (2, pairs): for each caption of these images, its image's place in the batch and its own number."""
         pairs = [(row, caption) for row, image in enumerate(images) for caption in self.of_image[image]]
         return torch.tensor(pairs, device=self.mean.device).T
 
@@ -124,7 +124,7 @@ class VectorRetriever(LinearRetriever):
         self.vectors = nn.Buffer(torch.zeros(sizes.words, settings.width))
 
     def set_vectors(self, vectors: Tensor) -> None:
-        """Centring takes out the direction that all captions share."""
+        """Set the word vectors, and centre the captions' to take out the direction that they all share."""
         self.vectors.copy_(vectors - means(self.captions, vectors).mean(0))
 
     @cached_property
@@ -150,7 +150,7 @@ class Devise(VectorRetriever):
         return (self.sentences @ places.T).max(0)
 
     def loss(self, features: Tensor, images: Sequence[int]) -> Tensor:
-        """The hinge rank loss: an image's caption should beat, by the margin, each in the batch that it lacks."""
+        """Return the hinge rank loss: an image's caption should beat by the margin each one that it lacks."""
         rows, captions = self.pairs(images)
         distinct, columns = captions.unique(return_inverse=True)
         cosines = self.place(features) @ self.sentences[distinct].T  # (B, distinct captions)
@@ -187,17 +187,17 @@ class Csmlf(VectorRetriever):
         return cosines, torch.tensor([own[int((self.sentences[own] @ vector).argmax())] for own, vector in found])
 
     def loss(self, features: Tensor, images: Sequence[int]) -> Tensor:
-        """Draws each image to its own collective vector, and from the others of the batch."""
+        """Return a loss that draws each image to its own collective vector, and from the others of the batch."""
         cosines = self.place(features) @ F.normalize(self.text(self.collective[list(images)])).T
         return F.cross_entropy(cosines / self.temperature, torch.arange(len(images), device=features.device))
 
 
 def flattened(lists: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
-    """All the items in a row, and where each list starts."""
+    """Return all the items in a row, and where each list starts."""
     return torch.tensor(list(chain(*lists))), torch.tensor([0, *accumulate(map(len, lists[:-1]))])
 
 
 def means(captions: Sequence[Sequence[int]], vectors: Tensor) -> Tensor:
-    """(P, D): the mean of each caption's word vectors (V, D)."""
+    """Return the mean (P, D) of each caption's word vectors (V, D)."""
     words, starts = flattened(captions)
     return F.embedding_bag(words.to(vectors.device), vectors, starts.to(vectors.device))

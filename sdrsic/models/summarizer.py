@@ -31,13 +31,13 @@ class AdaptiveSoftmax(nn.Module):
             self.tails.append(nn.Sequential(nn.Linear(width, narrow, bias=False), nn.Linear(narrow, last - first)))
 
     def forward(self, hidden: Tensor) -> Tensor:
-        """(N, V): every word's probability."""
+        """Return every word's probability (N, V)."""
         head, common = self.head(hidden).softmax(1), self.edges[0]
         tails = [tail(hidden).softmax(1) * head[:, common + number, None] for number, tail in enumerate(self.tails)]
         return torch.cat([head[:, :common], *tails], 1)
 
     def target_log_probs(self, hidden: Tensor, targets: Tensor) -> Tensor:
-        """(N,): each row's log-probability of its target, which needs only the head and the target's cluster."""
+        """Return each row's log-probability (N,) of its target, which needs only the head and the target's cluster."""
         cluster = torch.bucketize(targets, targets.new_tensor(self.edges), right=True)
         in_head = torch.where(cluster == 0, targets, self.edges[0] + cluster - 1)
         log_probs = -F.cross_entropy(self.head(hidden), in_head, reduction="none")
@@ -78,7 +78,7 @@ class PointerGenerator(nn.Module):
         return words.masked_fill(words >= self.words, UNKNOWN)
 
     def look_up(self, words: Tensor) -> tuple[Tensor, Tensor]:
-        """The vectors of the distinct ``words``, and the words as rows of that table, whose first row is PAD's."""
+        """Return the vectors of the distinct ``words``, and each word's row in that table. PAD has the first."""
         distinct, rows = F.pad(self.known(words), (1, 0), value=PAD).unique(return_inverse=True)
         return self.embedding(distinct), rows[:, 1:]
 
@@ -96,7 +96,7 @@ class PointerGenerator(nn.Module):
         return Memory(sources, values, self.key(values), state)
 
     def attend(self, keys: Tensor, queries: Tensor, words: Tensor, coverage: Tensor | None) -> Tensor:
-        """Eq. 1, 2 and 11: attention (N, S) to source ``words`` from their keys (N, S, H) and queries (N, H).
+        """Attend (N, S) to the source ``words`` from their keys (N, S, H) and queries (N, H), by Eq. 1, 2 and 11.
 
         The paper's tanh is an affine map of a sigmoid; the weights and the softmax absorb the difference.
         """
@@ -106,17 +106,17 @@ class PointerGenerator(nn.Module):
         return (features.sigmoid_() @ self.energy * 2).masked_fill(words == PAD, -torch.inf).softmax(1)
 
     def read_out(self, context: Tensor, hidden: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The softmax's input (Eq. 4), and the logit of generating rather than copying (Eq. 8)."""
+        """Return the softmax's input (Eq. 4), and the logit of generating rather than copying (Eq. 8)."""
         both = torch.cat([hidden, context], 1)
         return self.blend(both), self.gate(torch.cat([both, inputs], 1))[:, 0]
 
     def begin(self, memory: Memory) -> State:
-        """Which source each summary is of, its coverage (B, S), and the decoder's state."""
+        """Return which source each summary is of, its coverage (B, S), and the decoder's state."""
         texts = torch.arange(len(memory.words), device=memory.words.device)
         return texts, memory.keys.new_zeros(memory.words.shape), *memory.state
 
     def step(self, memory: Memory, words: Tensor, state: State) -> tuple[Tensor, State]:
-        """The next word's log-probabilities over the extended vocabulary, and the next state."""
+        """Return the next word's log-probabilities over the extended vocabulary, and the next state."""
         texts, coverage, words = state[0], state[1], self.known(words)
         hidden, cell = self.decoder.step(self.embedding.weight, words, state[2:])
         sources, seen = memory.words[texts], coverage if self.use_coverage else None
@@ -129,7 +129,7 @@ class PointerGenerator(nn.Module):
         return probs.log_(), (texts, coverage + attention, hidden, cell)
 
     def forward(self, sources: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Mean negative log-likelihood (Eq. 6, 9) and coverage loss (Eq. 12) per word of padded targets (B, T).
+        """Return the negative log-likelihood (Eq. 6, 9) and coverage loss (Eq. 12) per word of ``targets`` (B, T).
 
         Only the target word's share of Eq. 9 is computed, never the distribution over the extended vocabulary.
         """

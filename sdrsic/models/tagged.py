@@ -53,10 +53,11 @@ class Phrases(nn.Module):
         padded = [[ANY] * self.length, *([ANY] * (self.length - len(ids)) + list(ids) for ids, _ in ranked)]
         ids = torch.tensor(padded).T  # (L, 1 + P), after a phrase that fits any words
         fits = (ids[:, None] == torch.arange(sizes.words)[:, None]) | (ids[:, None] == ANY)
-        endings, ending = ids[-1].clamp(min=PAD).unique(return_inverse=True)
+        last = [PAD, *(phrase[-1] for phrase, _ in ranked)]
+        endings = sorted(set(last))
         self.fits = nn.Buffer(fits, persistent=False)  # (L, V, 1 + P): whether a word may stand there in a phrase
-        self.endings = nn.Buffer(endings, persistent=False)  # (E,) the words that end a phrase
-        self.ending = nn.Buffer(ending, persistent=False)  # (1 + P,) each phrase's place among those
+        self.endings = nn.Buffer(torch.tensor(endings), persistent=False)  # (E,) the words that end a phrase
+        self.ending = nn.Buffer(torch.tensor(list(map(endings.index, last))), persistent=False)  # (1 + P,) among those
         self.tags = nn.Buffer(torch.tensor([sizes.tags, *(tag for _, tag in ranked)]), persistent=False)
 
     def forward(self, recent: Tensor) -> Tensor:

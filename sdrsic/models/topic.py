@@ -43,25 +43,25 @@ class TopicDecoder(Decoder):
         self.output, self.topic_output = nn.Linear(width, sizes.words), nn.Linear(width, sizes.words, bias=False)
 
     def see(self, features: Tensor) -> Tensor:
-        """(B, 2W): the LSTM's output I after reading the image, and its cell."""
+        """Return the LSTM's output I after reading the image, beside its cell, as (B, 2W)."""
         return torch.cat(self.lstm.begin(self.image(self.feature_dropout(self.standardize(features)))), 1)
 
     def predict(self, seen: Tensor) -> Tensor:
-        """(B, K): Eq. 5, before its sigmoid."""
+        """Return the topics' logits (B, K), which are Eq. 5 before its sigmoid."""
         return self.predictor(seen.chunk(2, 1)[0])
 
     def about(self, seen: Tensor, topics: Tensor, stress: float = 1) -> Tensor:
-        """(B, 3W): each image under its topic (B,), whose distance from the mean topic is multiplied by ``stress``."""
+        """Embed (B, 3W) each image under its topic, whose distance from the mean topic is multiplied by ``stress``."""
         topic = self.phi.mean(0).lerp(self.phi[topics], stress) @ self.embedding.weight  # Eq. 7
         return torch.cat([seen, self.mix_image(seen.chunk(2, 1)[0]) * self.mix_topic(topic)], 1)  # Eq. 8
 
     def embed(self, features: Tensor) -> Tensor:
-        """Each image under its likeliest topic."""
+        """Embed each image under its likeliest topic."""
         seen = self.see(features)
         return self.about(seen, self.predict(seen).argmax(1))
 
     def begin(self, images: Tensor) -> State:
-        """What H adds to every word's logits (B, V), and then the LSTM's state."""
+        """Return what H adds to every word's logits (B, V), and then the LSTM's state."""
         hidden, cell, mixed = images.chunk(3, 1)
         return self.topic_output(self.dropout(mixed)), hidden, cell
 

@@ -40,7 +40,7 @@ class Layer(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, cells: Tensor, past: Tensor) -> State:
-        """From (B, T, W) and the keys and values of the ``cells`` and of ``past`` words: x, past and the attention."""
+        """Attend to the keys and values of ``past`` words and of ``cells``. Return x, the new past and the weights."""
         queries, new = self.ask_words(x).tensor_split([x.shape[2]], 2)
         past = torch.cat([past, new], 1)  # (B, S, 2W)
         keys, values = past.chunk(2, 2)
@@ -74,7 +74,7 @@ class Transformer(Decoder):
         return torch.cat([pooled, self.cells(features).flatten(1)], 1)  # (B, W + G * W)
 
     def begin(self, images: Tensor) -> State:
-        """The pooled features, and each layer's keys and values: of the cells (B, G, 2W), then of no word yet."""
+        """Return the pooled features, and each layer's keys and values of the cells (B, G, 2W) and of no word yet."""
         rows = images.unflatten(1, (-1, self.image_width))
         memories = [layer.get_submodule("memory")(rows[:, 1:]) for layer in self.layers]
         return rows[:, 0], *(part for memory in memories for part in (memory, memory[:, :0]))
@@ -91,7 +91,7 @@ class Transformer(Decoder):
         return self._read(words, self.begin(images))[2]
 
     def _read(self, words: Tensor, state: State) -> tuple[Tensor, State, Tensor]:
-        """The outputs (B, T, W), the next state, and the attention to the cells as a mean over the layers."""
+        """Return the outputs (B, T, W), the next state, and the attention to the cells as a mean over the layers."""
         pooled, start = state[0], state[2].shape[1]
         steps = torch.arange(start, start + words.shape[1], device=words.device)
         x = self.dropout(self.embedding(words) + sinusoids(steps, self.image_width) + pooled[:, None])
@@ -104,6 +104,6 @@ class Transformer(Decoder):
 
 
 def sinusoids(steps: Tensor, width: int) -> Tensor:
-    """(T, W): each position as sines and cosines of many wavelengths."""
+    """Return each position (T, W) as sines and cosines of many wavelengths."""
     columns = torch.arange(width, device=steps.device)
     return (steps[:, None] * 1000 ** -(columns // 2 * 2 / width) + columns % 2 * (torch.pi / 2)).sin()

@@ -58,7 +58,7 @@ class Turn(NamedTuple):
     members: int = 1
 
     def phase(self, name: str) -> "Turn":
-        """A further call for the same model, with a checkpoint of its own."""
+        """Return a further call for the same model, with a checkpoint of its own."""
         checkpoint = self.checkpoint and self.checkpoint.with_stem(f"{self.checkpoint.stem}-{name}")
         return self._replace(label=f"{self.label}, {name}", checkpoint=checkpoint)
 
@@ -168,7 +168,7 @@ def take_steps(
 
 
 def _annealed(done: float) -> float:
-    """The share of the learning rate, once this share of the steps is done: a straight rise, and a straight fall."""
+    """Return the share of the learning rate after this share of the steps. It rises straight, and then falls."""
     return min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
 
 

@@ -34,7 +34,7 @@ class GuidanceSettings(Settings):
 
 
 def common_vocabulary(captions: Vocabulary, corpus: Vocabulary, size: int) -> Vocabulary:
-    """All the caption words, then the corpus's commonest up to ``size``."""
+    """Return all the caption words, then the corpus's commonest up to ``size``."""
     return Vocabulary(captions.extended(corpus.words).words[: max(size, len(captions))])
 
 
@@ -50,7 +50,7 @@ class GuidedLikelihood(nn.Module):
         self.weighting = WordLSTM(width, 1) if settings.fixed_alpha is None else None
 
     def alpha(self, batch: Batch) -> Tensor:
-        """(N,): the sigmoid of a one-unit LSTM that reads the image embedding at every step; within 0.27 to 0.73."""
+        """Return the sigmoid (N,) of a one-unit LSTM that reads the image at every step. It is 0.27 to 0.73."""
         if self.weighting is None:
             return torch.full_like(batch.weights, self.settings.fixed_alpha or 0)
         table = F.pad(batch.images[:, : self.weighting.input_size], (0, 0, 1, 0))  # row 0 stands for padding
@@ -58,7 +58,7 @@ class GuidedLikelihood(nn.Module):
         return unpadded(self.weighting.read(table, rows)[0], batch.words)[:, 0].sigmoid()
 
     def terms(self, batch: Batch, alpha: Tensor) -> tuple[Tensor, Tensor]:
-        """The logs of Eq. 5's two terms at the target words. The summary's may be minus infinity."""
+        """Return the logs of Eq. 5's two terms at the target words. The summary's may be minus infinity."""
         summary = self.summaries.target_probs[self.pairs.captions.starts[batch.pairs] + batch.steps]
         decoder = alpha.log() - F.cross_entropy(batch.logits, batch.targets, reduction="none")
         return decoder, (1 - alpha).log() + to_device(summary, alpha.device).log()
@@ -99,7 +99,7 @@ def guide(task: CaptionTask, settings: GuidanceSettings, summaries: Summaries) -
 
 @torch.no_grad()
 def measure_guidance(task: CaptionTask, guided: GuidedLikelihood) -> tuple[dict[str, float], list[dict[str, float]]]:
-    """How much the summaries bear on Eq. 5 over the training words, overall and step by step.
+    """Measure how much the summaries bear on Eq. 5 over the training words, overall and step by step.
 
     Where the summary gives the target no probability, the decoder's gradient is NIC's. So this reports the
     percentage of target words for which the summary supplies over a tenth of the mixture, beside the mean alpha.

@@ -53,7 +53,7 @@ def fold(captions: Captions, vocabulary: Vocabulary, weighed: Mapping[str, float
 
 
 def preceding(captions: np.ndarray, starts: np.ndarray | int = START) -> np.ndarray:
-    """What a decoder reads to write padded captions (B, T): each one's start token, and each word but the last."""
+    """Return what a decoder reads to write padded captions (B, T): the start token, and each word but the last."""
     return np.where(captions == PAD, PAD, np.column_stack([np.broadcast_to(starts, len(captions)), captions[:, :-1]]))
 
 
@@ -79,12 +79,12 @@ class Likelihood(nn.Module):
 
 @cache
 def _all_select(varied: int, images: int, distinct: int) -> None:
-    """Said once, however many members ask."""
+    """Say this once, however many members ask."""
     say(f"Only {varied} of {images} validation images have {distinct} distinct captions, so all of them select.")
 
 
 def selecting_images(val: Captions, distinct: int) -> Captions:
-    """The validation images with enough distinct captions. On RSICD the others reward memorised templates."""
+    """Return the validation images with enough distinct captions. On RSICD the others reward memorised templates."""
     varied = {name: texts for name, texts in val.items() if len(set(texts)) >= distinct}
     if len(varied) >= max(len(val) / 4, 2):
         return varied
@@ -145,7 +145,7 @@ class CaptionTask:
         return nn.ModuleDict({"network": self.captioner.network, "objective": self.objective})
 
     def view(self) -> Features:
-        """The training images for one batch, all turned alike."""
+        """Return the training images for one batch, all turned alike."""
         return self.views[int(torch.randint(len(self.views), ()))] if len(self.views) > 1 else self.features
 
     def send(self, array: np.ndarray) -> Tensor:

@@ -37,7 +37,7 @@ class PooledDataset(NamedTuple):
 
 
 def near_copies(sources: Mapping[str, PooledDataset]) -> dict[str, set[str]]:
-    """Each dataset's training images that are nearly a validation or test image of any."""
+    """Return each dataset's training images that are nearly a validation or test image of any."""
     held = torch.cat(
         [Features(one.features, one.held_out, CPU)[np.arange(len(one.held_out))] for one in sources.values()]
     )

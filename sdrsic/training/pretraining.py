@@ -44,7 +44,7 @@ LEAD = 12  # words in the baseline summary: the start of the source
 
 
 def find_corpus(folder: Path) -> dict[str, Files]:
-    """The source and target files of the ``train`` and ``val`` splits, gzipped or not."""
+    """Return the source and target files of the ``train`` and ``val`` splits, gzipped or not."""
     if not folder.is_dir():
         raise SdrsicError(f"{folder} is not a folder. Give the folder that holds the corpus's files.")
     for root in (folder, folder / "org_data", folder / "train"):
@@ -59,7 +59,7 @@ def find_corpus(folder: Path) -> dict[str, Files]:
 
 
 def read_pairs(files: Files) -> Iterator[tuple[list[str], list[str]]]:
-    """Lower-cased source and target words. A pair with an empty side teaches nothing and is left out."""
+    """Read the source and target words in lower case. A pair with an empty side teaches nothing and is left out."""
     found = False
     for number, (source, target) in enumerate(zip_longest(*map(_lines, files)), 1):
         if source is None or target is None:
@@ -138,7 +138,7 @@ class HeadlineTask:
         return self.summarizer.model
 
     def batches(self, size: int, rng: np.random.Generator) -> list[np.ndarray]:
-        """Random batches whose sources are of like length, so that attention sees little padding."""
+        """Return random batches whose sources are of like length, so that attention sees little padding."""
         order = rng.permutation(len(self.corpus.sources))[: self.pairs]
         batches = []
         for pool in np.split(order, range(POOL * size, len(order), POOL * size)):
@@ -147,7 +147,7 @@ class HeadlineTask:
         return [batches[index] for index in rng.permutation(len(batches))]
 
     def loss(self, rows: np.ndarray) -> Tensor:
-        """Eq. 13 of See et al."""
+        """Return the loss of Eq. 13 in See et al."""
         sides = (
             to_device(side.padded(rows), self.summarizer.device) for side in (self.corpus.sources, self.corpus.targets)
         )

@@ -51,7 +51,7 @@ def fit_retriever(task: CaptionTask, turn: Turn) -> History:
 
 
 def _choose_neighbours(task: CaptionTask, nearest: Nearest, counts: list[int]) -> History:
-    """A row for each count, in place of each epoch."""
+    """Choose the best count on validation. The history has a row for each count, in place of each epoch."""
     rows: list[dict[str, float]] = []
     for count in sorted({min(count, len(task.features)) for count in counts}):
         nearest.count.fill_(count)
@@ -61,7 +61,7 @@ def _choose_neighbours(task: CaptionTask, nearest: Nearest, counts: list[int]) -
 
 
 def _word_vectors(captioner: Captioner, network: VectorRetriever, seed: int) -> Tensor:
-    """Skip-gram on the training captions alone, on one thread so that it repeats."""
+    """Fit skip-gram vectors on the training captions alone, on one thread so that it repeats."""
     from gensim.models import Word2Vec
 
     sentences = [captioner.vocabulary.decode(words).split() for words in network.captions]

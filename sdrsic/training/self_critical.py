@@ -51,11 +51,11 @@ class SelfCriticalTask:
         return np.array_split(groups, -(-len(groups) // size))
 
     def embed(self, groups: np.ndarray) -> tuple[Tensor, Tensor | float]:
-        """What the decoder is told of each group, and the sum of any further loss that they have."""
+        """Return what the decoder is told of each group, and the sum of any further loss that they have."""
         return self.base.captioner.decoder.embed(self.base.view()[groups]), 0
 
     def rewards(self, captions: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """(N,): of padded captions (N, T) with their END."""
+        """Return the reward (N,) of each padded caption (N, T), which includes its END."""
         pairs = self.base.pairs
         own = np.flatnonzero(np.isin(self.groups, groups))
         references = Texts(pairs.captions.padded(own), self.groups[own])

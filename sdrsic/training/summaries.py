@@ -48,7 +48,7 @@ class Summaries:
 
 
 def stack(captions: list[str]) -> list[str]:
-    """All of an image's captions as one text, each closed by a full stop as the corpus's sentences are."""
+    """Return all of an image's captions as one text, each closed by a full stop as the corpus's sentences are."""
     return [word for caption in captions for word in (*caption.split(), ".")]
 
 
@@ -93,7 +93,7 @@ def summarize_captions(summarizer: Summarizer, captions: Captions) -> Summaries:
 
 
 def random_references(captions: Captions, seed: int) -> Summaries:
-    """An ablation: one of each image's own captions, drawn at random, stands in for its summary.
+    """Let a random one of each image's own captions stand in for its summary, as an ablation.
 
     Step k gives all its probability to the drawn caption's word k. A repeated caption is likelier to be drawn.
     """
@@ -112,7 +112,7 @@ def random_references(captions: Captions, seed: int) -> Summaries:
 
 
 def describe(summaries: Summaries, captions: Captions) -> dict[str, float]:
-    """How long the summaries are, and the percentage that only drop words from their image's first caption."""
+    """Say how long the summaries are, and the percentage that only drop words from their image's first caption."""
     first_only, lengths = [], []
     for name, texts in captions.items():
         first, summary = iter(texts[0].split()), summaries.texts[name].split()

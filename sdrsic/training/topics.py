@@ -23,7 +23,7 @@ from sdrsic.training.self_critical import SelfCriticalTask
 
 
 def over_vocabulary(model: TopicModel, vocabulary: Vocabulary, train: Captions) -> np.ndarray:
-    """Eq. 7's φ, (K, V). LDA knows lemmas, so each one's probability is shared among its words by their counts."""
+    """Return Eq. 7's φ (K, V). LDA knows lemmas, so each one's probability is shared among its words by count."""
     counts = Counter(word for texts in train.values() for text in texts for word in text.split())
     words = [(word, model.lexicon[word]) for word in vocabulary.words if word in model.lexicon]
     totals: Counter[int] = Counter()
@@ -78,7 +78,7 @@ class TopicTask:
         return self.base.batches(size, rng)
 
     def loss(self, rows: np.ndarray) -> Tensor:
-        """Eq. 15, per word. Each pair adds the binary cross-entropy of its image's topics (Eq. 6) to its words'."""
+        """Return Eq. 15 per word. Each pair adds the cross-entropy of its image's topics (Eq. 6) to its words'."""
         base, images = self.base, self.base.pairs.images[rows]
         seen = self.model.see(base.view()[images])
         batch = base.read(rows, self.model.about(seen, base.send(self.topics[rows])))
@@ -86,7 +86,7 @@ class TopicTask:
         return (topics - base.objective(batch) @ batch.weights) / batch.weights.sum()
 
     def prediction_loss(self, seen: Tensor, images: np.ndarray) -> Tensor:
-        """(B,): Eq. 6."""
+        """Return each image's loss (B,) of Eq. 6."""
         targets = self.base.send(self.targets[images])
         return F.binary_cross_entropy_with_logits(self.model.predict(seen), targets, reduction="none").sum(1)
 
@@ -94,7 +94,7 @@ class TopicTask:
         return self.base.words(rows)
 
     def validate(self) -> dict[str, float]:
-        """Also sets the threshold, which is thus kept with the weights of its epoch."""
+        """Validate, and also set the threshold, which is thus kept with the weights of its epoch."""
         captioner, features = self.captioner, self.val_features
         probabilities = np.concatenate([captioner.probabilities(features[block]) for block in features.blocks()])
         self.model.threshold.fill_(best_threshold(probabilities, self.val_truth))

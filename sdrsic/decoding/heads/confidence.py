@@ -38,6 +38,9 @@ class Confidence(Standardizer, Head):
     columns = ("confidence",)
     prior: ClassVar[tuple[float, ...]]  # the weights before any fitting
     too_strange: ClassVar[float]  # in deviations: the strangeness at which a confidence is halved
+    directions: Tensor
+    usual: Tensor
+    weights: Tensor
 
     def __init__(self, captioner: "Captioner") -> None:
         super().__init__(captioner.width)

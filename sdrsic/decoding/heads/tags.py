@@ -51,6 +51,9 @@ def tags_to_learn(train: Captions, marks: Mapping[str, Sequence[str]], known: Se
 class Tagger(Standardizer, Head):
     name = "tags"
     columns = ("tags",)
+    calibration: Tensor
+    corrected: Tensor
+    shifts: Tensor
 
     def __init__(self, captioner: "Captioner") -> None:
         super().__init__(captioner.width)
@@ -124,7 +127,7 @@ class Tagger(Standardizer, Head):
         settings, device, val = lesson.captioner.settings, lesson.captioner.device, lesson.features_of(lesson.val)
         targets, val_targets = (self._targets(lesson, split, before) for split in (lesson.train, lesson.val))
         if not before:  # start from each tag's share, or the first steps would be spent on learning it
-            self.from_scene[-1].bias.data.copy_(targets.nanmean(0).nan_to_num(0.5).logit(1e-3))
+            self.from_scene[-1].get_parameter("bias").data.copy_(targets.nanmean(0).nan_to_num(0.5).logit(1e-3))
         self.calibration.copy_(torch.tensor([1.0, 0.0]) if not before else before.calibration)
 
         def loss(rows: np.ndarray) -> Tensor:
