@@ -46,8 +46,8 @@ def train(
 ) -> None:
     """Train the recommended model on a folder, in one step.
 
-    Run it again to resume, or to take in changes to the data. PATH may be a table that `sdrsic caption --confidence`
-    wrote and that you have corrected: with --from, your corrections are found, and weigh more.
+    Run it again to resume, or to take in changes to the data. PATH may be a table that sdrsic wrote and that you have
+    corrected: with --from, the model learns each caption that differs from its `model_caption`.
     """
     reading = {name: value for name, value in locals().items() if name not in NOT_READING}
     from sdrsic.data.dataset import DatasetSettings

@@ -37,10 +37,11 @@ def start_from(root: Path, model: Model, correcting: bool) -> None:
     own = captioner.settings.model_dump(exclude={*Schedule.model_fields, "details", "selection"}, exclude_defaults=True)
     with edit_yaml(root / PARAMS) as params:
         models = params["models"]
-        if models["best"].get("start") != start or models["best"].get("calibrate") == correcting:
+        wanted = {"start": start, "calibrate": not correcting, "architecture": own["architecture"]}
+        if any(models["best"].get(name) != value for name, value in wanted.items()):  # `ready` changes with releases
             following = {"follow_tags": correcting} if captioner.follows_tags else {}
             schedule = WARM | (GENTLE if captioner.follows_tags and correcting else {})
-            models["best"] = own | schedule | following | {"start": start, "calibrate": not correcting}
+            models["best"] = own | schedule | following | wanted
             refill(params["grid"]["encoders"], [_encoder_of(model, params["encoders"])])
             params["vocabulary"]["commas"] = COMMA in captioner.vocabulary.ids
 
