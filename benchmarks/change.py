@@ -53,7 +53,8 @@ def labelled(is_test: bool) -> list[Pair]:
 
 
 def registered(encoder: Encoder, dates: Sequence[Image.Image]) -> np.ndarray:
-    picture = side_by_side(*(np.asarray(date.convert("RGBA")) for date in dates))
+    earlier, later = (np.asarray(date.convert("RGBA")) for date in dates)
+    picture = side_by_side(earlier, later)
     assert picture
     return pair_pixels(encoder, picture)
 

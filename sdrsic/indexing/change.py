@@ -154,7 +154,7 @@ def _outline(patches: np.ndarray, scene: Scene, tile: Tile | None) -> str | None
     """Return the changed patches as GeoJSON text in longitude and latitude, or None if the scene has no place."""
     if not (scene.ground and scene.tiling and tile):
         return None
-    stored = np.flip(patches, [axis for axis in (0, 1) if scene.tiling.backwards[axis]])
+    stored = np.flip(patches, tuple(axis for axis in (0, 1) if scene.tiling.backwards[axis]))
     rows, columns = np.nonzero(stored)
     shape = shapely.union_all(shapely.box(columns, rows, columns + 1, rows + 1)).simplify(0)
     step, ground = np.divide(tile[2:], len(patches)), scene.ground

@@ -22,6 +22,7 @@ from scipy import fft, ndimage
 
 from sdrsic.imagery.ground import EARTH_RADIUS, Box, Ground
 from sdrsic.imagery.images import require_few_pixels
+from sdrsic.imagery.opening import QUIETLY
 from sdrsic.imagery.pixels import ImagerySettings, Notes
 from sdrsic.imagery.plan import Piece, Plan, Scene, Source, source_of
 from sdrsic.imagery.rasters import Raster, open_raster
@@ -251,7 +252,8 @@ def _warped(scene: Scene, raster: Raster, read: Read, grid: Ground, tile: Tile) 
         stored = np.moveaxis(raster.turn.undo(read(Tile(left, top, right - left, bottom - top))), 2, 0)
         source = {"src_crs": crs, "src_transform": own * Affine.translation(left, top), "src_alpha": 4}
         target = {"dst_crs": grid.crs, "dst_transform": grid.transform, "dst_alpha": 4}
-        warp.reproject(np.ascontiguousarray(stored), drawn, **source, **target, resampling=Resampling.lanczos)
+        with QUIETLY:  # rasterio hides a warning of its own here, which fails if another thread does the same
+            warp.reproject(np.ascontiguousarray(stored), drawn, **source, **target, resampling=Resampling.lanczos)
     return np.moveaxis(drawn, 0, 2)
 
 
