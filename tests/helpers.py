@@ -89,7 +89,7 @@ def assert_same_loss_and_gradients(ours, theirs, module, tolerance=1e-5):
     torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance)
     parameters = list(module.parameters())
     mine, plain = (torch.autograd.grad(loss, parameters, materialize_grads=True) for loss in (ours, theirs))
-    assert any(gradient.abs().max() > 100 * tolerance for gradient in plain)
+    assert any((gradient.abs() > 100 * tolerance).any() for gradient in plain)
     torch.testing.assert_close(mine, plain, rtol=10 * tolerance, atol=tolerance)
 
 

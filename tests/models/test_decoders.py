@@ -74,7 +74,7 @@ def test_special_tokens_and_empty_captions_are_never_written(tmp_path, ending):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 3}, "has format 3.*Upgrade sdrsic"),
+        ({"format": 99}, "has format 99.*Upgrade sdrsic"),
         ({"format": None}, "no valid format version"),
         ({"vocabulary": ["a"]}, "is damaged"),
         ({"settings": {"architecture": "os"}}, "architecture is 'os'"),
