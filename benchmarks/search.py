@@ -3,13 +3,13 @@
 The search runs in a new process, so that its peak memory is its own. A million tiles need 4 GB in the scratch folder.
 """
 
-import multiprocessing
+import json
 import resource
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -99,5 +99,9 @@ def peak_mb() -> float:
 
 def large_index(like: Path, scratch: Path, tiles: int = 1_000_000) -> dict[str, Any]:
     queries, exact = generate(scratch / "large", tiles, Index(like))
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return {"large_index": pool.submit(searching, scratch / "large", queries, exact).result()}
+    np.savez(scratch / "queries.npz", queries=queries, exact=exact)
+    return {"large_index": json.loads(subprocess.check_output([sys.executable, "-m", "benchmarks.search", scratch]))}
+
+
+if __name__ == "__main__":
+    print(json.dumps(searching(Path(sys.argv[1], "large"), **np.load(Path(sys.argv[1], "queries.npz")))))

@@ -142,6 +142,8 @@ def main() -> None:
         for figures in measured:
             say(str(rounded({name: value for name, value in figures.items() if name != "details"})))
             results.update(figures | {"details": results["details"] | figures.get("details", {})})
+            rates = [own["matrix_gflops"] for own in results["details"].values()]
+            write_json(out, rounded(results | {"matrix_gflops": statistics.median(rates) if rates else None}))
 
     keep_freed_memory()  # for the baselines too, which it also speeds up
     with tempfile.TemporaryDirectory() as scratch:
@@ -151,8 +153,6 @@ def main() -> None:
                 record(measure_pipeline(rsicd, Path(scratch), not args.no_rouge))
         if args.only != "pipeline":
             record(measure_ready(args.ucm, naip, Path(scratch)))
-    results["matrix_gflops"] = statistics.median(own["matrix_gflops"] for own in results["details"].values())
-    write_json(out, rounded(results))
     say(f"Wrote {out}")
 
 
