@@ -67,11 +67,11 @@ class Audit:
         unlabelled = [len(np.setdiff1d(stratum, list(self._audited))) for stratum in self._strata]
         right, near, far = map(rng.binomial, unlabelled, shares)
         sure = sum(self._taught.values()) + sum(self._audited.values())
-        expected = [count * np.mean(sample or [0]) for count, sample in zip(unlabelled, samples, strict=True)]
+        expected = sure + unlabelled[0] * np.mean(samples[0] or [0])
         size = sure + unlabelled[0]
         return {
-            "precision": _interval((sure + expected[0]) / size, (sure + right) / size, 3) if size else None,
-            "missed": _interval(expected[1] + expected[2], near + far, None),
+            "precision": _interval(expected / size, (sure + right) / size, 3) if size else None,
+            "missed": _interval(float(np.median(near + far)), near + far, None),
             "audited": sum(map(len, samples)),
         }
 
