@@ -115,9 +115,16 @@ def against_timm(settings: EncoderSettings, paths: Sequence[Path], scratch: Path
 
 
 class Tower(nn.Module):
-    def __init__(self, folder: Path, dtype: torch.dtype) -> None:
+    """transformers' image tower for images of one size, with its positions interpolated once."""
+
+    def __init__(self, folder: Path, dtype: torch.dtype, size: int) -> None:
         super().__init__()
         self.model = transformers.SiglipVisionModel.from_pretrained(folder, dtype=dtype).eval()
+        first: Any = self.model.get_submodule("embeddings")
+        patches = torch.zeros(1, (size // first.patch_size) ** 2, first.embed_dim)
+        positions = first.interpolate_pos_encoding(patches, size, size)[0].detach()
+        first.position_embedding = nn.Embedding.from_pretrained(positions)
+        first.position_ids = torch.arange(len(positions))[None]
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> Tensor:
@@ -157,10 +164,10 @@ def ready_model(paths: Sequence[Path], tiles: Sequence[Path], scratch: Path) -> 
 def _backbones(encoder: Encoder, folder: Path, paths: Sequence[Path], scratch: Path) -> tuple[Figures, float]:
     """One batch whose pixels are in memory. Also return the GFLOP that the product spends on an image."""
     pixels, images = np.stack(list(map(encoder.pixels, paths))), torch.stack(list(Images(paths, encoder)))  # type: ignore[call-overload]
-    tower = Tower(folder, torch.float32)
+    tower = Tower(folder, torch.float32, encoder.size)
     libraries: dict[str, Backbone] = {"transformers": tower}
     if has_bfloat16():
-        libraries["transformers_bfloat16"] = Tower(folder, torch.bfloat16)
+        libraries["transformers_bfloat16"] = Tower(folder, torch.bfloat16, encoder.size)
     peers = libraries | runtimes(tower, images, scratch)
     rivals = {name: once(partial(peer, images), len(paths)) for name, peer in peers.items()}
     rivals |= {"product": once(lambda: encoder.encode(pixels), len(paths)), "matrix": matrix_products(CPU)}

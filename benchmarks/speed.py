@@ -76,7 +76,7 @@ def measure_pipeline(rsicd: Path | None, scratch: Path, rouge: bool) -> Iterator
         raise SdrsicError("The benchmark needs a workspace whose grid has the model nic and a corpus.")
     dataset, corpus, encoder = grid.datasets[0], grid.corpora[0], grid.encoders[0]
     tokens, feature_file = paths.TOKENS / dataset, paths.feature_file(dataset, encoder)
-    yield {"data": {"dataset": dataset, "corpus": corpus, "encoder": encoder}}
+    yield {"pipeline_machine": describe_machine(), "data": {"dataset": dataset, "corpus": corpus, "encoder": encoder}}
     yield contests.start_up()
 
     plain, twin, guided = (nic_task(tokens, feature_file) for _ in range(3))
@@ -110,6 +110,7 @@ def measure_pipeline(rsicd: Path | None, scratch: Path, rouge: bool) -> Iterator
 
 def measure_ready(ucm: Path | None, naip: Path | None, scratch: Path) -> Iterator[Figures]:
     """Caption UCM's images and index the NAIP tiles. Generated images stand in for whichever is not given."""
+    yield {"machine": describe_machine()}
     if not ucm:
         write_dataset(scratch / "demo", images=libraries.TILES)
     images = sorted(((ucm or scratch / "demo") / "imgs").iterdir())
@@ -135,8 +136,6 @@ def main() -> None:
     out, rsicd, naip = (path and path.resolve() for path in (args.out, args.rsicd, args.naip))
 
     results: Figures = read_json(out) if args.only and out.exists() else {"details": {}}
-    if results.setdefault("machine", describe_machine()) != describe_machine():
-        raise SdrsicError(f"{out} was measured on another machine. Delete it, or leave out --only.")
 
     def record(measured: Iterator[Figures]) -> None:
         for figures in measured:

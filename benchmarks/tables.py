@@ -30,11 +30,11 @@ IN_THE_PAPER = {"BoW+CNN": "bow", "DeViSE+CNN": "devise", "CSMLF": "csmlf", "NIC
 JOBS = {  # each with its baseline
     "index_vs_transformers": ("`sdrsic index` on 500 NAIP tiles", "A transformers script that only embeds them"),
     "first_search_vs_transformers": ("A new process's search by words", "A transformers script on the same index"),
-    "extract_vs_timm": ("ResNet-50, from an image's file to HDF5", "timm: batches, channels last, a DataLoader"),
     "backbone_vs_transformers": ("The ready model's encoder, on an image", "transformers in batches"),
     "backbone_vs_runtime": ("The same", "The faster of ONNX Runtime and OpenVINO"),
     "first_caption_vs_transformers": ("A new process's first caption", "transformers loads the encoder and runs it"),
     "caption_share_of_encoder": ("`sdrsic caption` on 500 tiles", "Its own encoder alone"),
+    "extract_vs_timm": ("ResNet-50, from an image's file to HDF5", "timm: batches, channels last, a DataLoader"),
     "extract_speedup": ("ResNet-50 again", "torchvision, one image at a time"),
     "train_speedup": ("An epoch of `nic`", "An LSTM cell stepped over padded, repeated captions"),
     "train_speedup_rsicd": ("The same on RSICD", "The same"),
@@ -323,8 +323,8 @@ def speed() -> str:
         if (own := figures["details"].get(key))
     )
     return (
-        f"{_machine(figures['machine'])}; dataset `{figures['data']['dataset']}`. "
-        f"The matrix rate is {figures['matrix_gflops']:.0f} GFLOP/s.\n\n"
+        f"The rows of the ready model: {_machine(figures['machine'])}. The pipeline's rows, on the dataset "
+        f"`{figures['data']['dataset']}`: {_machine(figures['pipeline_machine'])}.\n\n"
         + markdown(["Work", "sdrsic", "Baseline", "Its time", "Ratio", "Share of the matrix rate"], rows)
         + f"\nThe ready model's encoder ran in {figures['backbone_precision']}. "
         + "Captioning peaks at {caption_peak_mb:,} MB, and a first search at {first_search_peak_mb:,} MB. An index "

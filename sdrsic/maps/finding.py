@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field, FiniteFloat
 from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.indexing.index import Index
 from sdrsic.indexing.layers import Layer, describe_trust, layer_names
+from sdrsic.indexing.queries import BACKGROUND
 from sdrsic.maps.browsing import Collection, Numbers
 from sdrsic.maps.mosaic import filled, meeting
 from sdrsic.maps.results import read_results
@@ -96,7 +97,7 @@ class IndexCollection(Collection):
     def warm_up(self) -> None:
         """Load the text encoder while the user looks around. If that fails, the first query will say why."""
         with suppress(SdrsicError):
-            self._index.space.own_texts(["an aerial view"])
+            self._index.space.own_texts([BACKGROUND])
 
     def answer(self, question: Question) -> dict[str, Any]:
         """Return the rows for the map and for the list, their counts, and what the user should do next."""

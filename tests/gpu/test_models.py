@@ -54,7 +54,7 @@ def task_of(name, folder, device, **settings):
         def loss(rows):
             return match(task.features.pooled(pairs.images[rows]), task.send(pairs.captions.padded(rows)))
 
-        return Exercise(match, len(pairs), loss, dict)
+        return Exercise(match, len(pairs), loss, lambda: {"val_score": 0.0})
     return SelfCriticalTask(task, 4) if name == "self-critical" else task
 
 
@@ -68,7 +68,7 @@ def test_a_training_step_has_the_cpus_loss_and_gradients(card, tmp_path, monkeyp
         loss = take_steps(task.model, task.loss, make_optimizer(task.model, Schedule()), [ROWS], 5)
         weights = task.model.named_parameters()
         found.append({"loss": torch.tensor(loss)} | {key: w.grad.cpu() for key, w in weights if w.grad is not None})
-    assert max(gradient.abs().max() for key, gradient in found[0].items() if key != "loss") > 1e-3
+    assert any((gradient.abs() > 1e-3).any() for key, gradient in found[0].items() if key != "loss")
     torch.testing.assert_close(*found, rtol=1e-3, atol=1e-4)
 
 

@@ -33,8 +33,8 @@ def test_bands_scale_and_tile_size_travel_from_the_dataset_to_a_scene(invoke, we
     settings = parse_model({"architecture": "nic", "width": 16, "max_length": 4}, "model")
     Captioner(settings, VOCABULARY, cached.about, cached.width, CPU).save(Path("model"))
 
-    seen, scored = [], Captioner.caption_scored
-    monkeypatch.setattr(Captioner, "caption_scored", lambda model, batch: seen.append(batch) or scored(model, batch))
+    seen, scored = [], Captioner.describe
+    monkeypatch.setattr(Captioner, "describe", lambda model, batch: seen.append(batch) or scored(model, batch))
     invoke(raw)
     done = invoke(write_raster("scene.tif", np.hstack(list(chips.values())), **UTM), "--format=geojson")
     assert [0 < tile["properties"]["confidence"] < 1 for tile in json.loads(done.stdout)["features"]] == [True] * 2

@@ -85,7 +85,7 @@ def test_csv_keeps_names_as_text_and_a_bad_image_loses_nothing(sdrsic, finished,
     done = sdrsic(
         "caption", ".", "--model", finished.root / "data/models" / NAME, "--format=csv", cwd=tmp_path, status=1
     )
-    assert list(csv.reader(io.StringIO(done.stdout))) == [
+    assert [row[:2] for row in csv.reader(io.StringIO(done.stdout))] == [
         ["image", "caption"],
         ["'=1+1, x.png", predicted(finished)["demo_8.png"]],
         ["b.PNG", predicted(finished)["demo_9.png"]],

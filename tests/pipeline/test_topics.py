@@ -83,5 +83,5 @@ def test_options_that_clash_with_topics_are_refused(sdrsic, options, message):
 def test_a_model_without_topics_says_so(finished, dataset):
     model = api.load(finished.root / "data/models/tiny-resnet18-nic-0")
     assert model.topics == []
-    with pytest.raises(api.SdrsicError, match="`nic`, which has no topics"):
+    with pytest.raises(api.SdrsicError, match="`nic` that has no topics"):
         model.caption_topics(dataset / "imgs/demo_0.png")

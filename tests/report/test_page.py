@@ -194,7 +194,7 @@ def test_a_table_is_saved_as_latex_and_csv(page, wide):
     rows = {row["Model"]: row for row in csv.DictReader(io.StringIO(text))}
     mean = read_json(wide / "metrics/summary.json")["my_farms"]["vgg16"]["topic"]["cider"]
     low, value, high = (float(rows["topic (vgg16)"][f"CIDEr{part}"]) for part in (" low", "", " high"))
-    assert (len(rows), value, low < value < high) == (6, mean, True)
+    assert (len(rows), value, low < value < high) == (6, round(mean, 3), True)
 
 
 def test_cider_and_the_legends_are_in_view_on_a_phone_and_on_paper(page):
