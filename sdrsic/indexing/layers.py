@@ -73,7 +73,7 @@ class Layer:
     def label(self, labels: Mapping[int, bool | None], audit: bool = False) -> None:
         """Save labels by their rows' numbers, and learn from them. None removes a label. An audit's do not teach."""
         given = np.array([number for number, label in labels.items() if label is not None], int)
-        embeddings = self.index.own_embeddings(given) if len(given) else np.zeros(0)
+        embeddings = list(self.index.own_embeddings(given)) if len(given) else []
         new = [
             {name: row[name] for name in PLACE if name in row}
             | {

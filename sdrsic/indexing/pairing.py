@@ -21,8 +21,7 @@ from rasterio.enums import Resampling
 from scipy import fft, ndimage
 
 from sdrsic.imagery.ground import EARTH_RADIUS, Box, Ground
-from sdrsic.imagery.images import require_few_pixels
-from sdrsic.imagery.opening import QUIETLY
+from sdrsic.imagery.images import QUIETLY, require_few_pixels
 from sdrsic.imagery.pixels import ImagerySettings, Notes
 from sdrsic.imagery.plan import Piece, Plan, Scene, Source, source_of
 from sdrsic.imagery.rasters import Raster, open_raster
@@ -128,7 +127,7 @@ class Pairing:
 
     def contents(self) -> dict[str, str]:
         """Return, for each later file whose partners can be read, a hash that changes with it or with any of them."""
-        used = self.partners, dict.fromkeys(name for names in self.partners.values() for name in names)
+        used = list(self.partners), [name for names in self.partners.values() for name in names]
         later, earlier = (
             side.failures.attempt(Source.content, {name: side.sources[name] for name in names})
             for side, names in zip((self.after, self.before), used, strict=True)

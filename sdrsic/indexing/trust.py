@@ -67,7 +67,7 @@ class Audit:
         unlabelled = [len(np.setdiff1d(stratum, list(self._audited))) for stratum in self._strata]
         right, near, far = map(rng.binomial, unlabelled, shares)
         sure = sum(self._taught.values()) + sum(self._audited.values())
-        expected = sure + unlabelled[0] * np.mean(samples[0] or [0])
+        expected = sure + unlabelled[0] * np.mean(samples[0] or [False])
         size = sure + unlabelled[0]
         return {
             "precision": _interval(expected / size, (sure + right) / size, 3) if size else None,
