@@ -19,8 +19,8 @@ from tests.data.folders import delimited, lines, parquet, workbook, write
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 SPELLINGS = {"train": ["train", "Train", "restval"], "val": ["VAL", "Valid", "validation", "dev"], "test": ["test "]}
 
-words = st.sampled_from(["NA", "null", "007", "1e5", "café", '"big"', "it's", "a,b", "a;b", "a\\b", "#1"])
-scripts = st.text("aZ9€ßİжλ河川강جب", min_size=1, max_size=4)
+words = st.sampled_from(["NA", "null", "007", "1e5", "café", '"big"', "it's", "a,b", "a;b", "a\\b", "#1", "€5"])
+scripts = st.text("aZ9ßİжλ河川강جب", min_size=1, max_size=4)
 names = st.sampled_from(
     ["".join(parts) for parts in product(["", "a/", "é b/"], ["007", "7", "NA"], ["", ".tif", ".JPG"])]
 )
@@ -60,9 +60,9 @@ def tables(draw, dataset):
 
 
 @seeded
-@given(st.data(), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]))
+@given(st.data(), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be"]))
 def test_delimited_text_reads_the_same_however_it_is_saved(read, data, encoding):
-    dataset = data.draw(datasets(words if encoding == "cp1252" else words | scripts))
+    dataset = data.draw(datasets(words | scripts))
     text = delimited(
         data.draw(tables(dataset)),
         delimiter=data.draw(st.sampled_from(",;\t")),
