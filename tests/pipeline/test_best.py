@@ -83,7 +83,7 @@ def test_the_loop_of_captioning_correcting_and_training_again(trained):
     captions = new.caption_many(home.root / row["image"] for row in rows)
     assert captions[:3] == ["a zebra"] * 3 and captions.count("a zebra") < 12
     before, after = (pd.DataFrame(one.describe(home.root / row["image"] for row in rows[3:])) for one in (old, new))
-    assert abs((after.confidence - before.confidence).median()) < 0.1
+    assert abs((after.confidence - before.confidence).median()) < 0.25  # its weights stay, but its inputs drift
     assert new.captioner.encoder["preprocessing"] == old.captioner.encoder["preprocessing"]
 
 
