@@ -78,7 +78,7 @@ class Captioner:
         self.training: dict[str, Any] = {}  # where the weights came from
         self.tile_metres: float | None = None  # the side of the ground that it suits
         kind = settings.network_class()
-        self.attends, self.code = kind.attends, kind.code
+        self.attends, self.can_look, self.code = kind.attends, kind.can_look(), kind.code
         ids = [[vocabulary.encode(text.split()) for text in texts] for texts in pool]
         cell_width = encoder.get("cell_width", 0)
         sizes = Sizes(width, len(vocabulary), len(topics), cell_width, ids, len(tag_names), self.naming.phrases)

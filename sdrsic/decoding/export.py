@@ -72,7 +72,7 @@ def write_predictions(
     write_json(folder / f"{split}.json", results)
     if split == "test" and isinstance(captioner.calibration, WordConfidence):  # which the report can check
         write_json(folder / "confidence.json", {name: round(p, 4) for name, p in zip(images, chances, strict=True)}, 0)
-    if split == "test" and captioner.attends:
+    if split == "test" and captioner.can_look:
         maps = (captioner.look(features[rows], [captions[row] for row in rows]) for rows in features.blocks(BATCH))
         digits = ([_digits(word) for word in words] for words in chain.from_iterable(maps))
         write_json(folder / "attention.json", dict(zip(images, digits, strict=True)), None)

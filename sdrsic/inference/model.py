@@ -141,10 +141,10 @@ class Model:
         captioner = self.captioner
         if not 0 <= min_confidence <= 1:
             raise SdrsicError(f"--min-confidence is {min_confidence}: it should be from 0 to 1.")
-        if attention and not captioner.attends:
+        if attention and not captioner.can_look:
             raise SdrsicError(
                 f"This model is a `{captioner.settings.architecture}`, which has no attention to draw. "
-                "Use an `attention`, `tagged` or `transformer` model."
+                "Use an `attention`, `tagged` or `transformer` model, or a decoder of your own that has `look`."
             )
 
         def describe(batch: np.ndarray) -> list[list[Row]]:

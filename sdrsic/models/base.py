@@ -95,11 +95,16 @@ class Network(Standardizer, ABC):
 
     Settings: ClassVar[type[ModelSettings]]
     family: ClassVar[str] = "plain"  # its list under grid.models
-    attends: ClassVar[bool] = False  # it reads the grid of features, and can `look`
+    attends: ClassVar[bool] = False  # it reads the grid of features
     code: ClassVar[bytes] = b""  # the file that a user's own decoder came from
 
     def __init__(self, settings: Any, sizes: Sizes) -> None:
         super().__init__(sizes.features)
+
+    @classmethod
+    def can_look(cls) -> bool:
+        """Return whether the model can show where it looked for each word."""
+        return cls.attends
 
     def prepare(self, features: Blocks, words: Sequence[Sequence[int]]) -> None:
         """Learn whatever stays fixed in training, from the training images and the words that describe each."""
@@ -129,8 +134,15 @@ class Decoder(Network):
     def forward(self, images: Tensor, words: Tensor) -> Tensor:
         """Return the logits (N, V) of what follows each of the padded ``words`` (B, T), caption by caption."""
 
+    def read(self, images: Tensor, words: Tensor, targets: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the logits of ``forward``, and whatever the model adds to each caption's cross-entropy, as (B,).
+
+        ``targets`` (B, T) are the padded words that should follow.
+        """
+        return self(images, words), None
+
     def look(self, images: Tensor, words: Tensor) -> Tensor:
-        """Return the attention (B, T, G) with which each next word is written, if the model ``attends``."""
+        """Return the attention (B, T, G) with which each next word is written, if the model ``can_look``."""
         raise NotImplementedError
 
 

@@ -1,4 +1,4 @@
-"""The layers that several models share. Shapes are named as in base.py; H is an LSTM's width."""
+"""The layers that several models share. Shapes are named as in base.py; H is an LSTM's width, and C a cell's."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -16,6 +16,7 @@ __all__ = [
     "START",
     "UNKNOWN",
     "Blocks",
+    "CellStandardizer",
     "Cells",
     "Standardizer",
     "State",
@@ -99,22 +100,32 @@ def _layered(state: State) -> State:
     return tuple(part[None].contiguous() for part in state[:2])
 
 
-class Cells(Standardizer):
-    """Embeds each cell of the grid, which follows the ``pooled`` features in an image's row."""
+class CellStandardizer(Standardizer):
+    """Centres and scales each cell of the grid, which follows the ``pooled`` features in an image's row."""
 
-    def __init__(self, pooled: int, cell_width: int, width: int, dropout: float) -> None:
+    def __init__(self, pooled: int, cell_width: int) -> None:
         super().__init__(cell_width)
         self.pooled = pooled
-        self.layers = nn.Sequential(nn.Dropout(dropout), nn.Linear(cell_width, width), nn.LayerNorm(width))
 
     def prepare(self, features: Blocks) -> None:
         self.fit_statistics(self._cells(piece).flatten(0, 1) for block in features() for piece in block.split(64))
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.layers(self.standardize(self._cells(features)))  # (B, G, W)
+        return self.standardize(self._cells(features))  # (B, G, C)
 
     def _cells(self, features: Tensor) -> Tensor:
         return features[:, self.pooled :].unflatten(1, (-1, len(self.mean)))
+
+
+class Cells(CellStandardizer):
+    """Embeds each cell of the grid."""
+
+    def __init__(self, pooled: int, cell_width: int, width: int, dropout: float) -> None:
+        super().__init__(pooled, cell_width)
+        self.layers = nn.Sequential(nn.Dropout(dropout), nn.Linear(cell_width, width), nn.LayerNorm(width))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.layers(super().forward(features))  # (B, G, W)
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int = 1, causal: bool = False) -> State:

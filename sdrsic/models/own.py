@@ -1,11 +1,12 @@
 """A user's own decoder: the class that they extend, its file, and what makes a full ``Decoder`` of it."""
 
 import hashlib
+import inspect
 import os
 import sys
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -14,31 +15,53 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sdrsic.formats.model_folder import DECODER
 from sdrsic.models.base import Decoder, DecoderSettings, Sizes
-from sdrsic.models.layers import PAD, State
+from sdrsic.models.layers import PAD, Blocks, CellStandardizer, State
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.params import DECODERS
 from sdrsic.runtime.progress import wording
 
 TRUST = "SDRSIC_TRUST_CODE"
+IGNORED = -100  # the target that torch's losses skip by default
 _workspace = ContextVar[Path | None]("workspace", default=None)  # whose decoders are the user's own
 
 
 class OwnDecoder(nn.Module, ABC):
-    """Write ``__init__(self, settings, features, words)``, ``begin`` and ``step``. They serve training and search."""
+    """The base of your own decoder. Write ``__init__(self, settings, features, words)``, ``begin`` and ``step``.
+
+    With ``uses_cells = True``, ``__init__`` is also given the width of a cell, and ``begin`` the cells themselves.
+    ``loss`` and ``look`` are optional.
+    """
 
     Settings: ClassVar[type[DecoderSettings]] = DecoderSettings
+    uses_cells: ClassVar[bool] = False
 
     @abstractmethod
-    def begin(self, features: Tensor) -> tuple[Tensor, ...]:
-        """Return the first state, a tuple of tensors with B rows each, from standardised features (B, F)."""
+    def begin(self, features: Tensor, *cells: Tensor) -> tuple[Tensor, ...]:
+        """Return the first state, a tuple of tensors with B rows each.
+
+        The pooled features (B, F) and any cells (B, G, C) are standardised. The cells come in reading order.
+        """
 
     @abstractmethod
     def step(self, words: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, tuple[Tensor, ...]]:
         """Read the last words (B,) and the state, and return the next word's logits (B, V) and the next state."""
+
+    def loss(self, logits: Tensor, targets: Tensor, state: tuple[Tensor, ...]) -> Tensor:
+        """Return each caption's loss (B,), summed over its words. By default it is the cross-entropy.
+
+        ``logits`` is (B, T, V). Past a caption's end, ``targets`` (B, T) is -100, which torch's losses ignore.
+        ``state`` is each caption's state after its last step.
+        """
+        return F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none").view_as(targets).sum(1)
+
+    def look(self, state: tuple[Tensor, ...]) -> Tensor:
+        """Return the attention (B, G) of the step that gave this state. If you write this, sdrsic can draw it."""
+        raise NotImplementedError
 
 
 class Unrolled(Decoder):
@@ -50,13 +73,27 @@ class Unrolled(Decoder):
         super().__init__(settings, sizes)
         self.image_width, self.words = sizes.features, sizes.words
         self.file = DECODERS / f"{settings.architecture}.py"
-        self.own = self.own_class(settings, sizes.features, sizes.words)
+        self.cells = CellStandardizer(sizes.features, sizes.cell_width) if self.attends else None
+        arguments = (settings, sizes.features, sizes.words, *[sizes.cell_width] * self.attends)
+        self.own = self.own_class(*arguments)
+
+    @classmethod
+    def can_look(cls) -> bool:
+        return cls.attends and cls.own_class.look is not OwnDecoder.look
+
+    def prepare(self, features: Blocks, words: Sequence[Sequence[int]]) -> None:
+        super().prepare(features, words)
+        if self.cells:
+            self.cells.prepare(features)
 
     def embed(self, features: Tensor) -> Tensor:
-        return self.standardize(features)
+        pooled = self.standardize(features)
+        return torch.cat([pooled, self.cells(features).flatten(1)], 1) if self.cells else pooled
 
     def begin(self, images: Tensor) -> State:
-        return self._checked(self.own.begin(images), len(images), "begin")
+        pooled, rest = images[:, : self.image_width], images[:, self.image_width :]
+        cells = [rest.unflatten(1, (-1, len(self.cells.mean)))] if self.cells else []
+        return self._checked(self.own.begin(pooled, *cells), len(images), "begin")
 
     def step(self, words: Tensor, state: State) -> tuple[Tensor, State]:
         result, shape = self.own.step(words, state), (len(words), self.words)
@@ -65,20 +102,64 @@ class Unrolled(Decoder):
         return result[0], self._checked(result[1], len(words), "step")
 
     def forward(self, images: Tensor, words: Tensor) -> Tensor:
-        state, rows, logits, places = self.begin(images), torch.arange(len(words), device=words.device), [], []
-        for place, column in enumerate(words.T):
-            going_on = (column[rows] != PAD).nonzero()[:, 0]
-            if len(rows := rows[going_on]):
-                scores, state = self.step(column[rows], tuple(part.index_select(0, going_on) for part in state))
-                logits.append(scores)
-                places.append(rows * words.shape[1] + place)
-        return torch.cat(logits).index_select(0, torch.cat(places).argsort())
+        return self._unroll(images, words, lambda logits, _: logits)[0]
+
+    def read(self, images: Tensor, words: Tensor, targets: Tensor) -> tuple[Tensor, Tensor | None]:
+        if self.own_class.loss is OwnDecoder.loss:
+            return self(images, words), None
+        logits, ends = self._unroll(images, words, lambda logits, _: logits)
+        order = torch.cat([rows for rows, _ in ends]).argsort()
+        last = tuple(torch.cat(parts)[order] for parts in zip(*(state for _, state in ends), strict=True))
+        given = _padded(logits, words), targets.masked_fill(targets == PAD, IGNORED), last
+        own = self._shaped(self.own.loss(*given), (len(words),), "loss")
+        return logits, own - OwnDecoder.loss(self.own, *given)
+
+    def look(self, images: Tensor, words: Tensor) -> Tensor:
+        assert self.cells
+        cells = (images.shape[1] - self.image_width) // len(self.cells.mean)
+
+        def attention(logits: Tensor, state: State) -> Tensor:
+            return self._shaped(self.own.look(state), (len(logits), cells), "look")
+
+        return _padded(self._unroll(images, words, attention)[0], words)
+
+    def _unroll(
+        self, images: Tensor, words: Tensor, take: Callable[[Tensor, State], Tensor]
+    ) -> tuple[Tensor, list[tuple[Tensor, State]]]:
+        """Step along padded captions, dropping each at its end.
+
+        Return what ``take`` gives of every step's logits and state, as (N, ·) caption by caption, and the numbers of
+        the captions that end at each step, with their states.
+        """
+        state, rows = self.begin(images), torch.arange(len(words), device=words.device)
+        lengths, taken, places, ends = (words != PAD).sum(1), [], [], []
+        for place in range(int(lengths.max())):
+            logits, state = self.step(words[rows, place], state)
+            taken.append(take(logits, state))
+            places.append(rows * words.shape[1] + place)
+            if (ended := lengths[rows] == place + 1).any():
+                ends.append((rows[ended], tuple(part[ended] for part in state)))
+                going_on = (~ended).nonzero()[:, 0]
+                rows, state = rows[going_on], tuple(part.index_select(0, going_on) for part in state)
+        return torch.cat(taken).index_select(0, torch.cat(places).argsort()), ends
+
+    def _shaped(self, result: Any, shape: tuple[int, ...], method: str) -> Tensor:
+        if not isinstance(result, Tensor) or result.shape != shape:
+            raise SdrsicError(
+                f"{self.file}: `{method}` should return a tensor of shape {shape}, a row for each caption."
+            )
+        return result
 
     def _checked(self, state: object, rows: int, method: str) -> State:
         parts = state if isinstance(state, tuple) else ()
         if not parts or not all(isinstance(part, Tensor) and part.shape[:1] == (rows,) for part in parts):
             raise SdrsicError(f"{self.file}: the state from `{method}` should be a tuple of tensors with {rows} rows.")
         return parts
+
+
+def _padded(rows: Tensor, words: Tensor) -> Tensor:
+    """Spread rows (N, ·) over the places (B, T) where ``words`` has a word, with zeros elsewhere."""
+    return rows.new_zeros(*words.shape, rows.shape[1]).index_put((words != PAD,), rows)
 
 
 @cache
@@ -101,8 +182,22 @@ def settings_class(architecture: str, code: bytes) -> type[DecoderSettings]:
         raise SdrsicError(f"{file}: {own.__name__} lacks the method `{min(own.__abstractmethods__)}`.")
     if not isinstance(own.Settings, type) or not issubclass(own.Settings, DecoderSettings):
         raise SdrsicError(f"{file}: {own.__name__}.Settings should be a subclass of sdrsic.OwnDecoder.Settings.")
-    decoder = type(own.__name__, (Unrolled,), {"own_class": own, "code": code})
+    _require_arguments(own, file)
+    decoder = type(own.__name__, (Unrolled,), {"own_class": own, "code": code, "attends": bool(own.uses_cells)})
     return type("Settings", (own.Settings,), {"__module__": module.__name__, "network_class": lambda _: decoder})
+
+
+def _require_arguments(own: type[OwnDecoder], file: str) -> None:
+    """Refuse a class whose methods cannot take what they will be given, which depends on ``uses_cells``."""
+    given = {"__init__": ["settings", "features", "words"], "begin": ["features"]}
+    for (method, names), further in zip(given.items(), ("cell_width", "cells"), strict=True):
+        arguments = ["self", *names, *[further] * bool(own.uses_cells)]
+        try:
+            inspect.signature(getattr(own, method)).bind(*arguments)
+        except TypeError:
+            raise SdrsicError(
+                f"{file}: as `uses_cells` is {bool(own.uses_cells)}, `{method}` should take ({', '.join(arguments)})."
+            ) from None
 
 
 @contextmanager

@@ -68,6 +68,7 @@ class Batch:
     logits: Tensor  # (N, V)
     targets: Tensor  # (N,)
     weights: Tensor  # (N,) how often each word's pair occurs
+    added: Tensor | None = None  # (B,) what the decoder's own loss adds to each pair's cross-entropy
 
 
 class Likelihood(nn.Module):
@@ -164,7 +165,8 @@ class CaptionTask:
         owners, steps = np.nonzero(captions != PAD)
         words = self.send(preceding(captions, self.starts[self.pairs.images[rows]]))
         targets, weights = self.send(captions[owners, steps]), self.send(self.pairs.weights[rows[owners]])
-        return Batch(rows[owners], steps, images, words, decoder(images, words), targets, weights)
+        logits, added = decoder.read(images, words, self.send(captions))
+        return Batch(rows[owners], steps, images, words, logits, targets, weights, added)
 
     def _told(self, features: Tensor, rows: np.ndarray) -> Tensor:
         """Tell the decoder which tags each of these pairs names, apart from a share that it writes untold."""
@@ -181,7 +183,10 @@ class CaptionTask:
 
     def loss(self, rows: np.ndarray) -> Tensor:
         batch = self.read(rows)
-        return -(self.objective(batch) @ batch.weights) / batch.weights.sum()
+        total = -(self.objective(batch) @ batch.weights)
+        if batch.added is not None:
+            total = total + batch.added @ self.send(self.pairs.weights[rows])
+        return total / batch.weights.sum()
 
     def words(self, rows: np.ndarray) -> float:
         return float(self.pairs.captions.lengths[rows] @ self.pairs.weights[rows])

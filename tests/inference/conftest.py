@@ -32,6 +32,7 @@ class Colours(Encoder):
 class Namer:
     """A captioner that writes the features as numbers, after its folder's prefix if that has one."""
 
+    can_look = False
     attends, width, settings, device, match, topics, tag_names = False, 3, None, CPU, None, (), ["red"]
 
     def __init__(self, folder, colours):

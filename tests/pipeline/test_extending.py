@@ -1,6 +1,7 @@
 """docs/extending.md, followed as it is written."""
 
 import json
+from pathlib import Path
 
 from ruamel.yaml import YAML
 
@@ -12,12 +13,12 @@ from tests.pipeline.workspace import CLOSING, stages_of
 def test_an_own_decoder_a_retrieval_model_and_outside_results_become_rows_and_nothing_else_trains(small):
     small = small.quick()
     root, yaml = small.root, YAML(typ="safe")
-    (root / "decoders/gru.py").write_text(tutorial("python"))
+    (root / "decoders/gru.py").write_text((Path(__file__).parents[1] / "models/gru.py").read_text())
     results = json.loads((root / "data/predictions/tiny-resnet18-nic-0/test.json").read_text())
     typed = [{"image_id": row["image_id"], "caption": f"{row['caption'].capitalize()}."} for row in results]
     (root / "other.json").write_text(json.dumps(typed))
     with edit_yaml(root / "params.yaml") as params:
-        params["models"].update(yaml.load(tutorial("yaml")))
+        params["models"].update(yaml.load(tutorial("yaml").replace("soft", "gru")))
         params["models"]["gru"].update(width=32, epochs=3, batch_size=16, learning_rate=0.02)
         params["grid"]["models"].update(plain=["nic", "gru"], retrieval=["nearest"])
         params["grid"]["models"].update(yaml.load(tutorial("yaml", 1).replace("ucm", "tiny")))
