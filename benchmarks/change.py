@@ -154,7 +154,7 @@ def oscd_tiles(encoder: Encoder, oscd: Path) -> tuple[np.ndarray, np.ndarray]:
     for file in sorted(oscd.glob("*Labels/*/cm/cm.png")):
         dates = [Image.open(path) for path in sorted(oscd.glob(f"*Images/{file.parts[-3]}/pair/img?.png"))]
         mask = Image.open(file).convert("L")
-        for x, y, width, height in next(Tiling(*mask.size, COARSEST_TILE).spread(OSCD_TILES)):
+        for x, y, width, height in next(Tiling(*mask.size, COARSEST_TILE).scattered(OSCD_TILES)):
             window = x, y, x + width, y + height
             if not 0 < (share := np.mean(np.asarray(mask.crop(window)) > 127)) < OSCD_CHANGED:
                 pixels.append(registered(encoder, [date.crop(window) for date in dates]))

@@ -17,7 +17,7 @@ import pandas as pd
 
 import sdrsic
 from benchmarks.machine import describe_machine, rounded
-from sdrsic.data.annotations import read_annotations
+from sdrsic.data.captions.annotations import read_annotations
 from sdrsic.formats.things import THINGS, read_marks, tag_called
 from sdrsic.indexing.index import Index
 from sdrsic.indexing.layers import Layer, fit_logistic, forget_layer

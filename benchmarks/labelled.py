@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from sdrsic.data.annotations import read_annotations
+from sdrsic.data.captions.annotations import read_annotations
 
 VHR_THINGS = [
     *("airplane", "ship", "storage tank", "baseball diamond", "tennis court"),

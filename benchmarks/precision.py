@@ -8,7 +8,7 @@ import numpy as np
 
 import sdrsic
 from benchmarks.machine import describe_machine, rounded
-from sdrsic.data.annotations import read_annotations
+from sdrsic.data.captions.annotations import read_annotations
 from sdrsic.data.tokenizer import tokenize
 from sdrsic.metrics.cider import CiderMetric
 from sdrsic.metrics.significance import bootstrap

@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks import contests, libraries
 from benchmarks.contests import Figures
 from benchmarks.machine import describe_machine, rounded
-from sdrsic.data.annotations import read_annotations
+from sdrsic.data.captions.annotations import read_annotations
 from sdrsic.data.demo import write_dataset
 from sdrsic.data.tokenizer import VocabularySettings, tokenize_dataset
 from sdrsic.decoding.captioner import Captioner

@@ -13,7 +13,7 @@ def audit(path: Place, **reading: Any) -> dict[str, Any]:
     such as ``image_column`` or ``split``.
     """
     from sdrsic.data import audit as findings
-    from sdrsic.data.annotations import unpacked
+    from sdrsic.data.captions.annotations import unpacked
     from sdrsic.data.dataset import DatasetSettings, examine
 
     settings = DatasetSettings.parse(without_none(**reading), "", Path("audit()"))

@@ -106,7 +106,7 @@ def compare(
 
 def _split_name(given: str | None) -> str | None:
     """Return the usual name of a split. A reader's error advises `--split new`, which here means to ignore splits."""
-    from sdrsic.data.reading import SPLIT_WORDS
+    from sdrsic.data.captions.entries import SPLIT_WORDS
 
     names = SPLIT_WORDS | {"all": "all", "new": "all"}
     if given is not None and str(given).lower() not in names:
@@ -118,8 +118,8 @@ def _references(
     given: Place | ByImage, split: str | None, reading: dict[str, Any], predictions: Sequence[object], caller: str
 ) -> "References":
     """Read the references, passing over the files of ``predictions`` if they lie in the same folder."""
+    from sdrsic.data.captions.entries import ReadOptions
     from sdrsic.data.predictions import read_references
-    from sdrsic.data.reading import ReadOptions
 
     unsplit = {"split": "new"} if split == "all" and not isinstance(given, Mapping) else {}
     options = ReadOptions.parse(without_none(**reading) | unsplit, "", Path(caller))

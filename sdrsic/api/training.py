@@ -41,13 +41,13 @@ def train(
     from sdrsic.models.own import decoders_of
     from sdrsic.report.comparison import compare_captions
     from sdrsic.report.terminal import best_run
+    from sdrsic.workspace.adding import add_source
     from sdrsic.workspace.corrections import Table
     from sdrsic.workspace.create import dataset_name, prepare_recipe
     from sdrsic.workspace.grid import Grid
     from sdrsic.workspace.paths import GATHERED, MODELS, feature_file
     from sdrsic.workspace.repro import train_and_score
     from sdrsic.workspace.retraining import Retraining, start_from
-    from sdrsic.workspace.sources import add_source
 
     imagery = without_none(bands=bands, scale=scale, nodata=nodata)
     settings = DatasetSettings.parse(without_none(**reading, imagery=imagery or None), "", Path("train()"))

@@ -62,7 +62,7 @@ class Workspace:
         its ``size`` in images or training pairs, and a sentence that says what it ``holds``.
         """
         from sdrsic.data.dataset import DatasetSettings
-        from sdrsic.workspace.sources import add_source
+        from sdrsic.workspace.adding import add_source
         from sdrsic.workspace.upgrade import upgrade
 
         imagery = without_none(bands=bands, scale=scale, nodata=nodata)
@@ -79,8 +79,8 @@ class Workspace:
         ``mirror`` is an address or a folder that holds the published files as NAME/FILE.
         """
         from sdrsic.data.downloads import fetch_and_unpack, find_download, parse_mirror
+        from sdrsic.workspace.adding import require_addable
         from sdrsic.workspace.paths import DOWNLOADS
-        from sdrsic.workspace.sources import require_addable
 
         source, store = find_download(name), Path(to or self.folder / DOWNLOADS)
         alias, corpus = alias or source.corpus or name, source.corpus is not None
@@ -93,7 +93,7 @@ class Workspace:
         In a folder that is not a workspace, fetch those of the ready model's encoder.
         """
         from sdrsic.runtime.params import PARAMS
-        from sdrsic.workspace.sources import fetch_ready_weights, fetch_weights
+        from sdrsic.workspace.adding import fetch_ready_weights, fetch_weights
 
         return fetch_weights(self.folder) if (self.folder / PARAMS).exists() else {"ready": fetch_ready_weights()}
 

@@ -41,7 +41,7 @@ def score(
     say how to read a file are for REFERENCES.
     """
     reading = {name: value for name, value in locals().items() if name in READING}
-    from sdrsic.data.reading import ReadOptions
+    from sdrsic.data.captions.entries import ReadOptions
     from sdrsic.report.terminal import score_table
 
     flags = options.given(ReadOptions, **reading)
@@ -82,7 +82,7 @@ def compare(
     test split, and files on each split that they cover. The options that say how to read a file are for --references.
     """
     reading = {name: value for name, value in locals().items() if name in READING}
-    from sdrsic.data.reading import ReadOptions
+    from sdrsic.data.captions.entries import ReadOptions
     from sdrsic.report.comparison import comparison_lines
 
     flags = options.given(ReadOptions, **reading)

@@ -10,8 +10,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from sdrsic.data.captions.entries import EXAMPLES, Entry, Problem, noted
 from sdrsic.data.dataset import Dataset, split_problems
-from sdrsic.data.reading import EXAMPLES, Entry, Problem, noted
 from sdrsic.formats.dataset import HELD_OUT, SPLITS
 from sdrsic.results.files import printable
 from sdrsic.runtime.errors import some

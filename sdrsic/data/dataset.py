@@ -14,8 +14,8 @@ from urllib.parse import unquote
 
 from pydantic import Field
 
-from sdrsic.data.annotations import Annotations, load_annotations
-from sdrsic.data.reading import CONTROL, NO_PAIRS, Entry, Problem, ReadOptions, are_pair, is_image, noted, stem
+from sdrsic.data.captions.annotations import Annotations, load_annotations
+from sdrsic.data.captions.entries import CONTROL, NO_PAIRS, Entry, Problem, ReadOptions, are_pair, is_image, noted, stem
 from sdrsic.data.splits import draw_split, split_of_folder
 from sdrsic.formats.dataset import SPLITS
 from sdrsic.imagery.images import open_picture, read_pixels, require_few_pixels, walk
@@ -75,7 +75,7 @@ def examine(path: Path, settings: DatasetSettings, anywhere: bool = False) -> Da
     entries = sorted(annotations.entries, key=lambda entry: entry.name)
     paths, problems = _locate_rows(path, entries, files) if anywhere and path.is_file() else locate(entries, files)
     entries = _grouped(path, _split_by_folder(entries, paths, settings), paths, settings)
-    tiles = {entry.name: entry.guess.tile for entry in entries if anywhere and entry.guess and entry.guess.tile}
+    tiles = {entry.name: entry.result.tile for entry in entries if anywhere and entry.result and entry.result.tile}
     infos, hashes, unreadable = _inspect(annotations.folder, paths, tiles)
     paths = {name: paths[name] for name in infos}
     if settings.skip_unreadable and paths:
@@ -204,12 +204,12 @@ def _locate_rows(table: Path, entries: Sequence[Entry], files: Sequence[str]) ->
     finder, paths, missing, unclear = ImageFinder(table), {}, [], []
     for entry in entries:
         try:
-            paths[entry.name] = finder.find(entry.guess._asdict() if entry.guess else {"image": entry.name})
+            paths[entry.name] = finder.find(entry.result._asdict() if entry.result else {"image": entry.name})
         except MissingImage:
             missing.append(entry.name)
         except SdrsicError as error:
             unclear.append(str(error))
-    if all(entry.guess and not entry.split for entry in entries):
+    if all(entry.result and not entry.split for entry in entries):
         return paths, [
             *noted("missing_images", missing, "{} [image is|images are] missing."),
             *noted("ambiguous_images", unclear, "{} [row does|rows do] not match one file."),

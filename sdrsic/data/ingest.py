@@ -3,11 +3,11 @@
 import shutil
 from pathlib import Path
 
-from sdrsic.data import embedded
-from sdrsic.data.annotations import unpacked
 from sdrsic.data.audit import audit
+from sdrsic.data.captions import embedded
+from sdrsic.data.captions.annotations import unpacked
+from sdrsic.data.captions.entries import Problem
 from sdrsic.data.dataset import Dataset, DatasetSettings, examine, split_problems
-from sdrsic.data.reading import Problem
 from sdrsic.formats.dataset import SPLITS, Splits, write_captions, write_image_list, write_splits
 from sdrsic.imagery.images import walk
 from sdrsic.imagery.sources import content_hash

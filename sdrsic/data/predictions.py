@@ -9,8 +9,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from sdrsic.data.annotations import find_annotations, load_annotations
-from sdrsic.data.reading import (
+from sdrsic.data.captions.annotations import find_annotations, load_annotations
+from sdrsic.data.captions.entries import (
     COLOUR,
     MARK,
     AnnotationFile,
@@ -26,7 +26,7 @@ from sdrsic.data.reading import (
     require_limits,
     stem,
 )
-from sdrsic.data.tables import captions_in, choose_captions, joined
+from sdrsic.data.captions.tables import captions_in, choose_captions, joined
 from sdrsic.data.tokenizer import tokenize
 from sdrsic.formats.dataset import HELD_OUT, Splits
 from sdrsic.results.files import printable

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from sdrsic.data.reading import SPLIT_WORDS, AnnotationFile, Entry, Problem, ReadOptions, not_utf8, noted, stem
+from sdrsic.data.captions.entries import SPLIT_WORDS, AnnotationFile, Entry, Problem, ReadOptions, not_utf8, noted, stem
 from sdrsic.formats.dataset import HELD_OUT
 from sdrsic.runtime.errors import SdrsicError
 

@@ -26,7 +26,7 @@ from sdrsic.decoding.naming import Naming, worth_naming
 from sdrsic.decoding.search import Step, beam_search, penalising_repeats
 from sdrsic.decoding.speedups import accelerated
 from sdrsic.encoders.networks import is_device_error
-from sdrsic.formats.features import About, Features
+from sdrsic.formats.features import EncoderInfo, Features
 from sdrsic.formats.model_folder import ABOUT, NGRAMS, WEIGHTS, head_file, read_about, read_tensors, write_model
 from sdrsic.formats.things import named_in
 from sdrsic.formats.vocabulary import COMMA, END, PAD, START, UNKNOWN, Ragged, Vocabulary, without_commas
@@ -62,7 +62,7 @@ class Captioner:
         self,
         settings: ModelSettings,
         vocabulary: Vocabulary,
-        encoder: About,
+        encoder: EncoderInfo,
         width: int,
         device: torch.device,
         topics: Sequence[Sequence[str]] = (),

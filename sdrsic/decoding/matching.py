@@ -25,7 +25,7 @@ from sdrsic.runtime.progress import counted, wording
 if TYPE_CHECKING:
     from sdrsic.decoding.captioner import Captioner
     from sdrsic.formats.dataset import Captions
-    from sdrsic.formats.features import About, Features
+    from sdrsic.formats.features import EncoderInfo, Features
     from sdrsic.models.match import Match
 
 TEXTS_AT_ONCE = 256
@@ -84,7 +84,7 @@ class Matcher:
         self.tower, self.learnt, self._width = tower, learnt, width
 
     @classmethod
-    def of(cls, captioner: Captioner, encoder: About) -> Self:
+    def of(cls, captioner: Captioner, encoder: EncoderInfo) -> Self:
         """``encoder`` says where its weights are on this machine."""
         learnt = LearntMatch(captioner.match, captioner.vocabulary) if captioner.match else None
         return cls(TextTower.of(encoder, captioner.device), learnt, captioner.width)

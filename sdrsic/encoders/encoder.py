@@ -14,7 +14,7 @@ from torch import Tensor
 
 from sdrsic.encoders.networks import IMAGENET, FrozenNetwork
 from sdrsic.encoders.weights import EncoderSettings, Filter
-from sdrsic.formats.features import About, Layout
+from sdrsic.formats.features import EncoderInfo, Layout
 from sdrsic.imagery.images import ImageLike, open_rgb
 from sdrsic.imagery.pixels import PLAIN, Imagery, ImagerySettings, Notes
 from sdrsic.imagery.variation import vary
@@ -43,7 +43,11 @@ class Encoder:
     notes: Notes | None = None  # none for a dataset's images, of which ingest has said how they are read
 
     def __init__(
-        self, settings: EncoderSettings, device: torch.device, imagery: Imagery = PLAIN, stored: Sequence[About] = ()
+        self,
+        settings: EncoderSettings,
+        device: torch.device,
+        imagery: Imagery = PLAIN,
+        stored: Sequence[EncoderInfo] = (),
     ) -> None:
         """If ``stored`` gives each network's statistics and pooling, they are used in place of its weights' own."""
         self.device, self.imagery, self.views, self.varied = device, imagery, settings.views, settings.varied
@@ -65,7 +69,7 @@ class Encoder:
             "varied": self.varied,
             "joined": [network.about | network.normalisation for network in joined],
         }
-        self.about: About = {
+        self.about: EncoderInfo = {
             **first.about,
             "preprocessing": Preprocessing.model_validate(preprocessing).model_dump(),
             "precision": AND.join(dict.fromkeys(network.precision for network in networks)),
@@ -73,7 +77,7 @@ class Encoder:
         }
 
     @classmethod
-    def from_about(cls, about: About, source: Path, device: torch.device, given: ImagerySettings) -> Self:
+    def from_about(cls, about: EncoderInfo, source: Path, device: torch.device, given: ImagerySettings) -> Self:
         """Rebuild the encoder that ``about``, read from ``source``, describes. ``given`` overrides its imagery."""
         preprocessing = Preprocessing.parse(about.get("preprocessing"), "encoder.preprocessing", source)
         stored = [about | preprocessing.model_dump(), *about.get("joined", [])]

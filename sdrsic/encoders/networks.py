@@ -30,7 +30,7 @@ from sdrsic.encoders.weights import (
     read_configuration,
     shards,
 )
-from sdrsic.formats.features import About, Layout
+from sdrsic.formats.features import EncoderInfo, Layout
 from sdrsic.runtime.devices import has_bfloat16, wants_float32
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import read_json
@@ -56,11 +56,11 @@ class FrozenNetwork:
     """Shapes: B images of S pixels a side, F pooled features, G² cells of C channels."""
 
     def __init__(
-        self, settings: NetworkSettings, size: int | None, grid: int, device: torch.device, stored: About
+        self, settings: NetworkSettings, size: int | None, grid: int, device: torch.device, stored: EncoderInfo
     ) -> None:
         """``stored`` has the statistics and pooling of earlier features. If it is empty, the weights' own are used."""
         path = find_weights(settings.weights, settings.revision, settings.architecture)
-        self.about: About = settings.origin() | {"weights_sha256": settings.require_hash(path)}
+        self.about: EncoderInfo = settings.origin() | {"weights_sha256": settings.require_hash(path)}
         inputs = stored or _own_inputs(settings, path)
         self.size = size = size or inputs["size"]
         self.resize: str = inputs.get("resize", "")  # a joined network's is not stored
@@ -139,7 +139,7 @@ def is_device_error(error: Exception) -> bool:
     return isinstance(error, kinds) or bool(DEVICE_ERROR.search(str(error)))
 
 
-def _own_inputs(settings: NetworkSettings, weights: Path) -> About:
+def _own_inputs(settings: NetworkSettings, weights: Path) -> EncoderInfo:
     """Return the ``size``, ``resize``, ``mean`` and ``std`` of the weights' training, or else torchvision's."""
     config = read_configuration(settings, weights)
     try:
@@ -159,7 +159,7 @@ def _own_inputs(settings: NetworkSettings, weights: Path) -> About:
         ) from None
 
 
-def _processor_inputs(config: dict[str, Any], folder: Path) -> About:
+def _processor_inputs(config: dict[str, Any], folder: Path) -> EncoderInfo:
     """Read the same from transformers' image processor. If it crops, the size is that of the crop."""
     if config.get("do_flip_channel_order") or config.get("rescale_offset"):
         raise SdrsicError(f"{folder} wants its channels flipped or offset, which is not done here. Try timm's copy.")

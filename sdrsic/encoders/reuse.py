@@ -14,7 +14,7 @@ import numpy as np
 
 from sdrsic.encoders.encoder import AND, Encoder, Preprocessing
 from sdrsic.formats.dataset import fingerprint
-from sdrsic.formats.features import About, FeatureFile, Layout, read_rows
+from sdrsic.formats.features import EncoderInfo, FeatureFile, Layout, read_rows
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import say, wording
 
@@ -32,7 +32,7 @@ class Identity(NamedTuple):
     """Two networks with the same identity give an image the same features."""
 
     weights: tuple[str, str, str | None]  # the architecture, its weights' hash and its pooling, which decide its width
-    preprocessing: About
+    preprocessing: EncoderInfo
     cells: str | None  # what pools them, if not the mean
 
 
@@ -82,7 +82,7 @@ class Reuse:
             f"reusing features of {some:,} of {self.count:,} images, of which {some - whole:,} still need a network"
         )
 
-    def about(self) -> About:
+    def about(self) -> EncoderInfo:
         """Return the encoder's description, with the precisions of the copied features after its own."""
         if not self._copies:
             return self._encoder.about
@@ -182,7 +182,7 @@ def _locate(layouts: Sequence[Layout | None], place: int, whole: Layout) -> Colu
     return None
 
 
-def _identities(about: About) -> list[Identity]:
+def _identities(about: EncoderInfo) -> list[Identity]:
     preprocessing = Preprocessing.model_validate(about["preprocessing"])
     pixels = preprocessing.model_dump(include={"size", "resize"}) | preprocessing.imagery.model_dump(include=SHAPING)
     networks = [about | preprocessing.model_dump(include={"mean", "std"}), *about.get("joined", [])]

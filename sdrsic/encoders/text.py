@@ -23,7 +23,7 @@ from sdrsic.runtime.files import read_json
 if TYPE_CHECKING:
     import torch
 
-    from sdrsic.formats.features import About
+    from sdrsic.formats.features import EncoderInfo
 
 BATCH = 16
 PREFIX = "text_model."
@@ -31,7 +31,7 @@ WORDS, POSITIONS = "embeddings.token_embedding.weight", "embeddings.position_emb
 STORED_TYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}  # NumPy has no bfloat16, so its bits are read as integers
 
 
-def fetch_tokenizer(network: About) -> None:
+def fetch_tokenizer(network: EncoderInfo) -> None:
     """Download and prepare what a search by words needs besides the weights."""
     if is_hub_name(network["weights"]) and (tower := TextTower.of(network)):
         tower.token_ids([""])
@@ -40,13 +40,13 @@ def fetch_tokenizer(network: About) -> None:
 class TextTower:
     """Its vectors lie in the space of the image tower's summary, which is the first ``width`` pooled features."""
 
-    def __init__(self, encoder: About, config: dict[str, Any], device: torch.device | None) -> None:
+    def __init__(self, encoder: EncoderInfo, config: dict[str, Any], device: torch.device | None) -> None:
         self._weights, self._device = (encoder["weights"], encoder.get("revision")), device
         self._config = DEFAULTS | config.get("text_config", {})
         self.width: int = (DEFAULTS | config.get("vision_config", {}))["hidden_size"]
 
     @classmethod
-    def of(cls, encoder: About, device: torch.device | None = None) -> Self | None:
+    def of(cls, encoder: EncoderInfo, device: torch.device | None = None) -> Self | None:
         """Return the tower of the encoder's first network, or None if it has none. No weights are read yet."""
         if encoder["encoder"] != "transformers":
             return None

@@ -23,7 +23,7 @@ from sdrsic.runtime.params import Settings
 from sdrsic.runtime.progress import say, wording
 
 if TYPE_CHECKING:  # that module imports torch, which a search does without
-    from sdrsic.formats.features import About, Features
+    from sdrsic.formats.features import EncoderInfo, Features
 
 HUB_FILE, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 CONFIG, PREPROCESSOR, PROCESSOR = "config.json", "preprocessor_config.json", "processor_config.json"
@@ -76,7 +76,7 @@ class NetworkSettings(Settings):
             )
         return digest
 
-    def origin(self) -> About:
+    def origin(self) -> EncoderInfo:
         """Return these settings under the names that stored features give them."""
         known = {"weights": self.weights, "revision": self.revision, "weights_sha256": self.sha256}
         known["cells"] = None if self.cells == "mean" else self.cells
@@ -101,7 +101,7 @@ class EncoderSettings(NetworkSettings):
         return size
 
     @classmethod
-    def of(cls, about: About, source: Path) -> Self:
+    def of(cls, about: EncoderInfo, source: Path) -> Self:
         """Return the settings that give one view of the features that ``about``, read from ``source``, describes."""
         names = {"encoder": "architecture", "weights_sha256": "sha256"}
         keys = ("encoder", "weights", "revision", "weights_sha256", "cells")
@@ -118,7 +118,7 @@ class EncoderSettings(NetworkSettings):
     def networks(self) -> list[NetworkSettings]:
         return [self, *self.join]
 
-    def expects(self) -> About:
+    def expects(self) -> EncoderInfo:
         """Return the attributes that their features must have. Those that the weights decide are left out."""
         layout = {"grid": self.grid or None, "views": self.views if self.views > 1 else None, "varied": self.varied}
         joined = [network.origin() for network in self.join]
@@ -278,7 +278,7 @@ def _from_hub(weights: str, revision: str | None, file: str) -> Path | None:
         ) from None
 
 
-def require_origin(features: Features, image_list: Path, expected: About) -> None:
+def require_origin(features: Features, image_list: Path, expected: EncoderInfo) -> None:
     """Refuse a file that was copied or committed into the place of other features."""
     fix = f"Restore it with `dvc checkout --force`, or run `sdrsic repro --force extract@{features.path.stem}`."
     found = _flat(features.about)
@@ -291,7 +291,7 @@ def require_origin(features: Features, image_list: Path, expected: About) -> Non
         raise SdrsicError(f"{features.path} was made from other images than those of {image_list}. {fix}")
 
 
-def _flat(about: About) -> About:
+def _flat(about: EncoderInfo) -> EncoderInfo:
     """Put all the attributes into one flat dict, except for the precision, which depends on the machine."""
     first = {name: value for name, value in about.items() if name not in ("preprocessing", "precision", "joined")}
     first, *joined = map(_with_defaults, [first | about["preprocessing"], *about.get("joined", [])])
@@ -303,13 +303,13 @@ def _flat(about: About) -> About:
     return first | {wording("number of joined networks"): len(joined)} | parts
 
 
-def _with_defaults(network: About) -> About:
+def _with_defaults(network: EncoderInfo) -> EncoderInfo:
     """Fill in what a network leaves unsaid. Only a stored one, which has statistics, has a known pooling."""
     network = {"cells": "mean"} | network
     return {"pooling": wording("the usual one")} | network if "mean" in network else network
 
 
-def with_weights(encoder: About, copies: Sequence[str], folder: Path) -> About:
+def with_weights(encoder: EncoderInfo, copies: Sequence[str], folder: Path) -> EncoderInfo:
     """Return an encoder's description with the place of its weights on this machine. ``folder`` is what stores it."""
     networks = [encoder, *encoder.get("joined", [])]
     if copies and len(copies) != len(networks):

@@ -25,7 +25,7 @@ from sdrsic.runtime.files import atomic, require_format
 FORMAT = 3
 BLOCK = 1024  # rows read or written at once
 
-About = dict[str, Any]  # how features were made: the attributes that describe the encoder
+EncoderInfo = dict[str, Any]  # how features were made: the attributes that describe the encoder
 AS_JSON = ("preprocessing", "joined")
 
 
@@ -38,7 +38,7 @@ class Layout(NamedTuple):
     views: int = 1
 
     @classmethod
-    def of(cls, about: About, width: int) -> Self:
+    def of(cls, about: EncoderInfo, width: int) -> Self:
         return cls(width, about.get("grid", 0), about.get("cell_width", 0), about.get("views", 1))
 
     @property
@@ -60,7 +60,7 @@ def _name(dataset: str, view: int) -> str:
 
 
 def write_features(
-    path: Path, about: About, shape: tuple[int, int], ids: Iterable[str], batches: Iterable[np.ndarray]
+    path: Path, about: EncoderInfo, shape: tuple[int, int], ids: Iterable[str], batches: Iterable[np.ndarray]
 ) -> None:
     """Stream to a file that is the same, byte for byte, each time, and appears only when complete.
 
@@ -102,11 +102,13 @@ class FeatureFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         attributes = self._file.attrs.items()
-        about: About = {name: int(value) if isinstance(value, np.integer) else value for name, value in attributes}
+        about: EncoderInfo = {
+            name: int(value) if isinstance(value, np.integer) else value for name, value in attributes
+        }
         version = about.pop("format_version", None)
         require_format(path, version if isinstance(version, int) else None, FORMAT)
         self.images: str | None = about.pop("images_sha256", None)
-        self.about: About = about | {name: json.loads(about[name]) for name in AS_JSON if name in about}
+        self.about: EncoderInfo = about | {name: json.loads(about[name]) for name in AS_JSON if name in about}
         self.width: int = self._file["features"].shape[1]
         self.layout = Layout.of(self.about, self.width)
 

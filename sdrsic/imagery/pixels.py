@@ -370,7 +370,7 @@ def choose_scale(
 def sample_windows(read: Callable[[Tile], Pixels | None], tiling: Tiling, windows: int) -> np.ndarray:
     """Return values from about so many windows all over an image. Where few hold data, it searches further."""
     found: list[np.ndarray] = []
-    for batch in tiling.spread(windows):
+    for batch in tiling.scattered(windows):
         for pixels in filter(None, map(read, batch)):
             if share := 1 - pixels.hidden.mean():
                 found.append(pixels.sample(math.ceil(PIXELS * share)))

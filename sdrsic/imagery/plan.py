@@ -310,7 +310,7 @@ class Plan:
     def _fullest(self, raster: "Raster", tiling: Tiling) -> float:
         """Return the largest share of data among tiles from all over the scene, and warn if all are blank."""
         best = 0.0
-        for tile in islice(chain.from_iterable(tiling.spread(1)), SEARCHED):
+        for tile in islice(chain.from_iterable(tiling.scattered(1)), SEARCHED):
             if pixels := raster.read_if_sound(self.imagery, tile):
                 best = max(best, pixels.share_of_data())
             if best >= FULL:

@@ -205,6 +205,6 @@ def _has_few_values(address: str) -> bool:
     from sdrsic.imagery.rasters import open_raster
 
     with suppress(SdrsicError), open_raster(Source(address)) as raster:
-        windows = (raster.read(PLAIN, tile).values[::2, ::2] for tile in next(raster.tiling(WINDOW).spread(9)))
+        windows = (raster.read(PLAIN, tile).values[::2, ::2] for tile in next(raster.tiling(WINDOW).scattered(9)))
         return 1 < len(np.unique(np.concatenate([values.ravel() for values in windows]))) <= CLASSES
     return False

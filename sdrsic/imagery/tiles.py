@@ -54,7 +54,7 @@ class Tiling:
     def __iter__(self) -> Iterator[Tile]:
         return map(self.__getitem__, range(len(self)))
 
-    def spread(self, first: int) -> Iterator[list[Tile]]:
+    def scattered(self, first: int) -> Iterator[list[Tile]]:
         """Yield every tile once, in batches that each span the raster. They start at ``first`` tiles and double."""
         total, seen = len(self), 0
         stride = next(n for n in count(round(0.618 * total)) if math.gcd(n, total) == 1)  # visits each one, far apart

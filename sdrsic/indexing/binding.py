@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sdrsic.encoders.text import TextTower
 from sdrsic.encoders.weights import with_weights
-from sdrsic.formats.features import About
+from sdrsic.formats.features import EncoderInfo
 from sdrsic.formats.model_folder import READY
 from sdrsic.imagery.plan import Plan
 from sdrsic.indexing.manifest import Manifest, ModelRecord, essentials
@@ -65,13 +65,13 @@ def _require_same_flags(asked: "Request", recorded: Manifest) -> None:
             raise SdrsicError(f"{asked.folder} was made {made}. Leave out --{name}, or give another --output.")
 
 
-def _require_same_encoder(recorded: Manifest, encoder: About, model: ModelRecord, folder: Path) -> None:
+def _require_same_encoder(recorded: Manifest, encoder: EncoderInfo, model: ModelRecord, folder: Path) -> None:
     if essentials(recorded.encoder) != essentials(encoder):
         raise _other_encoder(recorded, model, folder)
 
 
 def _require_same_text_space(
-    old: Manifest, encoder: About, model: ModelRecord, folder: Path, device: str | None
+    old: Manifest, encoder: EncoderInfo, model: ModelRecord, folder: Path, device: str | None
 ) -> None:
     """Rows without features can stay beside another model's only if the same words still find them."""
     former = old.encoder or with_its_model(old, folder, None, model.weights, device)[0].encoder

@@ -174,9 +174,9 @@ def _columns(asked: Request) -> list[str]:
 
 def _image_ids(images: list[str], references: Path, output: Path | None) -> dict[str, int | str]:
     """Return each image's id in the annotations. The output may lie among them, and is not one of them."""
-    from sdrsic.data.annotations import load_annotations
+    from sdrsic.data.captions.annotations import load_annotations
+    from sdrsic.data.captions.entries import ReadOptions
     from sdrsic.data.predictions import match_entries
-    from sdrsic.data.reading import ReadOptions
 
     annotated = load_annotations(references, ReadOptions(), [output] if output else []).entries
     matched = zip(images, match_entries(images, annotated, references), strict=True)

@@ -8,8 +8,8 @@ from typing import Any
 
 from rich.table import Column
 
+from sdrsic.data.captions.entries import Entry
 from sdrsic.data.predictions import References, match_predictions
-from sdrsic.data.reading import Entry
 from sdrsic.formats.dataset import SPLITS, read_captions, read_splits
 from sdrsic.metrics.base import DECIMALS
 from sdrsic.metrics.names import STANDARD, TITLES

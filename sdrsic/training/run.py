@@ -14,7 +14,7 @@ from sdrsic.decoding.heads import HEADS
 from sdrsic.decoding.heads.base import Lesson
 from sdrsic.decoding.heads.tags import tags_to_learn
 from sdrsic.formats.dataset import read_by_image, read_captions, read_vocabulary
-from sdrsic.formats.features import About, Features
+from sdrsic.formats.features import EncoderInfo, Features
 from sdrsic.models import parse_model
 from sdrsic.models.own import workspace_code
 from sdrsic.runtime.devices import go_on_alone, stage_device
@@ -138,6 +138,6 @@ def fit_heads(
             captioner.heads.append(head.eval())
 
 
-def _tile_metres(encoder: About) -> float | None:
+def _tile_metres(encoder: EncoderInfo) -> float | None:
     imagery = encoder["preprocessing"].get("imagery", {})
     return round(imagery["tile"] * imagery["resolution"], 1) if imagery.get("resolution") else None

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 from sdrsic.decoding.captioner import Captioner
-from sdrsic.formats.features import About
+from sdrsic.formats.features import EncoderInfo
 from sdrsic.formats.model_folder import model_folder
 from sdrsic.formats.vocabulary import Vocabulary
 from sdrsic.models import MODELS
@@ -43,7 +43,7 @@ class Start:
             ) from None
 
 
-def _seen_by(encoder: About) -> object:
+def _seen_by(encoder: EncoderInfo) -> object:
     networks = [
         (part["weights_sha256"], part.get("pooling"), part.get("cells"))
         for part in (encoder, *encoder.get("joined", []))

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 
 from PIL import Image
 
-from sdrsic.data.annotations import load_annotations
+from sdrsic.data.captions.annotations import load_annotations
 from sdrsic.data.dataset import DatasetSettings
 from sdrsic.data.tokenizer import tokenize
 from sdrsic.decoding.captioner import BATCH, Captioner

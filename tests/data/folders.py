@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from sdrsic.data.annotations import unpacked
+from sdrsic.data.captions.annotations import unpacked
 from sdrsic.data.dataset import DatasetSettings, examine
 
 

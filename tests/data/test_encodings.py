@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from sdrsic.data.annotations import load_annotations
-from sdrsic.data.reading import ReadOptions
+from sdrsic.data.captions.annotations import load_annotations
+from sdrsic.data.captions.entries import ReadOptions
 from sdrsic.runtime.errors import SdrsicError
 from tests.data.folders import delimited, write
 

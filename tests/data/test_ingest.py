@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from sdrsic.data.annotations import read_annotations
+from sdrsic.data.captions.annotations import read_annotations
 from sdrsic.data.dataset import DatasetSettings
 from sdrsic.data.ingest import ingest
 from sdrsic.data.tokenizer import VocabularySettings, tokenize_dataset

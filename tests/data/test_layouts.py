@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from sdrsic.data.annotations import read_annotations
-from sdrsic.data.reading import ReadOptions
+from sdrsic.data.captions.annotations import read_annotations
+from sdrsic.data.captions.entries import ReadOptions
 from sdrsic.runtime.errors import SdrsicError
 from tests.data.folders import delimited, lines, load, parquet, picture, pictures, workbook, write
 
@@ -142,7 +142,7 @@ def test_a_bad_file_is_refused_by_its_line_and_cause(tmp_path, files, message):
 
 def test_a_workbook_is_measured_as_it_would_unpack(tmp_path, monkeypatch):
     content = workbook(s=[["image", "caption"], *([f"{n}.png", f"{n} " + "a" * 4000] for n in range(20))])
-    monkeypatch.setattr("sdrsic.data.reading.MAX_BYTES", 2 * len(content))
+    monkeypatch.setattr("sdrsic.data.captions.entries.MAX_BYTES", 2 * len(content))
     with pytest.raises(SdrsicError, match="the limit for annotations"):
         read_annotations(write(tmp_path, {"a.xlsx": content}))
 

@@ -1,7 +1,7 @@
 import pytest
 
+from sdrsic.data.captions.entries import Entry, as_name
 from sdrsic.data.dataset import locate
-from sdrsic.data.reading import Entry, as_name
 
 
 def located(names, files):

@@ -5,8 +5,8 @@ import pytest
 from typer.testing import CliRunner
 
 from sdrsic.cli import app
+from sdrsic.data.captions.entries import Entry, ReadOptions
 from sdrsic.data.predictions import match_entries, match_predictions, read_results, unscored
-from sdrsic.data.reading import Entry, ReadOptions
 from sdrsic.runtime.errors import SdrsicError
 from tests.data.folders import delimited, write
 

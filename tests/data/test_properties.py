@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sdrsic.data.annotations import read_annotations
 from sdrsic.data.audit import one_edit_apart
-from sdrsic.data.reading import Entry
+from sdrsic.data.captions.annotations import read_annotations
+from sdrsic.data.captions.entries import Entry
 from sdrsic.data.splits import draw_split
 from sdrsic.runtime.errors import SdrsicError
 from tests.data.folders import delimited, lines, parquet, workbook, write

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sdrsic.data.annotations import read_annotations
+from sdrsic.data.captions.annotations import read_annotations
 from sdrsic.runtime.errors import SdrsicError
 from tests.data.folders import load, picture, write
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from pycocoevalcap.tokenizer import ptbtokenizer
 
-from sdrsic.data.annotations import read_annotations
+from sdrsic.data.captions.annotations import read_annotations
 from sdrsic.data.tokenizer import tokenize, without_marks
 from sdrsic.formats.vocabulary import SPECIALS
 from sdrsic.metrics.meteor import has_java

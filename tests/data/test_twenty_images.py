@@ -7,9 +7,9 @@ from pathlib import Path
 
 from sdrsic.runtime.files import read_json
 from sdrsic.runtime.params import PARAMS
+from sdrsic.workspace.adding import add_source
 from sdrsic.workspace.links import PIPELINE
 from sdrsic.workspace.params import edit_yaml
-from sdrsic.workspace.sources import add_source
 from tests.data.folders import delimited, pictures, write
 from tests.pipeline.workspace import shrink
 

@@ -144,7 +144,7 @@ def test_the_command_starts_without_heavy_packages():
 
 
 def test_a_run_with_nothing_to_do_and_the_stages_that_need_no_network_import_no_torch():
-    modules = "sdrsic.workspace.repro, sdrsic.workspace.sources, sdrsic.report.terminal, stages.ingest, stages.score"
+    modules = "sdrsic.workspace.repro, sdrsic.workspace.adding, sdrsic.report.terminal, stages.ingest, stages.score"
     code = f"import sys, {modules}, stages.report, stages.code; print('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sdrsic.data.annotations import read_annotations
+from sdrsic.data.captions.annotations import read_annotations
 from sdrsic.data.dataset import DatasetSettings
 from sdrsic.data.downloads import CATALOGUE, DOWNLOADS
 from sdrsic.data.ingest import read_dataset

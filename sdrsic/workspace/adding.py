@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sdrsic.data.annotations import unpacked
+from sdrsic.data.captions.annotations import unpacked
+from sdrsic.data.captions.entries import is_image
 from sdrsic.data.dataset import DatasetSettings
 from sdrsic.data.ingest import announce, read_dataset
-from sdrsic.data.reading import is_image
 from sdrsic.formats.dataset import SPLITS
 from sdrsic.imagery.survey import survey
 from sdrsic.runtime.errors import SdrsicError

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from sdrsic.data.reading import SPLIT_WORDS, AnnotationFile, Entry, is_image, noted
-from sdrsic.data.tables import caption_families, is_header, is_prose, names_image, not_a_header, read_table
+from sdrsic.data.captions.entries import SPLIT_WORDS, AnnotationFile, Entry, is_image, noted
+from sdrsic.data.captions.tables import caption_families, is_header, is_prose, names_image, not_a_header, read_table
 from sdrsic.results.files import as_text, filled
 from sdrsic.runtime.errors import SdrsicError, some
 

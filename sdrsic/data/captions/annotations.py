@@ -9,9 +9,8 @@ from os.path import realpath
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from sdrsic.data import embedded
-from sdrsic.data.layouts import FURTHER_LAYOUTS, LAYOUTS, Layouts, orphan_sidecars, pair_sidecars, read_sidecars
-from sdrsic.data.reading import (
+from sdrsic.data.captions import embedded
+from sdrsic.data.captions.entries import (
     AnnotationFile,
     Entry,
     Problem,
@@ -22,8 +21,16 @@ from sdrsic.data.reading import (
     require_limits,
     stem,
 )
+from sdrsic.data.captions.layouts import (
+    FURTHER_LAYOUTS,
+    LAYOUTS,
+    Layouts,
+    orphan_sidecars,
+    pair_sidecars,
+    read_sidecars,
+)
+from sdrsic.data.captions.tables import PLAINLY_CAPTIONS, key
 from sdrsic.data.splits import SPLIT_LIST, split_of_file, split_of_folder, with_listed_splits
-from sdrsic.data.tables import PLAINLY_CAPTIONS, key
 from sdrsic.imagery.images import walk
 from sdrsic.results.files import printable, require_path
 from sdrsic.runtime.errors import SdrsicError, some

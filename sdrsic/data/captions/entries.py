@@ -99,7 +99,7 @@ class PredictionOptions(ReadOptions):
     predicted: ClassVar[bool] = True
 
 
-class Guess(NamedTuple):
+class ResultRow(NamedTuple):
     """What a row that `sdrsic caption` wrote says beside its caption."""
 
     image: str
@@ -118,7 +118,7 @@ class Entry:
     captions: list[str]
     group: str | None = None  # its value under `group_by`; None if the annotations have no such field
     home: str = ""  # the folder of its annotation file, within the dataset's
-    guess: Guess | None = None
+    result: ResultRow | None = None
     tags: tuple[str, ...] = ()  # from a `tags` column; one that ends in "?" is unsure
 
 

@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from urllib.parse import unquote
 
-from sdrsic.data.reading import (
+from sdrsic.data.captions.entries import (
     NO_PAIRS,
     SPLIT_WORDS,
     AnnotationFile,
     Entry,
-    Guess,
     Problem,
     ReadOptions,
+    ResultRow,
     are_pair,
     as_name,
     is_image,
@@ -68,7 +68,7 @@ SPLIT = ("split", "subset", "set", "partition")
 # A table with an image, a caption and one of these sets of columns is one that sdrsic wrote.
 OURS = ({"confidence"}, {"modelcaption"}, {"probability", *Tile._fields})
 
-Row = Sequence[object]
+Cells = Sequence[object]
 
 
 def find_header(rows: Iterable[Numbered], options: ReadOptions) -> int | None:
@@ -79,7 +79,7 @@ def find_header(rows: Iterable[Numbered], options: ReadOptions) -> int | None:
     return next((i for i in found if i + 1 not in found or len(top[i + 1]) < len(top[i])), None)
 
 
-def read_table(file: AnnotationFile, header: Row, numbered: Iterable[Numbered], unit: str) -> list[Entry]:
+def read_table(file: AnnotationFile, header: Cells, numbered: Iterable[Numbered], unit: str) -> list[Entry]:
     """``unit`` is what the rows' numbers count."""
     names, rows = file.below(header, numbered, unit)
     columns, separator = choose_columns(file, names, list(rows.values())), file.options.caption_separator
@@ -93,19 +93,19 @@ def read_table(file: AnnotationFile, header: Row, numbered: Iterable[Numbered], 
     texts = [[captions_in(row[column], separator, where) for row, where in table] for column in columns.captions]
 
     keys = list(map(key, names))
-    guessed = list(map(key, file.columns[:2])) == ["image", "caption"] and any(marks <= set(keys) for marks in OURS)
+    is_ours = list(map(key, file.columns[:2])) == ["image", "caption"] and any(marks <= set(keys) for marks in OURS)
     # The tags in a table that sdrsic wrote are a model's, and no labels.
-    tagging = [c for c, name in enumerate(keys) if name == "tags" and not guessed and c not in columns.captions]
+    tagging = [c for c, name in enumerate(keys) if name == "tags" and not is_ours and c not in columns.captions]
     entries: dict[str, Entry] = {}
     for (row, where), image, *cells in zip(table, images, *(texts if separator else map(joined, texts)), strict=True):
         name = as_name(image, where)
-        guess = (
-            _guess(name, dict(zip(keys, row, strict=True)) | dict(zip(names, row, strict=True)), where)
-            if guessed
+        result = (
+            _result_row(name, dict(zip(keys, row, strict=True)) | dict(zip(names, row, strict=True)), where)
+            if is_ours
             else None
         )
-        if guess and guess.tile:
-            name = f"{name} at {guess.tile.x},{guess.tile.y}"
+        if result and result.tile:
+            name = f"{name} at {result.tile.x},{result.tile.y}"
         split = None if columns.split is None else file.split(split_in(row[columns.split], names[columns.split]), where)
         group = None if columns.group is None else as_text(row[columns.group])
         known = entries.get(name) or Entry(name, _number(row, columns.number), split, [], group)
@@ -115,21 +115,21 @@ def read_table(file: AnnotationFile, header: Row, numbered: Iterable[Numbered], 
                     f"{where} puts {name} in the {what} {now!r}, but it is in {before!r}. Keep it in one."
                 )
         tags = tuple(dict.fromkeys([*known.tags, *(tag for column in tagging for tag in _tags_in(row[column]))]))
-        entries[name] = replace(known, split=known.split or split, group=known.group or group, guess=guess, tags=tags)
+        entries[name] = replace(known, split=known.split or split, group=known.group or group, result=result, tags=tags)
         known.captions.extend(text for cell in cells for text in cell)
     return list(entries.values())
 
 
-def _guess(image: str, cells: Mapping[str, object], where: str) -> Guess:
+def _result_row(image: str, cells: Mapping[str, object], where: str) -> ResultRow:
     """Read the tile and the file's content as any other command would."""
     place = Tile._fields if cells.keys() >= set(Tile._fields) else ()
     row = typed_row({name: cells.get(name) for name in (*place, "content")}, where)
     with suppress(SdrsicError):  # a column of that name may be the user's own
         row |= typed_row({"confidence": cells.get("confidence")}, where)
-    return Guess(FORMULA.sub("", image), tile_of(row), row.get("confidence"), row.get("content"))
+    return ResultRow(FORMULA.sub("", image), tile_of(row), row.get("confidence"), row.get("content"))
 
 
-def _number(row: Row, column: int | None) -> int | str | None:
+def _number(row: Cells, column: int | None) -> int | str | None:
     text = "" if column is None else as_text(row[column])
     return int(text) if text.isdecimal() and len(text) < 19 and text == str(int(text)) else text or None
 
@@ -208,7 +208,7 @@ def _answers_to(column: object, name: str) -> bool:
     return key(name) in (key(column), key(as_text(column).rpartition(".")[2]))
 
 
-def is_header(row: Row, below: Row, options: ReadOptions) -> bool:
+def is_header(row: Cells, below: Cells, options: ReadOptions) -> bool:
     keys = {key(cell) for cell in row} - {""}
     if options.caption_columns:
         plain = captions = any(_answers_to(cell, name) for cell in row for name in options.caption_columns)
@@ -222,7 +222,7 @@ def is_header(row: Row, below: Row, options: ReadOptions) -> bool:
     return captions and len(keys) > 1 and not names_image(row) and bool(images or names_image(below))
 
 
-def not_a_header(file: AnnotationFile, row: Row, called: str = "columns") -> None:
+def not_a_header(file: AnnotationFile, row: Cells, called: str = "columns") -> None:
     """Leave a hint, for the case that no other file is annotations either."""
     names = [text[:40] for cell in row if (text := as_text(cell))]
     flags = "--prediction-column" if file.options.predicted else "--image-column and --caption-column"
@@ -234,7 +234,7 @@ def not_a_header(file: AnnotationFile, row: Row, called: str = "columns") -> Non
         file.hint = f"{file} has the {called} {some(list(map(repr, names)), 12)}. Choose among them with {flags}."
 
 
-def choose_columns(file: AnnotationFile, header: Row, rows: Sequence[Row]) -> Columns:
+def choose_columns(file: AnnotationFile, header: Cells, rows: Sequence[Cells]) -> Columns:
     options, keys = file.options, [key(name) for name in header]
 
     def values(column: int) -> set[str]:
@@ -281,14 +281,14 @@ def choose_columns(file: AnnotationFile, header: Row, rows: Sequence[Row]) -> Co
     )
 
 
-def _asked(file: AnnotationFile, header: Row, name: str) -> list[int]:
+def _asked(file: AnnotationFile, header: Cells, name: str) -> list[int]:
     exact = [column for column, found in enumerate(header) if key(found) == key(name)]
     if columns := exact or [column for column, found in enumerate(header) if _answers_to(found, name)]:
         return columns
     raise SdrsicError(f"{file} has no column {name!r}. It has {_listed(header, range(len(header)))}.")
 
 
-def choose_captions(file: AnnotationFile, header: Row, rows: Sequence[Row]) -> list[int]:
+def choose_captions(file: AnnotationFile, header: Cells, rows: Sequence[Cells]) -> list[int]:
     if file.options.caption_columns:
         return [column for name in file.options.caption_columns for column in _asked(file, header, name)]
     if file.options.predicted:
@@ -301,7 +301,7 @@ def choose_captions(file: AnnotationFile, header: Row, rows: Sequence[Row]) -> l
     return likely[0]
 
 
-def caption_families(header: Row) -> list[list[int]]:
+def caption_families(header: Cells) -> list[list[int]]:
     """The columns whose names most suggest captions. Those that differ only in a number are one family."""
     names = list(map(as_text, header))
     inner, outer = ([name.rpartition(".")[part] for name in names] for part in (2, 0))
@@ -316,7 +316,7 @@ def caption_families(header: Row) -> list[list[int]]:
     return []
 
 
-def _generated(file: AnnotationFile, header: Row, rows: Sequence[Row]) -> int:
+def _generated(file: AnnotationFile, header: Cells, rows: Sequence[Cells]) -> int:
     """The column of a model's captions. Wherever it could be the truth that stands beside them, the user is asked."""
     cells = [[row[column] for row in rows] for column in range(len(header))]
     usual = [column for family in caption_families(header) for column in family]
@@ -342,14 +342,14 @@ def _has_word(name: object, pattern: re.Pattern[str]) -> bool:
     return any(map(pattern.fullmatch, {key(name), *words(as_text(name))}))
 
 
-def _may_be_captions(cells: Row) -> bool:
+def _may_be_captions(cells: Cells) -> bool:
     """Unlike scores, times and the names of files."""
     texts = [cell for cell in cells if isinstance(cell, str | list) and as_text(cell)]
     blank = not any(map(as_text, cells))
     return blank or (not names_image(texts) and any(letter.isalpha() for text in texts for letter in str(text)))
 
 
-def is_prose(cells: Row) -> bool:
+def is_prose(cells: Cells) -> bool:
     """Whether most of those that are filled hold three words or more."""
     texts = [text for cell in cells[:200] if isinstance(cell, str | list) and (text := as_text(cell))]
     worded = sum(
@@ -358,12 +358,12 @@ def is_prose(cells: Row) -> bool:
     return 2 * worded > len(texts) and not names_image(texts)
 
 
-def names_image(cells: Row) -> bool:
+def names_image(cells: Cells) -> bool:
     names = (name for cell in cells if isinstance(cell, str | list) for name in _items(cell)[:1])
     return any(is_image(_without_query(name)) for name in names)
 
 
-def _listed(header: Row, columns: Sequence[int]) -> str:
+def _listed(header: Cells, columns: Sequence[int]) -> str:
     return some([repr(as_text(header[column])[:40]) for column in columns], 12)
 
 

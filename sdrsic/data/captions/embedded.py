@@ -12,9 +12,9 @@ from typing import Any
 
 from PIL import Image
 
-from sdrsic.data.reading import NO_PAIRS, AnnotationFile, Entry, are_pair, is_image
-from sdrsic.data.records import read_records
-from sdrsic.data.tables import IMAGE, key
+from sdrsic.data.captions.entries import NO_PAIRS, AnnotationFile, Entry, are_pair, is_image
+from sdrsic.data.captions.records import read_records
+from sdrsic.data.captions.tables import IMAGE, key
 from sdrsic.results.files import as_text
 from sdrsic.runtime.errors import SdrsicError
 

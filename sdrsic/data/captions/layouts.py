@@ -10,8 +10,8 @@ from typing import Any
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from sdrsic.data import embedded
-from sdrsic.data.reading import (
+from sdrsic.data.captions import embedded
+from sdrsic.data.captions.entries import (
     SPLIT_WORDS,
     AnnotationFile,
     Entry,
@@ -23,8 +23,8 @@ from sdrsic.data.reading import (
     not_utf8,
     stem,
 )
-from sdrsic.data.records import read_by_id, read_json_records, read_one_record, read_records
-from sdrsic.data.tables import (
+from sdrsic.data.captions.records import read_by_id, read_json_records, read_one_record, read_records
+from sdrsic.data.captions.tables import (
     captions_in,
     choose_captions,
     find_header,
