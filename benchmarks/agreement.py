@@ -12,7 +12,7 @@ from scipy.stats import kendalltau
 
 from sdrsic.data.tokenizer import tokenize
 from sdrsic.metrics.meteor import has_java
-from sdrsic.metrics.names import NO_JAVA, TITLES
+from sdrsic.metrics.names import NO_JAVA, TEXT_ONLY
 from sdrsic.metrics.scorer import Scorer, scores_of
 from sdrsic.runtime.errors import SdrsicError, exit_on_error
 from sdrsic.runtime.files import write_text
@@ -38,13 +38,13 @@ def main() -> None:
     if not has_java():
         raise SdrsicError(f"{NO_JAVA}.")
     captions, references, ratings = zip(*rated_pairs(parser.parse_args().folder), strict=True)
-    with Scorer(TITLES) as scorer:
+    with Scorer(TEXT_ONLY) as scorer:
         scores = scores_of(scorer.measure(captions, references)[1])
     people = [rating for three in ratings for rating in three]
     rows = [
         {"metric": name, "pairs": len(captions)}
         | {f"tau_{kind}": round(100 * kendalltau(scores[name].repeat(3), people, variant=kind)[0], 2) for kind in "bc"}
-        for name in TITLES
+        for name in TEXT_ONLY
     ]
     write_text(AGREEMENT, pd.DataFrame(rows).to_csv(index=False, lineterminator="\n"))
 

@@ -28,12 +28,14 @@ if TYPE_CHECKING:
     from sdrsic.decoding.topics import TopicCaption
     from sdrsic.indexing.index import Index
     from sdrsic.inference.model import Model
+    from sdrsic.metrics.own import OwnMetric
     from sdrsic.models.own import OwnDecoder
 
 __all__ = [
     "Index",
     "Model",
     "OwnDecoder",
+    "OwnMetric",
     "SdrsicError",
     "TopicCaption",
     "Workspace",
@@ -60,6 +62,7 @@ _LAZY = {
     "Index": "indexing.index",
     "Model": "inference.model",
     "OwnDecoder": "models.own",
+    "OwnMetric": "metrics.own",
     "TopicCaption": "decoding.topics",
 }
 

@@ -37,12 +37,12 @@ def score(
     that say how to read a file of references, such as ``image_column``.
     """
     from sdrsic.data.predictions import match_predictions
-    from sdrsic.metrics.names import NO_JAVA, STANDARD, TITLES
+    from sdrsic.metrics.names import NO_JAVA, STANDARD, TEXT_ONLY
     from sdrsic.metrics.scorer import Scorer
     from sdrsic.report.comparison import by_split
 
     split, found = _split_name(split), {}
-    with Scorer(TITLES if semantic else STANDARD) as scorer:
+    with Scorer(TEXT_ONLY if semantic else STANDARD) as scorer:
         truth = _references(references, split, reading, [predictions], "score()")
         matched = match_predictions(predictions, truth, column=prediction_column)
         pairs = dict(zip(matched.images, zip(matched.captions, matched.references, strict=True), strict=True))

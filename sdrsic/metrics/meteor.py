@@ -66,7 +66,7 @@ class MeteorMetric(Metric):
                 cause = f"METEOR gave no answer in {seconds} s. If the machine is slow, raise SDRSIC_METEOR_SECONDS"
             else:
                 cause = "Java stopped while scoring METEOR. It needs Java 8 or later and 2 GB of memory"
-            raise SdrsicError(f"{cause}. To go on without it, take meteor out of `metrics` in params.yaml.") from None
+            raise SdrsicError(f"{cause}. Or leave meteor out of --metrics, or of params.yaml's `metrics`.") from None
         finally:
             watchdog.cancel()
 

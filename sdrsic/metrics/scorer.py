@@ -1,38 +1,84 @@
 """Scoring a run by several metrics at once, and keeping each image's part of the scores in a file."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from sdrsic.metrics.base import DECIMALS, Metric, References, Score, Statistics
+from sdrsic.formats.dataset import SPLITS, read_by_image
+from sdrsic.metrics.base import DECIMALS, TOKENIZER, Metric, References, Score, Statistics
 from sdrsic.metrics.bleu import BleuMetric
 from sdrsic.metrics.cider import CiderMetric
 from sdrsic.metrics.meteor import MeteorMetric, has_java
-from sdrsic.metrics.names import STANDARD
+from sdrsic.metrics.names import BUILT_IN, STANDARD, in_order
+from sdrsic.metrics.own import MetricFile
 from sdrsic.metrics.rouge import RougeMetric
 from sdrsic.metrics.semantic import SemanticMetric
+from sdrsic.metrics.truth import FEWEST_NAMING, Tags, against_references, against_tags, share_naming
+from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import read_versioned, write_json
+from sdrsic.runtime.progress import say
+from sdrsic.runtime.release import VERSION
+
+if TYPE_CHECKING:
+    from sdrsic.metrics.image_text import ImageText
 
 FORMAT = 1
 
-# METEOR is last, so that Java starts while the others work.
+# The metrics that compare texts alone. METEOR is last, so that Java starts while the others work.
 METRIC_CLASSES: dict[str, type[Metric]] = {
     metric.name: metric for metric in (BleuMetric, RougeMetric, CiderMetric, SemanticMetric, MeteorMetric)
 }
+TRUTH = {"hallucinated", "missed"}
+
+
+class Ratio(NamedTuple):
+    """Any other score is one sum over the images divided by another, so it can be recomputed without its code."""
+
+    name: str
+    rows: Sequence[tuple[float, float]]  # what each image adds to the two sums
+    parameters: Mapping[str, object]
+
+    @property
+    def signature(self) -> str:
+        fields = {"metric": self.name, "impl": f"sdrsic-{VERSION}", "tok": TOKENIZER, **self.parameters}
+        return "|".join(f"{key}:{value}" for key, value in fields.items())
 
 
 class Scorer:
-    """This computes the named scores. Use it as a context, in which one Java process serves every call.
+    """A scorer computes the named scores. Use it as a context, in which one Java process serves every call.
 
     Without Java, METEOR is left out. CIDEr's statistics are always made, since the report sorts images by them.
     """
 
-    def __init__(self, names: Collection[str] = STANDARD) -> None:
-        self._names = [name for name in names if name != "meteor" or has_java()]
-        needed = {*self._names, "cider"}
+    def __init__(
+        self,
+        names: Collection[str] = STANDARD,
+        root: Path = Path(),
+        tags: Tags | None = None,
+        image_text: "ImageText | None" = None,
+    ) -> None:
+        """The user's own metrics are in the workspace at ``root``. ``tags`` are those of the whole dataset."""
+        self.names = [name for name in in_order(names) if name != "meteor" or has_java()]
+        self._own = {name: MetricFile(name, root) for name in self.names if name not in BUILT_IN}
+        self.info = BUILT_IN | {name: own.info for name, own in self._own.items()}
+        self._tags, self._image_text, self._said = tags or {}, image_text, set[str]()
+        if "image_text" in self.names and not image_text:
+            raise SdrsicError("The `image_text` metric needs the images. Give their folder as --images.")
+        needed = {*self.names, "cider"}
         self._metrics = [metric() for metric in METRIC_CLASSES.values() if needed.intersection(metric.gives)]
+
+    @classmethod
+    def of_dataset(cls, names: Collection[str], root: Path, tokens: Path, features: Path) -> Self:
+        """Score one of a workspace's datasets. Its folder of tokens and its features are read only if need be."""
+        files = [tokens / f"{split}.json" for split in SPLITS] if TRUTH.intersection(names) else []
+        tags = {image: marks for file in files for image, marks in read_by_image(file, "tags").items()}
+        if "image_text" not in names:
+            return cls(names, root, tags)
+        from sdrsic.metrics.image_text import ImageText
+
+        return cls(names, root, tags, ImageText.from_features(features))
 
     def __enter__(self) -> Self:
         return self
@@ -41,24 +87,72 @@ class Scorer:
         for metric in self._metrics:
             metric.close()
 
-    def score(self, captions: Sequence[str], references: References) -> dict[str, Score]:
-        """Return the scores ×100 of one caption per image. All text must be tokenized."""
-        return self.measure(captions, references)[0]
+    def score(self, captions: Sequence[str], references: References, images: Sequence[str] = ()) -> dict[str, Score]:
+        """Return the scores of one caption per image. All text must be tokenized.
 
-    def measure(self, captions: Sequence[str], references: References) -> tuple[dict[str, Score], Statistics]:
+        ``images`` are the images' names, which the metrics that compare texts alone do without.
+        """
+        return self.measure(captions, references, images)[0]
+
+    def measure(
+        self, captions: Sequence[str], references: References, images: Sequence[str] = ()
+    ) -> tuple[dict[str, Score], Statistics]:
         """Return the scores, and what each image adds to them."""
+        ratios = list(self._ratios(captions, references, images))
         statistics = {metric.name: metric.statistics(captions, references) for metric in self._metrics}
-        scores = {
-            name: Score(round(float(value), DECIMALS), metric.signature(name, references), len(captions))
-            for metric in self._metrics
-            for name, value in metric.scores(statistics[metric.name].sum(axis=0)).items()
-        }
-        return {name: scores[name] for name in self._names}, statistics
+        statistics |= {ratio.name: np.array(ratio.rows, float) for ratio in ratios}
+        signatures = {name: metric.signature(name, references) for metric in self._metrics for name in metric.gives}
+        signatures |= {ratio.name: ratio.signature for ratio in ratios}
+        values = scores_of({name: rows.sum(axis=0) for name, rows in statistics.items()})
+        return {
+            name: Score(round(float(values[name]), DECIMALS), signatures[name], len(captions))
+            for name in self.names
+            if name in values
+        }, statistics
+
+    def _ratios(self, captions: Sequence[str], references: References, images: Sequence[str]) -> Iterator[Ratio]:
+        for name, own in self._own.items():
+            yield Ratio(name, [(value, 1) for value in own.per_image(captions, references, images)], own.parameters)
+        if TRUTH.intersection(self.names):
+            yield from self._truth(captions, references, images)
+        if self._image_text:
+            cosines = self._image_text.cosines(captions, images).clip(0)
+            yield Ratio("image_text", [(100 * cosine, 1) for cosine in cosines], self._image_text.parameters)
+
+    def _truth(self, captions: Sequence[str], references: References, images: Sequence[str]) -> Iterator[Ratio]:
+        if tagged := sum(image in self._tags for image in images):
+            verdicts = against_tags(captions, images, self._tags)
+            parameters = {"truth": "tags", "tagged": tagged}
+            if tagged < len(images):
+                self._say(f"`hallucinated` and `missed` count only the {tagged:,} of {len(images):,} images with tags.")
+        elif (share := share_naming(references)) >= FEWEST_NAMING:
+            verdicts = against_references(captions, references)
+            parameters = {"truth": "references", "captions": sum(map(len, references))}
+        else:
+            self._say(
+                f"`hallucinated` and `missed` are left out: only {share:.0%} of the references name a thing on "
+                "sdrsic's list, which is for English captions of aerial images. Give the dataset a `tags` column."
+            )
+            return
+        yield Ratio("hallucinated", [(100 * len(one.hallucinated), len(one.named)) for one in verdicts], parameters)
+        yield Ratio("missed", [(100 * len(one.missed), len(one.there)) for one in verdicts], parameters)
+
+    def _say(self, note: str) -> None:
+        """Say a note once, however many runs are scored."""
+        if note not in self._said:
+            self._said.add(note)
+            say(note)
 
 
 def scores_of(sums: Statistics) -> dict[str, np.ndarray]:
-    """Turn statistics summed over images (..., columns) into scores ×100 (...), for many samples at once."""
-    return {name: score for key, total in sums.items() for name, score in METRIC_CLASSES[key].scores(total).items()}
+    """Turn statistics summed over images (..., columns) into scores (...), for many samples at once."""
+    scores = {}
+    for name, total in sums.items():
+        if name in METRIC_CLASSES:
+            scores |= METRIC_CLASSES[name].scores(total)
+        else:  # a `Ratio`, which is 0 if there was nothing to count
+            scores[name] = total[..., 0] / np.maximum(total[..., 1], 1)
+    return scores
 
 
 class Scored(NamedTuple):

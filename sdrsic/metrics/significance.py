@@ -13,7 +13,7 @@ from itertools import count
 import numpy as np
 
 from sdrsic.metrics.base import DECIMALS, Statistics
-from sdrsic.metrics.names import TITLES
+from sdrsic.metrics.names import in_order
 from sdrsic.metrics.scorer import scores_of
 
 REPLICATES = 10_000
@@ -54,11 +54,12 @@ def decimals_for(low: float, high: float) -> int:
 
 
 def bootstrap(
-    models: Mapping[str, Sequence[Statistics]], metrics: Collection[str] = tuple(TITLES), replicates: int = REPLICATES
+    models: Mapping[str, Sequence[Statistics]], metrics: Collection[str] = (), replicates: int = REPLICATES
 ) -> dict[str, dict[str, Estimate]]:
-    """Estimate each model's mean over seeds, in each of the ``metrics`` that they all have, on the same images.
+    """Estimate each model's mean over seeds, on the same images, in each of the ``metrics`` that its seeds all have.
 
-    A model's draws of seeds follow from its name, so neither the other models nor their order changes its result.
+    Without ``metrics``, it estimates every score that the statistics give. A model's draws of seeds follow from its
+    name, so neither the other models nor their order changes its result.
     """
     images = len(next(iter(next(iter(models.values()))[0].values())))
     stacks = {
@@ -80,8 +81,8 @@ def bootstrap(
         means = {metric: float(values.mean()) for metric, values in whole.items()}
         estimates[model] = {
             metric: Estimate(means[metric], np.take_along_axis(sampled[metric], drawn, 0).mean(axis=0))
-            for metric in TITLES
-            if metric in metrics and metric in whole
+            for metric in in_order(whole)
+            if metric in metrics or not metrics
         }
     return estimates
 

@@ -16,7 +16,7 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 from sdrsic.metrics.diagnostics import diagnose
 from sdrsic.metrics.meteor import has_java
-from sdrsic.metrics.names import TITLES
+from sdrsic.metrics.names import TEXT_ONLY
 from sdrsic.metrics.rouge import rouge
 from sdrsic.metrics.scorer import METRIC_CLASSES, Scored, Scorer
 from sdrsic.metrics.semantic import REVISION
@@ -96,7 +96,7 @@ def test_a_score_is_a_float_that_keeps_its_signature():
 
 def test_every_score_has_one_metric_whose_signature_names_it():
     given = [(name, metric) for metric in METRIC_CLASSES.values() for name in metric.gives]
-    assert sorted(name for name, _ in given) == sorted(TITLES)
+    assert sorted(name for name, _ in given) == sorted(TEXT_ONLY)
     for name, metric in given:
         fields = dict(field.split(":") for field in metric.signature(name, [["a", "b"], ["c", "d"]]).split("|"))
         assert (fields["metric"], fields["nrefs"]) == (name, "2")
