@@ -1,36 +1,48 @@
 """Score a run's predictions against the references, and keep each test image's part in the scores for the report."""
 
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from sdrsic.formats.dataset import Captions, read_captions, splits_in
 from sdrsic.metrics.confidence import is_right
 from sdrsic.metrics.diagnostics import diagnose
-from sdrsic.metrics.names import parse_metrics
+from sdrsic.metrics.names import BUILT_IN, parse_metrics
 from sdrsic.metrics.scorer import Scored, Scorer
 from sdrsic.runtime.files import read_json, write_json
 from sdrsic.runtime.params import param
-from sdrsic.workspace.paths import METRICS, PREDICTIONS, STATISTICS, TOKENS, TOPIC_PREDICTIONS, write_stamp
+from sdrsic.workspace.paths import (
+    METRICS,
+    PREDICTIONS,
+    STATISTICS,
+    TOKENS,
+    TOPIC_PREDICTIONS,
+    feature_file,
+    write_stamp,
+)
 from stages import run
 
 
 def main(dataset: str, name: str, family: str = "") -> None:
     scores, looked, kept = {}, PREDICTIONS / name / "attention.json", STATISTICS / f"{name}.json"
     training = set(chain(*read_captions(TOKENS / dataset / "train.json").values()))
-    with Scorer(parse_metrics(param("metrics"))) as scorer:
+    features = feature_file(dataset, param("grid", "encoders")[0])  # one encoder judges all runs, so that they compare
+    with Scorer.of_dataset(parse_metrics(param("metrics")), Path(), TOKENS / dataset, features) as scorer:
         for split in splits_in(PREDICTIONS / name):
             references = read_captions(TOKENS / dataset / f"{split}.json")
             predicted = {row["file_name"]: row["caption"] for row in read_json(PREDICTIONS / name / f"{split}.json")}
             captions = {image: predicted[image] for image in references}
-            measured, statistics = scorer.measure(list(captions.values()), list(references.values()))
+            measured, statistics = scorer.measure(list(captions.values()), list(references.values()), list(references))
             scores[split] = measured | diagnose(list(captions.values()), training)
             if split == "test":
                 attention = read_json(looked) if looked.exists() else None
                 signatures = {metric: score.signature for metric, score in measured.items()}
-                Scored(captions, statistics, attention, signatures).save(kept)
-                write_json(kept, read_json(kept) | {"details": details(name, family, captions, references)}, None)
+                Scored(captions, statistics, attention, signatures).save(
+                    kept, details(name, family, captions, references)
+                )
     write_stamp(name, kept)
-    write_json(METRICS / "scores" / f"{name}.json", scores)
+    own = {metric: info._asdict() for metric, info in scorer.info.items() if metric not in BUILT_IN}
+    write_json(METRICS / "scores" / f"{name}.json", {**scores, "own": own} if own else scores)
 
 
 def details(name: str, family: str, captions: dict[str, str], references: Captions) -> dict[str, Any]:

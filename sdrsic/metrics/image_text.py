@@ -4,7 +4,7 @@ The score is the cosine between the image's features and the caption's vector fr
 if that is negative. The paper's factor of 2.5 and its prompt were chosen for CLIP, and are left out.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -15,14 +15,14 @@ import torch
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import encode_images
 from sdrsic.encoders.text import TextTower
-from sdrsic.formats.features import About, FeatureFile, Features
+from sdrsic.formats.features import EncoderInfo, FeatureFile, Features
 from sdrsic.formats.model_folder import ABOUT, READY, read_about
 from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.runtime.devices import pick_device
 from sdrsic.runtime.errors import SdrsicError
 
 
-def text_tower(encoder: About) -> TextTower:
+def text_tower(encoder: EncoderInfo) -> TextTower:
     """Return the encoder's text tower, or raise an error that says how to get one."""
     if tower := TextTower.of(encoder, pick_device()):
         return tower
@@ -35,7 +35,7 @@ def text_tower(encoder: About) -> TextTower:
 class ImageText:
     """This compares captions with images in one encoder's space, and encodes each image and each text only once."""
 
-    def __init__(self, encoder: About, features: Callable[[list[str]], np.ndarray]) -> None:
+    def __init__(self, encoder: EncoderInfo, features: Callable[[list[str]], np.ndarray]) -> None:
         """``features`` returns the encoder's rows for the images with these names."""
         self._features, self._tower = features, text_tower(encoder)
         self.parameters = {

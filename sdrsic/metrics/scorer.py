@@ -11,7 +11,7 @@ from sdrsic.metrics.base import DECIMALS, TOKENIZER, Metric, References, Score, 
 from sdrsic.metrics.bleu import BleuMetric
 from sdrsic.metrics.cider import CiderMetric
 from sdrsic.metrics.meteor import MeteorMetric, has_java
-from sdrsic.metrics.names import BUILT_IN, STANDARD, in_order
+from sdrsic.metrics.names import BUILT_IN, STANDARD, in_order, parse_metrics
 from sdrsic.metrics.own import MetricFile
 from sdrsic.metrics.rouge import RougeMetric
 from sdrsic.metrics.semantic import SemanticMetric
@@ -22,6 +22,7 @@ from sdrsic.runtime.progress import say
 from sdrsic.runtime.release import VERSION
 
 if TYPE_CHECKING:
+    from sdrsic.formats.features import EncoderInfo
     from sdrsic.metrics.image_text import ImageText
 
 FORMAT = 1
@@ -144,6 +145,17 @@ class Scorer:
             say(note)
 
 
+def check_metrics(listed: object, first_encoder: "EncoderInfo", root: Path = Path()) -> None:
+    """Refuse a wrong ``metrics`` in params.yaml before any work. This runs the files of the user's own metrics."""
+    for name in parse_metrics(listed, root):
+        if name not in BUILT_IN:
+            MetricFile(name, root)
+        elif name == "image_text":
+            from sdrsic.metrics.image_text import text_tower
+
+            text_tower(first_encoder)
+
+
 def scores_of(sums: Statistics) -> dict[str, np.ndarray]:
     """Turn statistics summed over images (..., columns) into scores (...), for many samples at once."""
     scores = {}
@@ -163,9 +175,11 @@ class Scored(NamedTuple):
     attention: dict[str, list[str]] | None = None  # each word's cells, as hexadecimal digits
     signatures: dict[str, str] = {}  # of each score. A file need not have them
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, details: Mapping[str, object] | None = None) -> None:
+        """Write the file, with any ``details`` that the report shows of the run besides its scores."""
         columns = {name: values.round(8).tolist() for name, values in self.statistics.items()}
-        write_json(path, {"format": FORMAT, **self._asdict(), "statistics": columns}, indent=None)
+        content = {"format": FORMAT, **self._asdict(), "statistics": columns, "details": details or {}}
+        write_json(path, content, indent=None)
 
     @classmethod
     def load(cls, path: Path) -> Self:
