@@ -20,7 +20,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from sdrsic.results.ownership import Existing, OwnedFile
 from sdrsic.results.rows import to_table
-from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError, plural
 from sdrsic.runtime.files import atomic
 
 PATIENCE = 20  # seconds to wait for another program to finish its own write
@@ -62,7 +62,7 @@ class OwnedLayer(OwnedFile):
                     "layer would get. Give another --output."
                 )
             digest, rows = self._digest(database)
-        return Existing(digest, f"the layer {self.layer!r} of {self.name} ({rows:,} {'row' if rows == 1 else 'rows'})")
+        return Existing(digest, f"the layer {self.layer!r} of {self.name} ({plural(rows, 'row')})")
 
     def write(self, rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> None:
         content, digest = self._build(rows, columns)

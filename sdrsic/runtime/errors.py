@@ -45,6 +45,11 @@ def some(items: Sequence[object], limit: int = 3) -> str:
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"
 
 
+def plural(count: int, noun: str) -> str:
+    """Return a count with its noun for a message, as in ``1 tile`` or ``2,048 tiles``."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def own_command() -> str:
     """Return how the user can call the command: ``sdrsic``, or its full path if the environment is not activated."""
     script, on_path = Path(sys.executable).with_name("sdrsic"), shutil.which("sdrsic")
