@@ -65,10 +65,13 @@ class SavedFile:
         return _plain(text)
 
     def _encoding_of(self, content: bytes) -> str:
-        import chardet
+        """Return the given encoding, or guess it. Short texts would often pass for those of DOS or an old Mac."""
+        from chardet import EncodingEra, detect
 
-        found = self._given or chardet.detect(content, max_bytes=len(content) + 1, prefer_superset=True)["encoding"]
-        return found or "utf-8"
+        if self._given:
+            return self._given
+        found = detect(content, encoding_era=EncodingEra.MODERN_WEB, max_bytes=len(content) + 1, prefer_superset=True)
+        return found["encoding"] or "utf-8"
 
     @cached_property
     def json(self) -> Any:

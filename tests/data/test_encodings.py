@@ -30,8 +30,9 @@ def read(folder, files, **options):
     ("captions", "encoding", "title"),
     [
         *(([*ENGLISH, text], "cp1252", "Windows-1252") for text in WESTERN),
+        *(([text], "cp1252", "Windows-1252") for text in ("A €5 lot", "A £5 lot", "Straße", "Häuser", "Città")),
         ([*ENGLISH * 3000, "A château"], "cp1252", "Windows-1252"),
-        (POLISH, "iso8859-2", "ISO8859-2"),
+        (POLISH, "cp1250", "Windows-1250"),
         (RUSSIAN, "cp1251", "Windows-1251"),
         (["川が深い森の中を流れています。"], "cp932", "CP932"),
         (TURKISH, "cp1254", "Windows-1254"),
@@ -47,7 +48,8 @@ def test_a_file_that_is_not_utf8_is_read_and_named(tmp_path, captions, encoding,
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize(
-    "captions", [ENGLISH, POLISH, [*ENGLISH * 3000, "é"], ["<meta charset=cp1250> a sign"], ["a\1\2\3 road"]]
+    "captions",
+    [ENGLISH, POLISH, [*ENGLISH * 3000, "é"], ["<meta charset=cp1250> a sign"], ["a\1\2\3 road"], ["a +AOk- b"]],
 )
 def test_utf8_is_read_as_it_is_and_not_named(tmp_path, captions, encoding):
     assert read(tmp_path, {"a.csv": table(captions, encoding)}) == (captions, [])
