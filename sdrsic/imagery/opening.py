@@ -65,14 +65,15 @@ LONGEST_PRJ = 1 << 16  # bytes
 Guard = Callable[[], AbstractContextManager[None]]
 
 
-def _hide_secrets(record: logging.LogRecord) -> bool:
-    if "://" in (message := record.getMessage()):
-        record.msg, record.args = urls.without_secrets(message), ()
-    return True
+class _HideSecrets(logging.Handler):
+    """GDAL's warnings quote whole URLs. This handler prints nothing, and cleans each record for those after it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if "://" in (message := record.getMessage()):
+            record.msg, record.args = urls.without_secrets(message), ()
 
 
-for _logger in ("rasterio._env", "rasterio._err"):  # where GDAL's own warnings quote whole URLs
-    logging.getLogger(_logger).addFilter(_hide_secrets)
+logging.getLogger("rasterio").handlers.insert(0, _HideSecrets())  # before any of the user's own
 
 
 class Opened(NamedTuple):
