@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -22,7 +23,7 @@ PATIENCE = 1.0  # seconds to wait for a lock, whose holder may just have been ki
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces ``path`` only if the block succeeds."""
-    scratch = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    scratch = path.with_name(f".{path.name}.{threading.get_native_id()}{PARTIAL}")  # which no other process has
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
