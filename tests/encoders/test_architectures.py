@@ -43,7 +43,9 @@ def published(architecture):
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @torch.no_grad()
-def test_features_are_what_torchvisions_classifier_sees(architecture, tmp_path):
+def test_features_are_what_torchvisions_classifier_sees(architecture, tmp_path, monkeypatch):
+    if architecture in ("resnet34", "resnet101"):  # Winograd's weights are slow to make, and their siblings test them
+        monkeypatch.setattr("sdrsic.encoders.speedups.TILES", {})
     network, state = published(architecture)
     old = {re.sub(r"(denselayer\d+\.[a-z]+)(\d)", r"\1.\2", name): value for name, value in state.items()}
     torch.save({name: value for name, value in old.items() if "num_batches" not in name}, tmp_path / "weights.pth")

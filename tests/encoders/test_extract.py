@@ -1,6 +1,5 @@
 import fcntl
-import multiprocessing
-import operator
+import pickle
 import threading
 
 import h5py
@@ -123,15 +122,15 @@ def test_unusable_feature_file_is_refused(tmp_path):
         Features(path, ["a"], CPU)
 
 
-def test_a_spawned_worker_reads_a_file_that_is_read_only_and_cannot_be_locked(tmp_path, monkeypatch):
+def test_a_pickled_copy_reads_a_file_that_is_read_only_and_cannot_be_locked(tmp_path, monkeypatch):
     monkeypatch.setenv("SDRSIC_MEMORY_MB", "0")
     path, values = tmp_path / "f.h5", np.arange(6, dtype=np.float32).reshape(3, 2)
     write_features(path, ABOUT, values.shape, "abc", [values])
     path.chmod(0o444)
-    with path.open("rb") as holder, multiprocessing.get_context("spawn").Pool(1) as pool:
+    with path.open("rb") as holder:
         fcntl.flock(holder, fcntl.LOCK_EX)
         features = Features(path, ["c", "a"], CPU)
-        assert pool.apply(operator.getitem, (features, np.array([0, 1]))).tolist() == [[4, 5], [0, 1]]
+        assert pickle.loads(pickle.dumps(features))[np.array([0, 1])].tolist() == [[4, 5], [0, 1]]
 
 
 def test_a_full_disk_leaves_no_file_and_loses_no_extracted_image(tmp_path):

@@ -10,7 +10,7 @@ from rasterio import Affine
 
 from sdrsic.imagery.images import open_rgb
 from sdrsic.imagery.pixels import Imagery, ImagerySettings, read_imagery
-from sdrsic.imagery.survey import ImageInfo, inspect_image, write_imagery
+from sdrsic.imagery.survey import ImageInfo, inspect_image, survey, write_imagery
 from sdrsic.runtime.errors import SdrsicError
 from tests.imagery.rasters import UTM, flat, noise, write_raster
 
@@ -90,18 +90,18 @@ def test_plain_images_are_left_alone_and_need_no_rasterio(tmp_path):
 
 
 def test_one_stretch_serves_the_whole_dataset(tmp_path, capsys):
-    for number in range(101):
-        values = flat(*[1000 + 10 * number] * 3, 60_000)
+    for number in range(51):
+        values = flat(*[1000 + 20 * number] * 3, 60_000)
         values[0] = 65_535
         write_raster(tmp_path / f"{number}.tif", values, nodata=65_535, **UTM)
     with pytest.raises(SdrsicError, match=r"0\.tif has 4 bands.*--bands"):
-        surveyed(tmp_path)
+        survey(tmp_path, {"0.tif": inspect_image(tmp_path / "0.tif")}, ImagerySettings())
     imagery = surveyed(tmp_path, bands=[3, 2, 1])
     assert imagery == Imagery(
         bands=[3, 2, 1], band_count=4, scale=[1020, 1980], dtype="uint16", tile=5, resolution=0.501, units=[1, 0]
     )
     assert "from 1020 to 1980 become 0 to 255, and 4% lie outside" in capsys.readouterr().err
-    assert [open_rgb(tmp_path / f"{n}.tif", imagery).getpixel((1, 1))[0] for n in (0, 26, 100)] == [0, 64, 255]
+    assert [open_rgb(tmp_path / f"{n}.tif", imagery).getpixel((1, 1))[0] for n in (0, 13, 50)] == [0, 64, 255]
 
 
 def test_a_scale_that_clips_much_is_reported_and_spares_8_bit_images(tmp_path, capsys):

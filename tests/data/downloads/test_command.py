@@ -21,9 +21,9 @@ def contents(folder):
 def test_recipe_with_git_and_dvc(sdrsic, download, server, tmp_path, monkeypatch, warm):
     """Sydney has no checksum to substitute, so it also serves to run the command as a process of its own."""
     workspace = tmp_path / "my captions"
-    sdrsic("init", workspace, env={"GIT_CONFIG_GLOBAL": "/dev/null"})
+    sdrsic("init", workspace, env=warm | {"GIT_CONFIG_GLOBAL": "/dev/null"})
     monkeypatch.chdir(workspace)
-    sdrsic("download", "sydney", env={"SDRSIC_MIRROR": f"{server.url}/mirror/"})
+    sdrsic("download", "sydney", env=warm | {"SDRSIC_MIRROR": f"{server.url}/mirror/"})
     assert server.requests == ["/mirror/sydney/Sydney_captions.zip"]
     download("ucm")
     download("headlines")
