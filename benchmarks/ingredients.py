@@ -105,8 +105,7 @@ class Study:
         else:
             write_captions(self.tokens / "train.json", self.train)
             write_captions(self.tokens / "val.json", self.held)
-        counts = Counter(word for text in chain(*self.train.values()) for word in text.split())
-        self.vocabulary = Vocabulary.from_counts(counts, MIN_COUNT)
+        self.vocabulary = Vocabulary.from_texts(chain(*self.train.values()), MIN_COUNT)
 
     def weights(self, task: CaptionTask, lda: TopicModel | None, seed: int) -> dict[str, torch.Tensor]:
         settings, turn = task.captioner.settings, Turn(seed, self.dataset)

@@ -6,7 +6,6 @@ match. Its seed also draws its images. It takes one thread.
 
 import argparse
 import contextlib
-from collections import Counter
 from itertools import chain, product
 from pathlib import Path
 
@@ -41,7 +40,7 @@ def measure(dataset: str, start: Start | None, size: int, seed: int, split: str)
     tokens = WORK / "warm_start" / f"{bool(start)}-{size}-{seed}"
     write_captions(tokens / "train.json", train)
     write_captions(tokens / "val.json", dict(list(val.items())[:2]))  # an annealed run selects nothing
-    vocabulary = Vocabulary.from_counts(Counter(word for text in chain(*train.values()) for word in text.split()))
+    vocabulary = Vocabulary.from_texts(chain(*train.values()))
     values = param("models", "best") | (WARM if start else {}) | {"members": 1, "consensus": 32}
     settings, features = parse_model(values, "models.best"), feature_file(dataset, param("grid", "encoders")[0])
     task = CaptionTask.load(settings, start.grown(vocabulary) if start else vocabulary, tokens, features, seed, CPU)

@@ -99,7 +99,9 @@ def _overrule(annotations: Annotations, weigh: dict[str, float], files: list[str
         paths = locate(found, files)[0]
         for entry in found:
             name = names.get(paths.get(entry.name, ""), entry.name)
-            entries[name], weights[name] = replace(entries.get(name, entry), captions=entry.captions), weight
+            before = entries.get(name, entry)
+            entries[name] = replace(before, captions=entry.captions, tags=entry.tags or before.tags)
+            weights[name] = weight
         annotations.files.append(file)
         annotations.problems += read.problems
     annotations.entries = list(entries.values())

@@ -6,17 +6,18 @@ program loses text: every line break is a space, accents are composed, and the l
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 from pydantic import Field
 
 from sdrsic.formats.dataset import HELD_OUT, read_by_image, read_captions, read_splits, write_captions, write_vocabulary
 from sdrsic.formats.vocabulary import AT_COMMA, COMMA, SPECIALS, Vocabulary
-from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.params import Settings
+from sdrsic.runtime.progress import say
 
 # pycocoevalcap removes punctuation, but keeps brackets under these names.
 BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
@@ -165,19 +166,20 @@ def _to_learn(caption: str, commas: bool) -> str:
 def tokenize_dataset(ingested: Path, out: Path, settings: VocabularySettings) -> Vocabulary:
     """Write one file of tokenized captions per split, and the training split's vocabulary."""
     raw, splits = read_captions(ingested / "captions.json"), read_splits(ingested / "splits.json")
-    marks = read_by_image(ingested / "captions.json", "tags")
-    tags = {split: {name: marks[name] for name in names if name in marks} for split, names in splits.items()}
-    for split in HELD_OUT:  # references stay as pycocoevalcap would see them, even the empty ones
-        references = {name: list(map(tokenize, raw[name])) for name in splits[split]}
-        write_captions(out / f"{split}.json", references, tags=tags[split])
-
+    tags, weights = (read_by_image(ingested / "captions.json", key) for key in ("tags", "weights"))
     train = {name: [own for text in raw[name] if (own := _to_learn(text, settings.commas))] for name in splits["train"]}
-    counts = Counter(word for captions in train.values() for caption in captions for word in caption.split())
-    vocabulary = Vocabulary.from_counts(counts, settings.min_count)
+    if wordless := [name for name, texts in train.items() if not texts]:
+        say(f"These images are not trained on, because their captions have only marks: {some(wordless)}.")
+    train = {name: texts for name, texts in train.items() if texts}
+    vocabulary = Vocabulary.from_texts(chain(*train.values()), settings.min_count)
     if len(vocabulary) == len(SPECIALS):
         raise SdrsicError(f"No training word occurs {settings.min_count} times. Lower vocabulary.min_count.")
-    write_captions(
-        out / "train.json", train, weights=read_by_image(ingested / "captions.json", "weights"), tags=tags["train"]
-    )
+
+    # References stay as pycocoevalcap would see them, even the empty ones.
+    held_out = {split: {name: list(map(tokenize, raw[name])) for name in splits[split]} for split in HELD_OUT}
+    for split, captions in (held_out | {"train": train}).items():
+        own_tags = {name: tags[name] for name in captions if name in tags}
+        own_weights = {name: weight for name, weight in weights.items() if name in captions}
+        write_captions(out / f"{split}.json", captions, weights=own_weights, tags=own_tags)
     write_vocabulary(out / "vocabulary.json", vocabulary)
     return vocabulary

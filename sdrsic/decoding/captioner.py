@@ -54,7 +54,7 @@ SomeHead = TypeVar("SomeHead", bound=Head)
 
 
 def pool_vocabulary(pool: Pool) -> Vocabulary:
-    return Vocabulary.from_counts(Counter(word for text in set(chain(*pool)) for word in text.split()))
+    return Vocabulary.from_texts(set(chain(*pool)))
 
 
 class Captioner:

@@ -2,7 +2,8 @@
 
 import copy
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Self
 
@@ -28,8 +29,9 @@ class Vocabulary:
         self.ids = {word: index for index, word in enumerate(self.words)}
 
     @classmethod
-    def from_counts(cls, counts: Mapping[str, int], min_count: int = 1) -> Self:
+    def from_texts(cls, texts: Iterable[str], min_count: int = 1) -> Self:
         """Put the commonest words first, and ties in alphabetical order, so the order of the text does not matter."""
+        counts = Counter(word for text in texts for word in text.split())
         kept = (word for word, count in counts.items() if count >= min_count)
         return cls(sorted(kept, key=lambda word: (-counts[word], word)))
 
@@ -75,8 +77,8 @@ class Ragged:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def padded(self, rows: np.ndarray) -> np.ndarray:
-        """Return the chosen sequences as one padded (B, longest) array."""
+    def padded(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Return the chosen sequences, or all of them, as one padded (B, longest) array."""
         lengths = self.lengths[rows, None]
         steps = np.arange(lengths.max())
         values = self.values[self.starts[rows, None] + np.minimum(steps, lengths - 1)]

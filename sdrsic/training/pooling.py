@@ -1,6 +1,5 @@
 """Training on several datasets at once. One is the run's own, and each of the others gets start tokens of its own."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
@@ -64,8 +63,7 @@ def write_pool(
     write_captions(folder / "train.json", train, weights=weights, sources=others, tags=tags)
     tags = {f"{own}/{name}": marks for name, marks in sources[own].tags.items() if name in val}
     write_captions(folder / "val.json", {f"{own}/{name}": texts for name, texts in val.items()}, tags=tags)
-    counts = Counter(word for text in chain(*train.values()) for word in text.split())
-    write_vocabulary(folder / "vocabulary.json", Vocabulary.from_counts(counts, min_count))
+    write_vocabulary(folder / "vocabulary.json", Vocabulary.from_texts(chain(*train.values()), min_count))
 
     images[own] += list(val)
     first = Features(sources[own].features, [], CPU)

@@ -8,8 +8,9 @@ from sdrsic.data.captions.annotations import read_annotations
 from sdrsic.data.dataset import DatasetSettings
 from sdrsic.data.ingest import ingest
 from sdrsic.data.tokenizer import VocabularySettings, tokenize_dataset
-from sdrsic.formats.dataset import read_captions
+from sdrsic.formats.dataset import read_by_image, read_captions
 from sdrsic.runtime.errors import SdrsicError
+from tests.data.folders import delimited, write
 
 
 @pytest.fixture
@@ -121,3 +122,20 @@ def test_empty_captions_are_dropped_with_a_count(folder, tmp_path, capsys):
     said = capsys.readouterr().err
     assert "4 empty captions are dropped" in said
     assert "1 image has no caption, and is left out: demo_1.png" in said
+
+
+def test_an_image_whose_captions_have_only_marks_is_not_trained_on(folder, tmp_path, capsys):
+    edit(folder, lambda images: images[0].update(sentences=[{"raw": "<img>"}]))
+    ingest(folder, tmp_path)
+    tokenize_dataset(tmp_path, tmp_path, VocabularySettings())
+    train = read_captions(tmp_path / "train.json")
+    assert len(train) == 39 and all(train.values()) and "only marks: demo_0.png." in capsys.readouterr().err
+
+
+def test_a_weighed_file_replaces_the_tags_of_an_image_too(folder, tmp_path):
+    write(folder, {"fixes.csv": delimited([("image", "caption", "tags"), ("demo_8.png", "a pond", "pond")])})
+    ingest(folder, tmp_path, DatasetSettings(weigh={"fixes.csv": 3}))
+    tokenize_dataset(tmp_path, tmp_path, VocabularySettings())
+    assert read_captions(tmp_path / "train.json")["demo_8.png"] == ["a pond"]
+    kept = [read_by_image(tmp_path / "train.json", key) for key in ("tags", "weights")]
+    assert kept == [{"demo_8.png": ["pond"]}, {"demo_8.png": 3}]
