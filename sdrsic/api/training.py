@@ -38,6 +38,7 @@ def train(
     of a dataset, such as ``image_column`` or ``split``.
     """
     from sdrsic.data.dataset import DatasetSettings
+    from sdrsic.metrics.scorer import Scorer
     from sdrsic.models.own import decoders_of
     from sdrsic.report.comparison import compare_captions
     from sdrsic.report.terminal import best_run
@@ -82,5 +83,5 @@ def train(
             features = home / feature_file(run.dataset, run.encoder)
             say("\n".join(["", *table.outcome(first.captioner, model.captioner, features)]))
         elif both := retraining.old_and_new(run):
-            say("\n".join(["", *compare_captions(*both, ("bleu4", "cider")).lines()]))
+            say("\n".join(["", *compare_captions(*both, Scorer(["bleu4", "cider"])).lines()]))
     return model

@@ -14,6 +14,13 @@ READING = ("annotations", "image_column", "caption_columns", "caption_separator"
 ScoredSplit = Annotated[
     str | None, typer.Option(metavar="NAME", help="Use one split alone: train, val or test. `all` mixes them.")
 ]
+Metrics = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAMES", help="The scores, such as cider,hallucinated,missed,image_text or one in scorers/."),
+]
+Images = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The images, for image_text. Default: the references' folder.")
+]
 
 
 def score(
@@ -22,6 +29,8 @@ def score(
     ],
     references: Annotated[Path, typer.Argument(metavar="REFERENCES", help="An annotation file or a dataset folder.")],
     split: ScoredSplit = None,
+    metrics: Metrics = None,
+    images: Images = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
     semantic: Annotated[bool, typer.Option("--semantic", help="Also compare meaning, with a small model.")] = False,
     signatures: Annotated[bool, typer.Option("--signatures", help="Say how each score was made.")] = False,
@@ -37,22 +46,34 @@ def score(
 ) -> None:
     """Score captions against reference captions.
 
-    The images that PREDICTIONS lists are scored by BLEU, METEOR, ROUGE-L and CIDEr, each split apart. The options that
-    say how to read a file are for REFERENCES.
+    The images that PREDICTIONS lists are scored, each split apart, by BLEU, METEOR, ROUGE-L and CIDEr unless --metrics
+    names others. The options that say how to read a file are for REFERENCES.
     """
     reading = {name: value for name, value in locals().items() if name in READING}
     from sdrsic.data.captions.entries import ReadOptions
+    from sdrsic.metrics.names import TITLES
+    from sdrsic.metrics.own import MetricFile
     from sdrsic.report.terminal import score_table
 
     flags = options.given(ReadOptions, **reading)
     found = api.score(
-        predictions, references, split=split, semantic=semantic, prediction_column=prediction_column, **flags
+        predictions,
+        references,
+        split=split,
+        metrics=metrics,
+        semantic=semantic,
+        images=images,
+        prediction_column=prediction_column,
+        **flags,
     )
-    splits = {"": found} if "cider" in found else {f"{name}, ": scores for name, scores in found.items()}
-    rows = {f"{label}{scores['cider'].images:,} scored": scores for label, scores in splits.items()}
-    print(json.dumps(found, indent=2) if as_json else score_table(rows))
+    splits = {f"{name}, ": scores for name, scores in found.items() if isinstance(scores, dict)} or {"": found}
+    scored = [(label, name, one) for label, scores in splits.items() for name, one in scores.items()]
+    rows = {f"{label}{one.images:,} scored": splits[label] for label, _, one in scored}
+    names = dict.fromkeys(name for _, name, _ in scored)
+    titles = {name: TITLES.get(name) or MetricFile(name, Path()).info.title for name in names}
+    print(json.dumps(found, indent=2) if as_json else score_table(rows, titles))
     if signatures:
-        say("\n".join(dict.fromkeys(one.signature for scores in splits.values() for one in scores.values())))
+        say("\n".join(dict.fromkeys(one.signature for _, _, one in scored)))
 
 
 def compare(
@@ -62,6 +83,8 @@ def compare(
         Path | None, typer.Option(help="For files: an annotation file or a dataset folder. Default: the workspace's.")
     ] = None,
     split: ScoredSplit = None,
+    metrics: Metrics = None,
+    images: Images = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
     prediction_columns: Annotated[
         list[str] | None,
@@ -86,7 +109,16 @@ def compare(
     from sdrsic.report.comparison import comparison_lines
 
     flags = options.given(ReadOptions, **reading)
-    found = api.compare(a, b, references=references, split=split, prediction_columns=prediction_columns or (), **flags)
+    found = api.compare(
+        a,
+        b,
+        references=references,
+        split=split,
+        metrics=metrics,
+        images=images,
+        prediction_columns=prediction_columns or (),
+        **flags,
+    )
     splits = {"": found} if "metrics" in found else {f"Split: {name}\n": one for name, one in found.items()}
     tables = (heading + "\n".join(comparison_lines(one)) for heading, one in splits.items())
     print(json.dumps(found, indent=2) if as_json else "\n\n".join(tables))

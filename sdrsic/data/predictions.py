@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
@@ -52,17 +52,40 @@ class Matched:
 
 @dataclass(frozen=True)
 class References:
+    """The annotated images against which predictions are scored."""
+
     source: str  # as messages name them
     entries: list[Entry]
     problems: list[Problem]
+    folder: Path | None = None  # of the dataset, if they were read from one
+
+    @property
+    def tags(self) -> dict[str, tuple[str, ...]]:
+        return {entry.name: entry.tags for entry in self.entries if entry.tags}
+
+    def image_finder(self, folder: Path | None = None) -> Callable[[Sequence[str]], list[Path]]:
+        """Return a function that gives the files of images by their names, within ``folder`` or the dataset's own."""
+        from sdrsic.data.dataset import locate
+        from sdrsic.imagery.images import walk
+
+        place, fix = folder or self.folder, "Give the images' folder as --images."
+        if not place or not (paths := locate(self.entries, list(walk(place)))[0]):
+            raise SdrsicError(f"The references' images are needed, and {place or 'a dict'} has none of them. {fix}")
+
+        def files(names: Sequence[str]) -> list[Path]:
+            if absent := [name for name in names if name not in paths]:
+                raise SdrsicError(f"{place} should have exactly one file for {printable(some(absent))}. {fix}")
+            return [place / paths[name] for name in names]
+
+        return files
 
 
 def read_references(references: ByImage, options: ReadOptions | None = None, but: Collection[Path] = ()) -> References:
-    """``but`` are files of predictions, which may lie among them."""
+    """Read a file, a folder or a dict of references. ``but`` are files of predictions, which may lie among them."""
     given = _path_or_dict(references, "references")
     if isinstance(given, Path):
         found = load_annotations(given, options or ReadOptions(), but)
-        return References(str(given), found.entries, found.problems)
+        return References(str(given), found.entries, found.problems, found.folder)
     if options and options != ReadOptions():
         raise SdrsicError("The options that say how to read a file do not apply to references in a dict. Drop them.")
     entries, problems = clean(_entries(given, "references"))
@@ -99,7 +122,7 @@ def match_predictions(
 
 
 def by_split(path: Path, splits: Splits, dataset: str) -> dict[str, list[dict[str, int | str]]]:
-    """Another system's results, tokenized: the whole test split, and the whole of val if the file has any of it."""
+    """Read and tokenize another system's results. They must cover the test split, and either all of val or none."""
     entries = [
         Entry(name, number, split, [name]) for split, images in splits.items() for name, number in images.items()
     ]
@@ -123,7 +146,7 @@ def by_split(path: Path, splits: Splits, dataset: str) -> dict[str, list[dict[st
 
 
 def read_results(path: Path, names: Container[str] = ()) -> dict[str, str]:
-    """Each image's caption in a file, by the image's name if that is among ``names``, else by its id as text."""
+    """Return each image's caption, by the image's name if that is among ``names``, and otherwise by its id."""
     entries, problems = _predicted(path)
     for problem in problems:
         say(f"In the predictions, {problem}")
@@ -131,7 +154,7 @@ def read_results(path: Path, names: Container[str] = ()) -> dict[str, str]:
 
 
 def match_entries(ids: Sequence[str], entries: Sequence[Entry], source: Path | str) -> list[Entry]:
-    """The entry that each id stands for: by the annotations' own id, by name, or by a path to its file."""
+    """Return the entry that each id stands for. An id is the annotations' own, a name, or a path to the file."""
     by_id, by_stem = defaultdict(list), defaultdict(list)
     for entry in entries:
         for key in {entry.name, str(entry.name if entry.number is None else entry.number)}:
@@ -160,7 +183,7 @@ def match_entries(ids: Sequence[str], entries: Sequence[Entry], source: Path | s
 
 
 def unscored(scored: Sequence[Entry], annotated: Sequence[Entry]) -> list[Problem]:
-    """The images without a prediction, in the splits that have any."""
+    """Note the images that have no prediction, in the splits where others have one."""
     splits, names = {entry.split for entry in scored}, {entry.name for entry in scored}
     missing = [entry.name for entry in annotated if entry.split in splits and entry.name not in names]
     which = " and ".join(sorted(filter(None, splits))) or "annotated"
@@ -168,7 +191,7 @@ def unscored(scored: Sequence[Entry], annotated: Sequence[Entry]) -> list[Proble
 
 
 def _closest(image: str, entries: list[Entry]) -> list[Entry]:
-    """Those whose path has the longest end in common with the image's."""
+    """Return the entries whose path has the longest end in common with the image's."""
     parts = image.replace("\\", "/").casefold().split("/")[::-1]
 
     def shared(entry: Entry) -> list[bool]:
@@ -180,7 +203,10 @@ def _closest(image: str, entries: list[Entry]) -> list[Entry]:
 
 
 def _by_image(entries: list[Entry], names: Container[str], where: str) -> dict[str, str]:
-    """A name is safer than an id: UCM's 1.tif has the id 0. A row for each reference may repeat a prediction."""
+    """Return one caption for each image, which several rows may repeat.
+
+    An image goes by its name if possible, since ids mislead: UCM's 1.tif has the id 0.
+    """
     captions: dict[str, str] = {}
     for entry in entries:
         image = entry.name if entry.name in names or entry.number is None else str(entry.number)
@@ -191,7 +217,7 @@ def _by_image(entries: list[Entry], names: Container[str], where: str) -> dict[s
 
 
 def _predicted(given: Path | Mapping[object, object], column: str | None = None) -> tuple[list[Entry], list[Problem]]:
-    """Without the marks that a decoder or a terminal left. ``<unk>`` stays: it is a word that the model got wrong."""
+    """Read predictions, and remove the marks that a decoder or a terminal left. ``<unk>`` stays, as a wrong word."""
     if column and not isinstance(given, Path):
         raise SdrsicError("A dict of predictions has no columns. Drop prediction_column.")
     entries, problems = _read(given, column) if isinstance(given, Path) else (_entries(given, "predictions"), [])
@@ -206,7 +232,7 @@ def _unmarked(caption: str) -> str:
 
 
 def _read(path: Path, column: str | None) -> tuple[list[Entry], list[Problem]]:
-    """COCO's results, a list of ``{"image_id": ..., "caption": ...}``, or annotations in any layout."""
+    """Read COCO's results, which are a list of ``{"image_id": ..., "caption": ...}``, or annotations in any layout."""
     options = PredictionOptions(split="new", caption_columns=[column] if column else [])
     file = AnnotationFile(path, options)
     results = file.json if path.suffix.lower() == ".json" and path.is_file() else None
@@ -234,7 +260,7 @@ def _coco_result(result: object, field: str, where: str) -> Entry:
 
 
 def _spelt_out(entries: list[Entry]) -> list[Entry]:
-    """With each list of words as one caption."""
+    """Join each caption that is given as a list of words."""
     captions = joined([entry.captions for entry in entries])
     return [replace(entry, captions=texts) for entry, texts in zip(entries, captions, strict=True)]
 
@@ -252,7 +278,7 @@ def _title(given: object, side: str) -> str:
 
 
 def _entries(given: Mapping[object, object], side: str) -> list[Entry]:
-    """Each key is an image's name, id or path, and each value a caption or a list of them."""
+    """Read a dict whose keys are images' names, ids or paths, and whose values are captions or lists of them."""
     where, entries = _title(given, side), dict[str, Entry]()
     for key, value in given.items():
         if isinstance(key, bool) or not isinstance(key, str | Integral | os.PathLike):

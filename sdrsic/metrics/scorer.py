@@ -16,7 +16,6 @@ from sdrsic.metrics.own import MetricFile
 from sdrsic.metrics.rouge import RougeMetric
 from sdrsic.metrics.semantic import SemanticMetric
 from sdrsic.metrics.truth import FEWEST_NAMING, Tags, against_references, against_tags, share_naming
-from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import read_versioned, write_json
 from sdrsic.runtime.progress import say
 from sdrsic.runtime.release import VERSION
@@ -65,8 +64,6 @@ class Scorer:
         self._own = {name: MetricFile(name, root) for name in self.names if name not in BUILT_IN}
         self.info = BUILT_IN | {name: own.info for name, own in self._own.items()}
         self._tags, self._image_text, self._said = tags or {}, image_text, set[str]()
-        if "image_text" in self.names and not image_text:
-            raise SdrsicError("The `image_text` metric needs the images. Give their folder as --images.")
         needed = {*self.names, "cider"}
         self._metrics = [metric() for metric in METRIC_CLASSES.values() if needed.intersection(metric.gives)]
 
@@ -116,7 +113,8 @@ class Scorer:
             yield Ratio(name, [(value, 1) for value in own.per_image(captions, references, images)], own.parameters)
         if TRUTH.intersection(self.names):
             yield from self._truth(captions, references, images)
-        if self._image_text:
+        if "image_text" in self.names:
+            assert self._image_text
             cosines = self._image_text.cosines(captions, images).clip(0)
             yield Ratio("image_text", [(100 * cosine, 1) for cosine in cosines], self._image_text.parameters)
 

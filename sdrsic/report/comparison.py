@@ -1,7 +1,7 @@
 """Two models' captions of the same images: the difference in each metric, with its interval."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, permutations
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from sdrsic.data.captions.entries import Entry
 from sdrsic.data.predictions import References, match_predictions
 from sdrsic.formats.dataset import SPLITS, read_captions, read_splits
 from sdrsic.metrics.base import DECIMALS
-from sdrsic.metrics.names import STANDARD, TITLES
+from sdrsic.metrics.names import BUILT_IN, STANDARD, ScoreInfo
 from sdrsic.metrics.scorer import Scorer
 from sdrsic.metrics.significance import LEVEL, REPLICATES, Estimate, bootstrap, decimals_for
 from sdrsic.report.results import model_name
@@ -22,7 +22,7 @@ from sdrsic.runtime.files import read_json
 from sdrsic.runtime.params import PARAMS
 from sdrsic.runtime.progress import say
 from sdrsic.workspace.grid import OUTSIDE, Grid, Run
-from sdrsic.workspace.paths import DATASETS, PREDICTIONS, TOKENS
+from sdrsic.workspace.paths import DATASETS, PREDICTIONS, TOKENS, feature_file
 
 ALL, UNSPLIT = "all", "no split"
 
@@ -35,6 +35,7 @@ class Comparison:
     seeds: tuple[int, int]
     images: int
     scores: dict[str, tuple[Estimate, Estimate]]
+    info: Mapping[str, ScoreInfo] = field(default_factory=BUILT_IN.copy)
 
     def as_json(self) -> dict[str, Any]:
         """Return the plain data that `sdrsic.compare` gives."""
@@ -45,6 +46,7 @@ class Comparison:
             figures["low"], figures["high"] = gain.interval
             rounded = {name: round(value, DECIMALS) + 0.0 for name, value in figures.items()}  # never -0.0
             metrics[metric] = rounded | {"p": round(gain.p, DECIMALS), "significant": gain.significant}
+            metrics[metric] |= {"title": self.info[metric].title, "lower_is_better": self.info[metric].lower_is_better}
         a_side, b_side = ({"name": name, "seeds": seeds} for name, seeds in zip(self.names, self.seeds, strict=True))
         about = {"images": self.images, "replicates": REPLICATES, "confidence": LEVEL}
         return {"a": a_side, "b": b_side, **about, "metrics": metrics}
@@ -59,23 +61,23 @@ def comparison_lines(found: Mapping[str, Any]) -> Iterator[str]:
     for letter, count in seeds.items():
         yield f"{letter}: {found[letter.lower()]['name']}" + (f", mean of {count} seeds" if count > 1 else "")
     columns = [*map(number_column, ("A", "B", "B - A", f"{LEVEL}% interval", "p")), Column()]
-    yield "\n" + draw_table(columns, (_row(metric, figures) for metric, figures in found["metrics"].items()))
+    yield "\n" + draw_table(columns, map(_row, found["metrics"].values()))
     drawn = f"{found['images']:,} images" + (" and the seeds" if max(seeds.values()) > 1 else "")
     yield f"\nPaired bootstrap over {drawn}. If an interval holds 0, the difference may be chance."
     if single := [letter for letter, count in seeds.items() if count == 1]:
         yield f"With one run of {' and '.join(single)}, the intervals leave out how much training again would vary."
 
 
-def _row(metric: str, figures: Mapping[str, Any]) -> list[str]:
+def _row(figures: Mapping[str, Any]) -> list[str]:
     low, high, p = figures["low"], figures["high"], figures["p"]
     form = f"+z.{decimals_for(low, high)}f"
     return [
-        TITLES[metric],
+        figures["title"] + " (lower is better)" * figures["lower_is_better"],
         *(f"{figures[side]:.1f}" for side in "ab"),
         format(figures["difference"], form),
         f"  {low:{form}} to {high:{form}}",
         f"{p:.3f}" if p >= 0.001 else "<0.001",
-        f" {'B' if low > 0 else 'A'} is better" if figures["significant"] else "",
+        f" {'A' if (low > 0) == figures['lower_is_better'] else 'B'} is better" if figures["significant"] else "",
     ]
 
 
@@ -102,11 +104,12 @@ def compare_runs(
     if names[0] == names[1]:  # single seeds of one model
         names = [runs[0].name if len(runs) == 1 else model_name(runs[0]) for runs in (a, b)]
     models = {name: [captions(run) for run in runs] for name, runs in zip(names, (a, b), strict=True)}
-    return compare_captions(models, list(references.values()), metrics)
+    with workspace_scorer(root, a[0].dataset, metrics) as scorer:
+        return compare_captions(models, list(references.values()), scorer, list(references))
 
 
 def compare_files(
-    a: Path, b: Path, references: References, columns: Sequence[str] = (), split: str | None = None
+    a: Path, b: Path, references: References, scorer: Scorer, columns: Sequence[str] = (), split: str | None = None
 ) -> dict[str, Comparison]:
     """Compare two files of predictions on each split that they cover, or on one.
 
@@ -129,8 +132,9 @@ def compare_files(
     first, comparisons = next(iter(files.values())), {}
     truth = dict(zip(first.images, first.references, strict=True))
     for part, images in next(iter(covered.values())).items():
-        models = {name: [[found[image] for image in sorted(images)]] for name, found in captions.items()}
-        comparisons[part] = compare_captions(models, [truth[image] for image in sorted(images)], STANDARD)
+        images.sort()
+        models = {name: [[found[image] for image in images]] for name, found in captions.items()}
+        comparisons[part] = compare_captions(models, [truth[image] for image in images], scorer, images)
 
     shared = [note for note in first.notes if all(note in found.notes for found in files.values())]
     own = [f"{name}: {note}" for name, found in files.items() for note in found.notes if note not in shared]
@@ -157,14 +161,25 @@ def by_split(images: Sequence[str], references: References, split: str | None) -
     return {split: groups[split]} if split else groups
 
 
-def workspace_references(root: Path, results: Path) -> References:
-    """Return the captions of the grid's only dataset, or of the dataset whose run wrote these results."""
+def workspace_dataset(root: Path, results: Path) -> str:
+    """Return the grid's only dataset, or the dataset whose run wrote these results."""
     datasets = []
     if (root / PARAMS).exists():
         grid = Grid.read(root)
         datasets = [run.dataset for run in grid.runs() if run.name == results.parent.name] or grid.datasets
-    if len(datasets) != 1 or not (source := root / DATASETS / datasets[0] / "captions.json").exists():
+    if len(datasets) != 1 or not (root / DATASETS / datasets[0] / "captions.json").exists():
         raise SdrsicError(f"Which references does {results} go with? Give them as --references ANNOTATIONS.")
+    return datasets[0]
+
+
+def workspace_scorer(root: Path, dataset: str, metrics: Collection[str]) -> Scorer:
+    """Return a scorer that gives the same figures as the workspace's `score` stage."""
+    features = root / feature_file(dataset, Grid.read(root).encoders[0])
+    return Scorer.of_dataset(metrics, root, root / TOKENS / dataset, features)
+
+
+def workspace_references(root: Path, dataset: str) -> References:
+    source = root / DATASETS / dataset / "captions.json"
     captions, splits = read_captions(source), read_splits(source.with_name("splits.json"))
     entries = [
         Entry(name, number, split, captions[name])
@@ -175,7 +190,7 @@ def workspace_references(root: Path, results: Path) -> References:
 
 
 def compare_captions(
-    models: Mapping[str, list[list[str]]], references: list[list[str]], metrics: Collection[str]
+    models: Mapping[str, list[list[str]]], references: list[list[str]], scorer: Scorer, images: Sequence[str] = ()
 ) -> Comparison:
     """Compare two models, each given as its runs' tokenized captions in the order of the references."""
     names = list(models)
@@ -184,11 +199,10 @@ def compare_captions(
         raise SdrsicError(
             f"{a} and {b} caption a single image, and a bootstrap needs many. Choose a whole split with --split."
         )
-    with Scorer(metrics) as scorer:
-        statistics = {name: [scorer.measure(run, references)[1] for run in runs] for name, runs in models.items()}
-    estimates = bootstrap(statistics, metrics)
-    scores = {metric: (estimate, estimates[b][metric]) for metric, estimate in estimates[a].items()}
-    return Comparison((a, b), (len(models[a]), len(models[b])), len(references), scores)
+    statistics = {name: [scorer.measure(run, references, images)[1] for run in runs] for name, runs in models.items()}
+    estimates = bootstrap(statistics, scorer.names)
+    scores = {name: (estimates[a][name], estimates[b][name]) for name in scorer.names if name in estimates[a]}
+    return Comparison((a, b), (len(models[a]), len(models[b])), len(references), scores, scorer.info)
 
 
 def _here(path: Path) -> Path:
