@@ -51,7 +51,7 @@ def score(
     """
     reading = {name: value for name, value in locals().items() if name in READING}
     from sdrsic.data.captions.entries import ReadOptions
-    from sdrsic.metrics.names import TITLES
+    from sdrsic.metrics.names import BUILT_IN
     from sdrsic.metrics.own import MetricFile
     from sdrsic.report.terminal import score_table
 
@@ -70,7 +70,8 @@ def score(
     scored = [(label, name, one) for label, scores in splits.items() for name, one in scores.items()]
     rows = {f"{label}{one.images:,} scored": splits[label] for label, _, one in scored}
     names = dict.fromkeys(name for _, name, _ in scored)
-    titles = {name: TITLES.get(name) or MetricFile(name, Path()).info.title for name in names}
+    info = {name: BUILT_IN.get(name) or MetricFile(name, Path()).info for name in names}
+    titles = {name: one.title + " ↓" * one.lower_is_better for name, one in info.items()}
     print(json.dumps(found, indent=2) if as_json else score_table(rows, titles))
     if signatures:
         say("\n".join(dict.fromkeys(one.signature for _, _, one in scored)))

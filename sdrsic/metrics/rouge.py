@@ -12,7 +12,7 @@ Words = Sequence[str]
 
 
 class RougeMetric(MeanMetric):
-    """Return an F-score of the best precision and recall of the longest subsequence shared with a reference."""
+    """ROUGE-L is an F-score of the best precision and recall of the longest subsequence shared with a reference."""
 
     name = "rouge_l"
     gives = ("rouge_l",)

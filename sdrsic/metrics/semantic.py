@@ -53,7 +53,7 @@ class SemanticMetric(MeanMetric):
         return (np.stack([self._vectors[text] for text in captions]) * _unit(centres)).sum(1)
 
     def _embed(self, texts: set[str]) -> None:
-        """Return the mean of the tokens' last states, which is how the model was trained."""
+        """Keep each new text's vector. It is the mean of its tokens' last states, as in the model's training."""
         new = sorted(texts - self._vectors.keys(), key=lambda text: (len(text), text))
         for start in range(0, len(new), BATCH):
             batch = new[start : start + BATCH]

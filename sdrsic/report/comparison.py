@@ -64,6 +64,8 @@ def comparison_lines(found: Mapping[str, Any]) -> Iterator[str]:
     yield "\n" + draw_table(columns, map(_row, found["metrics"].values()))
     drawn = f"{found['images']:,} images" + (" and the seeds" if max(seeds.values()) > 1 else "")
     yield f"\nPaired bootstrap over {drawn}. If an interval holds 0, the difference may be chance."
+    if any(figures["lower_is_better"] for figures in found["metrics"].values()):
+        yield "For a score with ↓, lower is better."
     if single := [letter for letter, count in seeds.items() if count == 1]:
         yield f"With one run of {' and '.join(single)}, the intervals leave out how much training again would vary."
 
@@ -72,7 +74,7 @@ def _row(figures: Mapping[str, Any]) -> list[str]:
     low, high, p = figures["low"], figures["high"], figures["p"]
     form = f"+z.{decimals_for(low, high)}f"
     return [
-        figures["title"] + " (lower is better)" * figures["lower_is_better"],
+        figures["title"] + " ↓" * figures["lower_is_better"],
         *(f"{figures[side]:.1f}" for side in "ab"),
         format(figures["difference"], form),
         f"  {low:{form}} to {high:{form}}",

@@ -13,7 +13,10 @@ from pycocoevalcap.cider.cider import Cider as PlainCider
 from pycocoevalcap.meteor.meteor import Meteor
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
+from typer.testing import CliRunner
 
+from sdrsic import SdrsicError, score
+from sdrsic.cli import app
 from sdrsic.metrics.diagnostics import diagnose
 from sdrsic.metrics.meteor import has_java
 from sdrsic.metrics.names import TEXT_ONLY
@@ -67,20 +70,22 @@ def test_scores_equal_pycocoevalcaps_full_pipeline_even_under_a_decimal_comma(sd
     assert json.loads(done.stdout) == official(truth, guess, meteor=Meteor())
 
 
-def test_without_java_all_but_meteor_is_scored_and_one_line_says_why(sdrsic, files, no_java):
-    done = sdrsic("score", *files, "--json", env=no_java)
+def test_without_java_all_but_meteor_is_scored_and_one_line_says_why(files, no_java):
+    done = CliRunner().invoke(app, ["score", *map(str, files), "--json"], env=no_java)
     assert json.loads(done.stdout) == official(*(dict(enumerate(side)) for side in TOKENIZED))
     assert len(done.stderr.splitlines()) == 1
     assert "METEOR needs Java" in done.stderr
 
 
-@pytest.mark.parametrize(("then", "message"), [("exit 1", "Java stopped"), ("exec sleep 600", "no answer in 2 s")])
-def test_a_meteor_that_dies_or_hangs_is_an_error(sdrsic, files, tmp_path, then, message):
+@pytest.mark.parametrize(("then", "message"), [("exit 1", "Java stopped"), ("exec sleep 600", "no answer in 1 s")])
+def test_a_meteor_that_dies_or_hangs_is_an_error(files, tmp_path, monkeypatch, then, message):
     java = tmp_path / "java"
     java.write_text(f'#!/bin/sh\n[ "$1" = -version ] && exit 0\n{then}\n')
     java.chmod(0o755)
-    env = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}", "SDRSIC_METEOR_SECONDS": "2"}
-    assert message in sdrsic("score", *files, env=env, status=1).stderr
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("SDRSIC_METEOR_SECONDS", "1")
+    with pytest.raises(SdrsicError, match=message):
+        score(*files)
 
 
 def test_a_score_is_a_float_that_keeps_its_signature():

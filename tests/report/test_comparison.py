@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 import sdrsic
 from sdrsic.cli import app
+from sdrsic.metrics.names import stored_info
 from sdrsic.metrics.scorer import Scorer
 from sdrsic.metrics.significance import Estimate
 from sdrsic.report.comparison import Comparison
@@ -15,6 +16,8 @@ from sdrsic.report.tables import gain_cell
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import read_json, write_json
 from sdrsic.workspace.grid import Grid
+from tests.metrics.own_example import write_example
+from tests.report.study import stage
 
 NIC, SDRSIC = (f"data/predictions/ucm-resnet50-{name}-0/test.json" for name in ("nic", "sdrsic-news"))
 
@@ -69,6 +72,27 @@ def test_predictions_for_several_splits_are_scored_and_compared_apart(study):
     assert both["test"]["metrics"] == sdrsic.compare(NIC, SDRSIC)["metrics"] and both["val"]["images"] == 6
     assert json.loads(compare("a.json", "b.json", "--json", "--split=val").stdout) == both["val"]
     assert compare("a.json", "b.json").stdout.count("Split: ") == 2
+
+
+def test_own_metrics_and_truth_reach_the_stage_and_compare_where_lower_is_better(study):
+    write_example(Path())
+    metrics = ["unsupported", "missed", "hallucinated", "cider"]
+    write_json(Path("params.yaml"), read_json(Path("params.yaml")) | {"metrics": metrics})
+    runs = [Path(file).parent.name for file in (NIC, SDRSIC)]
+    for run in runs:
+        stage("score", "ucm", run)
+    files = [Path(f"metrics/scores/{run}.json") for run in runs]
+    found = sdrsic.compare(*runs)["metrics"]
+    assert list(found) == ["cider", "hallucinated", "missed", "unsupported"]
+    for name, row in found.items():
+        assert [row["a"], row["b"]] == pytest.approx([read_json(file)["test"][name] for file in files], abs=1e-5)
+        assert row["lower_is_better"] == (row["high"] < 0) == (name != "cider")
+    assert sdrsic.compare(NIC, SDRSIC)["metrics"] == found
+    text = compare(*runs, "--metrics", "unsupported,cider").stdout
+    assert text.count("B is better") == 2 and "Unsupported words ↓" in text
+
+    Path("scorers/unsupported.py").unlink()
+    assert stored_info(files)["unsupported"][:2] == ("Unsupported words", True)
 
 
 def test_a_score_is_rounded_once_and_a_significant_interval_never_shows_zero():

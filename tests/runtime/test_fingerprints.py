@@ -82,3 +82,5 @@ def test_no_sentence_is_left_in_the_fingerprints_of_costly_stages():
     nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
     texts = {node.value for node in nodes if isinstance(node.value, str) and "\n" not in node.value}  # not word lists
     assert not {text for text in texts if re.search(r"( [a-z]{2,}){3}|[.:] [A-Z][a-z]+ [a-z]", text)}
+    reached = {name for stage in stages for name in code.imported_by(f"stages.{stage}")}
+    assert reached.isdisjoint(f"sdrsic.metrics.{name}" for name in ("names", "scorer", "own", "truth", "image_text"))
