@@ -74,11 +74,11 @@ def audit(
     It finds repeated captions, test captions and images that training has too, likely typos and bad files.
     """
     reading = {name: value for name, value in locals().items() if name not in ("path", "as_json")}
-    from sdrsic.data.audit import describe
+    from sdrsic.data.audit import printed
     from sdrsic.data.dataset import DatasetSettings
 
     found = datasets.audit(path, **options.given(DatasetSettings, **reading))
-    print(json.dumps(found, indent=2) if as_json else "\n".join(describe(found)))
+    print(json.dumps(found, indent=2) if as_json else "\n".join(printed(found)))
 
 
 def download(

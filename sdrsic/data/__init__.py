@@ -1,1 +1,1 @@
-"""Caption files, their audit, splits and tokens; downloads; the demo."""
+"""A user's dataset: reading, checking, splitting and tokenizing it. The downloads and the demo are here too."""

@@ -32,7 +32,7 @@ BAR = 30  # characters of the longest bar
 
 
 def audit(dataset: Dataset) -> dict[str, Any]:
-    """The content of audit.json."""
+    """Return the content of audit.json."""
     entries, infos = dataset.entries, dataset.infos.values()
     captions = Counter(text for entry in entries for text in entry.captions)
     vocabulary, lengths = Counter[str](), set[int]()
@@ -127,14 +127,14 @@ def _image_problems(dataset: Dataset) -> list[Problem]:
 
 
 def _unusual(kind: str, values: dict[str, str]) -> list[Problem]:
-    """The images that differ from most. Where none is like most, as among photographs, none is unusual."""
+    """Report the images that differ from the majority. If there is no majority, none is unusual."""
     usual = next((value for value, count in Counter(values.values()).items() if 2 * count > len(values)), None)
     odd = [f"{name} ({value})" for name, value in values.items() if usual and value != usual]
     return noted(kind, odd, f"{{}} [image is|images are] not {usual}, as most are.")
 
 
-def describe(audit: Mapping[str, Any]) -> list[str]:
-    """The audit for a terminal."""
+def printed(audit: Mapping[str, Any]) -> list[str]:
+    """Return the lines that `sdrsic audit` prints."""
     lengths, seed = audit["words_per_caption"], audit["split_seed"]
     splits = ", ".join(f"{count:,} {split}" for split, count in audit["splits"].items()) or "none given"
     seen = ", ".join(f"{share['percent']}% of {split} captions" for split, share in audit["seen_in_training"].items())
@@ -164,12 +164,12 @@ def _counts(counts: Mapping[str, int]) -> str:
 
 
 def words(caption: str) -> list[str]:
-    """Split by a plain pattern, since loading the tokenizer would take longer than most audits."""
+    """Split a caption into words by a plain pattern, which is quicker than the tokenizer."""
     return WORD.findall(caption.casefold())
 
 
 def near_repeats(captions: Sequence[str]) -> list[tuple[str, str]]:
-    """Each distinct caption that is at most a word away from an earlier one, with that one."""
+    """Pair each distinct caption with an earlier one that differs from it by at most a word, if there is one."""
     split = [(caption, words(caption)) for caption in dict.fromkeys(captions)]
     found = []
     for place, (caption, own) in enumerate(split):
@@ -179,7 +179,7 @@ def near_repeats(captions: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def one_edit_apart(a: Sequence[str], b: Sequence[str]) -> bool:
-    """Whether at most one item is added, dropped or changed, or two neighbours are swapped."""
+    """Tell whether the two differ only by one added, dropped or changed item, or by two swapped neighbours."""
     if abs(len(a) - len(b)) > 1:
         return False
     at = next((index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
@@ -188,9 +188,9 @@ def one_edit_apart(a: Sequence[str], b: Sequence[str]) -> bool:
 
 
 def typos(counts: Mapping[str, int]) -> dict[str, str]:
-    """Rare words that are not English and are a letter away from a common word, each with that word.
+    """Map each likely typo to its word. A typo is rare, is not English, and is one letter from a common word.
 
-    Those of the commonest words come first, as they are the surest.
+    The typos of the commonest words come first, since they are the surest.
     """
     common = defaultdict(list)
     for word, count in counts.items():

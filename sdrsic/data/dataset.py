@@ -43,7 +43,7 @@ Fit = tuple[int, ...]  # how well a file fits a name; more is better
 
 
 class DatasetSettings(ReadOptions):
-    """params.yaml's ``datasets.NAME``, which `sdrsic add` writes from its flags."""
+    """These are the settings under ``datasets.NAME`` in params.yaml, which `sdrsic add` writes from its flags."""
 
     split_seed: int | None = Field(default=None, ge=0, lt=2**32)
     skip_unreadable: bool = False
@@ -64,7 +64,7 @@ class Dataset:
 
 
 def examine(path: Path, settings: DatasetSettings, anywhere: bool = False) -> Dataset:
-    """Read a folder, or a file and the images around it. What would stop training is noted and not refused.
+    """Read a folder, or a file and the images around it. Whatever would stop training is noted, but not refused.
 
     With ``anywhere``, a table may also name images outside its folder, and tiles of them, as sdrsic's own tables do.
     """
@@ -90,7 +90,7 @@ def examine(path: Path, settings: DatasetSettings, anywhere: bool = False) -> Da
 
 
 def _overrule(annotations: Annotations, weigh: dict[str, float], files: list[str]) -> dict[str, float]:
-    """Put the captions of each weighed file in place of any others of its images. Returns those images' weights."""
+    """Put the captions and tags of each weighed file in place of its images' own, and return their weights."""
     entries, weights = {entry.name: entry for entry in annotations.entries}, {}
     for file, weight in weigh.items():
         names = {path: name for name, path in locate(list(entries.values()), files)[0].items()}
@@ -133,11 +133,12 @@ def split_problems(dataset: Dataset) -> list[Problem]:
 
 
 def _draws(entries: list[Entry], settings: DatasetSettings) -> bool:
+    """Tell whether any part of the split is to be drawn."""
     return settings.split != "auto" or not any(entry.split for entry in entries)
 
 
 def _split_by_folder(entries: list[Entry], paths: dict[str, str], settings: DatasetSettings) -> list[Entry]:
-    """Images under train/ and test/ have a split even if their annotations give none."""
+    """Give images under folders such as train/ and test/ that split, if their annotations give none."""
     splits = [split_of_folder(paths.get(entry.name, entry.name)) for entry in entries]
     if settings.split == "new" or any(entry.split for entry in entries) or len(set(splits) - {None}) < 2:
         return entries
@@ -162,7 +163,7 @@ def _grouped(path: Path, entries: list[Entry], paths: dict[str, str], settings: 
 def _inspect(
     folder: Path, paths: dict[str, str], tiles: dict[str, Tile]
 ) -> tuple[dict[str, ImageInfo], dict[str, str], list[str]]:
-    """What the readable images are like, their hashes, and what is wrong with each of the others."""
+    """Return each readable image's description and hash, and a message for each of the others."""
 
     def look(name: str) -> tuple[ImageInfo, str] | str:
         if CONTROL.search(path := paths[name]):
@@ -196,7 +197,7 @@ def _inspect_tile(path: str, tile: Tile | None) -> tuple[ImageInfo, str]:
         tile, bands = tile or Tile(0, 0, raster.width, raster.height), raster.bands
         tile.require_within(raster.name, raster.width, raster.height)
         require_few_pixels(raster.name, tile.width, tile.height, raster.pixel_bytes)
-        pixels = raster.read(Imagery(bands=[1, 2, 3] if bands.count > 2 else [1]), tile).values.tobytes()
+        pixels = raster.read(_first_bands(bands.count), tile).values.tobytes()
     info = ImageInfo(tile.width, tile.height, bands.count, raster.dtype, None, bands)
     return info, hashlib.sha256(f"{tile.width}:".encode() + pixels).hexdigest()
 
@@ -223,16 +224,23 @@ def _locate_rows(table: Path, entries: Sequence[Entry], files: Sequence[str]) ->
 
 
 def _hash_pixels(path: Path, info: ImageInfo) -> str:
-    """The files of identical images may differ, as those in UCM and in RSICD do."""
+    """Hash the decoded pixels, because identical images may have different files, as in UCM and RSICD."""
     with open_picture(path) as image:
         pixels = image and (image.convert("RGBA") if image.mode == "P" else image).convert("RGB").tobytes()
-    pixels = pixels or read_pixels(path, Imagery(bands=[1, 2, 3] if info.bands > 2 else [1])).values.tobytes()
+    pixels = pixels or read_pixels(path, _first_bands(info.bands)).values.tobytes()
     return hashlib.sha256(f"{info.width}:".encode() + pixels).hexdigest()
 
 
+def _first_bands(count: int) -> Imagery:
+    return Imagery(bands=[1, 2, 3] if count > 2 else [1])
+
+
 def locate(entries: Sequence[Entry], files: Sequence[str]) -> tuple[dict[str, str], list[Problem]]:
-    """Each image's path, wherever it lies and however its name is spelt there, for those that have exactly one."""
-    index = _Index(files)
+    """Return the path of each image that matches exactly one file, and the problems with the others.
+
+    A file matches even if it lies in another folder, or has another suffix or letter case.
+    """
+    index = _FileIndex(files)
     matches = {entry.name: index.best(entry, entry.name) for entry in entries}
     by_class = not any(paths for _, paths in matches.values())
     if by_class:
@@ -271,7 +279,9 @@ def locate(entries: Sequence[Entry], files: Sequence[str]) -> tuple[dict[str, st
     ]
 
 
-class _Index:
+class _FileIndex:
+    """This finds the files that a name in the annotations could stand for."""
+
     def __init__(self, files: Sequence[str]) -> None:
         self.paths = set(files)
         self.folders = {folder for path in files for folder in _folders(path)}
@@ -286,6 +296,7 @@ class _Index:
                 self.by_number[stem(path).lstrip("0")].append(path)
 
     def best(self, entry: Entry, name: str) -> tuple[Fit, list[str]]:
+        """Return how well the best files fit a name, and those files."""
         for path in (f"{entry.home}/{name}", name):
             if path in self.paths:
                 return (2,), [path]
@@ -315,7 +326,7 @@ class _Index:
 
 
 def _uc_merced(name: str) -> str:
-    """UCM-Captions numbers the images through the classes, a hundred each: 101.tif is airplane/airplane00.tif."""
+    """Return UC Merced's path for a name of UCM-Captions, whose 101.tif is airplane/airplane00.tif."""
     if not re.fullmatch(r"[1-9][0-9]{0,3}", number := stem(name)) or int(number) > 100 * len(UC_MERCED):
         return name
     scene, place = divmod(int(number) - 1, 100)

@@ -38,7 +38,7 @@ def _fill(pen: Pen, rng: Random, colour: Colour) -> None:
 
 
 def _places(rng: Random, count: int) -> list[tuple[int, int]]:
-    """Centres that keep objects apart."""
+    """Return centres that keep objects apart."""
     corners = rng.sample([(x, y) for x in (58, 166) for y in (58, 166)], count)
     return [(x + rng.randint(-10, 10), y + rng.randint(-10, 10)) for x, y in corners]
 
@@ -138,7 +138,7 @@ PAINTERS: tuple[Callable[[Pen, Random], list[str]], ...] = (farmland, forest, ri
 
 
 def paint(rng: Random, kind: int) -> tuple[Image.Image, list[str]]:
-    """A scene, turned at random, with the blur and grain of a photograph."""
+    """Return a scene with its phrases. It is turned at random, and has the blur and grain of a photograph."""
     image = Image.new("RGB", (SIZE, SIZE))
     phrases = PAINTERS[kind % len(PAINTERS)](ImageDraw.Draw(image), rng)
     image = image.rotate(90 * rng.randrange(4)).filter(ImageFilter.GaussianBlur(0.7))
@@ -147,7 +147,7 @@ def paint(rng: Random, kind: int) -> tuple[Image.Image, list[str]]:
 
 
 def write_dataset(folder: Path, images: int = 280) -> None:
-    """Five captions an image, of which at most three differ, as in the real sets. The split is 80, 10 and 10%."""
+    """Write images with five captions, of which at most three differ, as in the real sets. The split is 8:1:1."""
     rng, entries = Random(0), []
     (folder / "imgs").mkdir(parents=True, exist_ok=True)
     for number in range(images):
@@ -167,7 +167,7 @@ def write_dataset(folder: Path, images: int = 280) -> None:
 
 
 def write_corpus(folder: Path, pairs: int = 8000) -> None:
-    """News-like sentences about the scenes; a headline keeps the subject of the first one."""
+    """Write texts about the scenes in the style of news. Each headline is the subject of its first sentence."""
     rng = Random(1)
     phrases = sorted({phrase for kind in range(12 * len(PAINTERS)) for phrase in paint(rng, kind)[1]})
 

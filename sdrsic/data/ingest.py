@@ -1,4 +1,4 @@
-"""From a user's folder to the image list, the splits, the raw captions, the imagery and the audit."""
+"""Ingestion: from a user's folder it writes the image list, the splits, the captions, the imagery and the audit."""
 
 import shutil
 from pathlib import Path

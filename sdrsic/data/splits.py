@@ -1,7 +1,7 @@
-"""Splits that the annotations do not give: those of lists, of the names of files and folders, or drawn 80/10/10.
+"""Finding a split in lists or in the names of files and folders, or else drawing one of 80, 10 and 10%.
 
 A drawn split follows from the seed and the image's own content, or its group's name, so adding images moves no other.
-Chance would leave a small dataset far from 80/10/10, so the seed is chosen once, as the first that comes close.
+Chance would leave a small dataset far from those shares, so the seed is chosen once, as the first that comes close.
 """
 
 import hashlib
@@ -22,13 +22,13 @@ SEEDS = 1000
 
 
 def split_of_file(path: str) -> str | None:
-    """As in `captions_val2017.json` or `train/metadata.csv`. The file's own name outranks its folders'."""
+    """Return the split in a path such as `captions_val2017.json` or `train/metadata.csv`. The name comes first."""
     named = {SPLIT_WORDS[word] for word in re.findall("[a-z]+", path.lower().rpartition("/")[2]) if word in SPLIT_WORDS}
     return named.pop() if len(named) == 1 else split_of_folder(path)
 
 
 def split_of_folder(path: str) -> str | None:
-    """Stricter than for files: the scene class `train_station` is no split."""
+    """Return the split that a file's folders name. A folder such as `train_station` names none."""
     folders = (re.sub(r"[\W_]*(\d*|images|imgs|set|data)$", "", name) for name in path.lower().split("/")[-2::-1])
     return next((SPLIT_WORDS[name] for name in folders if name in SPLIT_WORDS), None)
 
@@ -36,7 +36,7 @@ def split_of_folder(path: str) -> str | None:
 def with_listed_splits(
     entries: list[Entry], lists: list[Path], options: ReadOptions
 ) -> tuple[list[Entry], list[Problem]]:
-    """The entries that the lists name. Flickr30k's lists leave out the images' suffix."""
+    """Return the entries that lists such as train.txt name, with their splits. A list may leave out suffixes."""
     known = {stem(entry.name): entry.name for entry in entries} | {entry.name: entry.name for entry in entries}
     splits, encodings = dict[str, str](), {}
     for path in lists:
@@ -57,7 +57,7 @@ def with_listed_splits(
 
 
 def draw_split(entries: Sequence[Entry], contents: Mapping[str, str], seed: int | None) -> tuple[list[Entry], int]:
-    """Place the entries that have no split, and fill an empty val or test from train. Also returns the seed.
+    """Place the entries that have no split, and fill an empty val or test from train. Return them and the seed.
 
     ``contents`` has each image's hash.
     """
@@ -96,7 +96,7 @@ def draw_split(entries: Sequence[Entry], contents: Mapping[str, str], seed: int 
 
 
 def _keys(entries: Sequence[Entry], contents: Mapping[str, str]) -> dict[str, str]:
-    """One key for images that must stay together. Groups that share an image are one, under the first's name."""
+    """Give the same key to images that must stay together. Groups that share an image get the first one's key."""
     parents: dict[str, str] = {}
 
     def root(key: str) -> str:

@@ -21,7 +21,7 @@ Thumbnails = dict[str, dict[str, str | None]]  # split -> image name -> its WebP
 
 
 def make_thumbnails(ingested: Path, folder: Path) -> Thumbnails:
-    """Without the ``folder`` of raw images, the same images are chosen but have no picture."""
+    """Choose the images and shrink them. If their ``folder`` is missing, the same ones are listed without pictures."""
     splits, imagery = read_splits(ingested / "splits.json"), read_imagery(ingested / "imagery.json")
     chosen: Thumbnails = {split: dict.fromkeys(_spaced(list(splits[split]), most)) for split, most in MOST.items()}
     if not folder.exists():  # a laptop must still train and score
@@ -55,6 +55,6 @@ def read_thumbnails(path: Path) -> Thumbnails:
 
 
 def _spaced(names: Sequence[str], most: int) -> list[str]:
-    """Evenly spaced, since datasets are usually in order of their classes."""
+    """Choose evenly spaced names, since datasets are usually in the order of their classes."""
     count = min(most, len(names))
     return [names[(2 * place + 1) * len(names) // (2 * count)] for place in range(count)]

@@ -110,7 +110,7 @@ PLAIN = re.compile(rf" *(?!{JOINED})([A-Za-z]+)(?= )")  # most tokens, which nee
 
 
 def _tokens(text: str) -> Iterator[str]:
-    """``text`` ends in a space."""
+    """Yield the tokens of a text, which must end in a space."""
     place = 0
     while place < len(text):
         if plain := PLAIN.match(text, place):
@@ -126,7 +126,7 @@ def _tokens(text: str) -> Iterator[str]:
 
 
 def _spelled(token: str) -> str:
-    """In lower case, or empty if it is punctuation or a sign that the Treebank lacks, such as an emoji."""
+    """Return a token in lower case. Punctuation and signs that the Treebank lacks, such as emoji, become empty."""
     if PUNCTUATION.fullmatch(token) or token.startswith("...") or (len(token) == 1 and _is_unknown(token)):
         return ""
     if re.fullmatch(f"{CLITIC}|{NOT}", token):
@@ -142,14 +142,14 @@ def _is_unknown(sign: str) -> bool:
 
 @lru_cache(maxsize=1 << 16)
 def tokenize(text: str) -> str:
-    """Lower-case tokens, joined by single spaces, without punctuation."""
+    """Return the tokens in lower case, joined by single spaces and without punctuation."""
     composed = unicodedata.normalize("NFC", text.replace("\u00ad", ""))  # a soft hyphen does not part a word
     spaced = composed if composed.isprintable() else "".join(c if c.isprintable() else " " for c in composed)
     return " ".join(filter(None, map(_spelled, _tokens(f"{spaced} "))))
 
 
 def without_marks(caption: str) -> str:
-    """A tokenized caption fit to learn from: no model should write ``-lrb-``, or stop at an ``<end>`` in the text."""
+    """Remove from a tokenized caption the marks that a model should not learn, such as ``-lrb-`` and ``<end>``."""
     return " ".join(word for word in caption.split() if not MARK.fullmatch(word))
 
 

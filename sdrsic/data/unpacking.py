@@ -1,6 +1,6 @@
 """Turning the published files of each download into a dataset or a corpus folder.
 
-Every file but Sydney's archive has matched a pinned checksum by now, so only that archive is distrusted.
+Every file but Sydney's archive has matched a pinned checksum by now, so only that archive needs checks.
 """
 
 import gzip

@@ -55,9 +55,14 @@ class Ground(NamedTuple):
         return (across, area / across) if area > 0 else None
 
     def resolution(self, width: int, height: int) -> float | None:
-        """Return the metres per pixel at the centre, to three digits."""
+        """Return the metres per pixel at the centre."""
         sides = self.pixel_sides(width, height)
-        return sides and float(f"{math.sqrt(math.prod(sides)):.3g}")
+        return sides and resolution_of(sides)
+
+
+def resolution_of(sides: tuple[float, float]) -> float:
+    """Return the side of a square with a pixel's area, to three digits."""
+    return float(f"{math.sqrt(math.prod(sides)):.3g}")
 
 
 def ground_of(raster: "Raster") -> Ground | None:

@@ -173,7 +173,7 @@ class Bands:
     def units_of(self, chosen: Sequence[int]) -> list[Units]:
         return [self.units[band - 1] if self.units else UNTAGGED for band in chosen]
 
-    def describe(self, chosen: Sequence[int]) -> list[str]:
+    def notes_on(self, chosen: Sequence[int]) -> list[str]:
         """Return a note on which bands are shown, or none for an ordinary picture."""
         if not any(self.names) and list(chosen) == list(range(1, self.count + 1)):
             return []
@@ -240,7 +240,7 @@ class Pixels(NamedTuple):
         invalid: np.ndarray | bool = False,  # as the file has it, in each band
         transparent: np.ndarray | bool = False,
     ) -> "Pixels":
-        dtype, notes, own = values.dtype.name, bands.describe(chosen), bands.units_of(chosen)
+        dtype, notes, own = values.dtype.name, bands.notes_on(chosen), bands.units_of(chosen)
         absent = ~np.isfinite(values) | matches(values, imagery.nodata) | invalid
         # In 8 bits, one band of a real colour is often 0 or 255.
         missing = _in_all_bands(absent) if dtype == BYTES else ~_in_all_bands(~absent)

@@ -18,7 +18,17 @@ from PIL import Image
 
 from sdrsic.imagery.dates import date_of
 from sdrsic.imagery.finding import Found, find_imagery, source_of
-from sdrsic.imagery.ground import DECIMALS, Box, Ground, bounds, footprint, ground_of, pixel_sides, touching
+from sdrsic.imagery.ground import (
+    DECIMALS,
+    Box,
+    Ground,
+    bounds,
+    footprint,
+    ground_of,
+    pixel_sides,
+    resolution_of,
+    touching,
+)
 from sdrsic.imagery.images import (
     MAX_SIDE,
     ImageLike,
@@ -239,7 +249,7 @@ class Plan:
         """Choose tiles that are square on the ground and, unless --tile is given, as large as the training images."""
         side, stretch = float(self._side), 1.0  # a tile has side × stretch columns and side / stretch rows
         if sides := pixel_sides(raster):
-            resolution = float(f"{math.sqrt(math.prod(sides)):.3g}")
+            resolution = resolution_of(sides)
             if max(sides) > OBLONG * min(sides):
                 stretch = math.sqrt(sides[1] / sides[0])
             if self._metres and not self._tile:

@@ -266,8 +266,8 @@ class Raster:
     def _has_transparency(self) -> bool:
         """Decide once for the whole file whether alpha is true, since near infrared is 0 all over a tile of water."""
         alpha = self._kinds.index(ColorInterp.alpha) + 1
-        turns = self.tiling(WINDOW).scattered(FEW_WINDOWS)
-        windows = (self.dataset.read(alpha, window=Window(*tile)) for turn in turns for tile in turn)
+        batches = self.tiling(WINDOW).scattered(FEW_WINDOWS)
+        windows = (self.dataset.read(alpha, window=Window(*tile)) for batch in batches for tile in batch)
         return is_transparency(np.array(list(islice(filter(np.any, windows), FEW_WINDOWS))))
 
     def verify(self) -> None:

@@ -271,6 +271,7 @@ def _sources(vrt: Path) -> Iterator[Path]:
 
 
 def _parse(path: Path) -> ElementTree.Element:
+    """Parse an XML file that GDAL will read too."""
     try:
         text = path.read_text(encoding="utf-8-sig", errors="replace").strip()
         if "<!DOCTYPE" in text:  # GDAL does not expand entities, so it would read other names than these

@@ -58,7 +58,7 @@ def survey(folder: Path, infos: Mapping[str, ImageInfo], settings: ImagerySettin
     for path in paths:
         bands = infos[path].described or Bands.plain(infos[path].bands)
         shown = bands.choose(str(folder / path), asked)
-        notes.tell(str(folder / path), bands.describe(shown))
+        notes.tell(str(folder / path), bands.notes_on(shown))
         tags[path] = bands.units_of(shown)
 
     deep = {infos[path].dtype: path for path in reversed(paths) if infos[path].dtype != BYTES}

@@ -59,9 +59,9 @@ class Tiling:
         total, seen = len(self), 0
         stride = next(n for n in count(round(0.618 * total)) if math.gcd(n, total) == 1)  # visits each one, far apart
         while seen < total:
-            turn = range(seen, min(total, max(first, 2 * seen)))
-            yield [self[index] for index in sorted(n * stride % total for n in turn)]  # in order, which strips need
-            seen = turn.stop
+            batch = range(seen, min(total, max(first, 2 * seen)))
+            yield [self[index] for index in sorted(n * stride % total for n in batch)]  # strips are read in order
+            seen = batch.stop
 
     def _count(self, length: int, side: int) -> int:
         return 1 + max(0, -(-(length - side) // (side - self.overlap)))

@@ -1,6 +1,7 @@
 """Reading rows from any file that sdrsic wrote, also after another program saved it, and finding their images."""
 
 import json
+import math
 import os
 import re
 import sqlite3
@@ -29,24 +30,13 @@ if TYPE_CHECKING:
 
 RowSource: TypeAlias = "str | os.PathLike[str] | Iterable[Mapping[str, Any]] | GeoDataFrame"
 
-LAYERS = (
-    ".gpkg",
-    ".shp",
-    ".fgb",
-    ".sqlite",
-    ".gml",
-    ".kml",
-    ".zip",
-    ".ods",
-    ".geojsonl",
-    ".geojsons",
-)  # GDAL reads them
+LAYERS = ".gpkg", ".shp", ".fgb", ".sqlite", ".gml", ".kml", ".zip", ".ods", ".geojsonl", ".geojsons"  # read by GDAL
 FIX = "Give a table that sdrsic wrote, as CSV, xlsx, JSON, GeoJSON, GeoPackage or Parquet."
 FORMULA = re.compile(r"^'(?=\s*[=+@-])")  # the apostrophe that keeps a spreadsheet from running a cell
 CONTENT = re.compile("[0-9a-f]{16}")  # a spreadsheet turns the odd one into a number, which then tells nothing
 BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none")  # as R, pandas and spreadsheets write a missing value
 SPELLINGS = {  # a shapefile cuts names to ten letters
-    re.sub("_", "", spelt): name for name in COLUMNS for spelt in (name, name[:10])
+    spelt.replace("_", ""): name for name in COLUMNS for spelt in (name, name[:10])
 }
 
 
@@ -77,11 +67,8 @@ def typed_row(record: Mapping[str, Any], where: str) -> Row:
     for name, cell in zip(_names(tuple(record)), record.values(), strict=True):
         cell = cell.tolist() if hasattr(cell, "tolist") else cell  # NumPy's numbers and arrays
         blanks = ("",) if COLUMNS.get(name, "text") == "text" else BLANKS
-        if (
-            cell is None
-            or (isinstance(cell, float) and cell != cell)
-            or (isinstance(cell, str) and cell.strip().lower() in blanks)
-        ):
+        is_nan = isinstance(cell, float) and math.isnan(cell)
+        if cell is None or is_nan or (isinstance(cell, str) and cell.strip().lower() in blanks):
             cell = "" if name == "caption" else None
         elif name in COLUMNS:
             try:
@@ -136,10 +123,8 @@ def _records(source: RowSource) -> Iterable[tuple[str, Mapping[str, Any]]]:
 
 
 def _numbered(records: Any, name: str) -> list[tuple[str, Mapping[str, Any]]]:
-    numbered = []
-    for number, record in enumerate(
-        [records] if isinstance(records, Mapping) or not isinstance(records, Iterable) else records, 1
-    ):
+    is_single, numbered = isinstance(records, Mapping) or not isinstance(records, Iterable), []
+    for number, record in enumerate([records] if is_single else records, 1):
         if not isinstance(record, Mapping):
             raise SdrsicError(f"{name}: row {number:,} has no named columns. {FIX}")
         numbered.append((f"row {number:,}", record))
@@ -200,9 +185,8 @@ def _from_json(file: SavedFile) -> Any:
 def _from_feature(record: Any) -> Any:
     if not isinstance(record, dict) or record.get("type") != "Feature":
         return record
-    return (record["properties"] if isinstance(record.get("properties"), dict) else {}) | {
-        "geometry": record.get("geometry")
-    }
+    properties = record["properties"] if isinstance(record.get("properties"), dict) else {}
+    return properties | {"geometry": record.get("geometry")}
 
 
 def _from_parquet(file: SavedFile) -> list[dict[str, Any]]:

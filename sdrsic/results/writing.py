@@ -72,12 +72,11 @@ def _coco(row: Mapping[str, Any], columns: Sequence[str]) -> str:
 
 def _feature(row: Mapping[str, Any], columns: Sequence[str]) -> str:
     properties = {name: flat(name, row.get(name)) for name in columns if name != "geometry"}
-    return "\n" + json.dumps(
-        {"type": "Feature", "properties": properties, "geometry": row.get("geometry")}, default=str
-    )
+    feature = {"type": "Feature", "properties": properties, "geometry": row.get("geometry")}
+    return "\n" + json.dumps(feature, default=str)
 
 
-class Layout(NamedTuple):
+class Syntax(NamedTuple):
     """How a format is written. A text is its ``head``, its rows with ``between`` among them, and its ``tail``."""
 
     suffixes: tuple[str, ...]
@@ -90,16 +89,16 @@ class Layout(NamedTuple):
 
 # A suffix stands for the first format that lists it. A suffix that none lists may hold any format.
 FORMATS = {
-    Format.TEXT: Layout((".tsv",), _text),
-    Format.JSON: Layout((".json",), _json, "[", ",", "\n]\n"),
-    Format.JSONL: Layout((".jsonl", ".ndjson"), _jsonl),
-    Format.CSV: Layout((".csv",), _csv),
-    Format.COCO: Layout((".coco", ".json"), _coco, "[", ",", "\n]\n"),
-    Format.GEOJSON: Layout(
+    Format.TEXT: Syntax((".tsv",), _text),
+    Format.JSON: Syntax((".json",), _json, "[", ",", "\n]\n"),
+    Format.JSONL: Syntax((".jsonl", ".ndjson"), _jsonl),
+    Format.CSV: Syntax((".csv",), _csv),
+    Format.COCO: Syntax((".coco", ".json"), _coco, "[", ",", "\n]\n"),
+    Format.GEOJSON: Syntax(
         (".geojson", ".json"), _feature, '{"type": "FeatureCollection", "features": [', ",", "\n]}\n", placed=True
     ),
-    Format.GPKG: Layout((".gpkg",), placed=True),
-    Format.GEOPARQUET: Layout((".parquet", ".geoparquet"), placed=True),
+    Format.GPKG: Syntax((".gpkg",), placed=True),
+    Format.GEOPARQUET: Syntax((".parquet", ".geoparquet"), placed=True),
 }
 TABLES = (Format.CSV, Format.GEOJSON, Format.GPKG, Format.GEOPARQUET)  # the formats in which people correct captions
 # These are the suffixes of formats that sdrsic does not write.
@@ -165,13 +164,13 @@ class Output:
 
     def _texts(self, rows: Rows, columns: Sequence[str]) -> Iterator[str]:
         """Yield the document in pieces. The head comes with the first row, so an early error prints nothing."""
-        layout = FORMATS[self.format]
-        assert layout.row
-        head = _csv(dict(zip(columns, columns, strict=True)), columns) if self.format == Format.CSV else layout.head
+        syntax = FORMATS[self.format]
+        assert syntax.row
+        head = _csv(dict(zip(columns, columns, strict=True)), columns) if self.format == Format.CSV else syntax.head
         for number, row in enumerate(rows):
-            yield (layout.between if number else head) + layout.row(row, columns)
+            yield (syntax.between if number else head) + syntax.row(row, columns)
             head = ""
-        yield head + layout.tail
+        yield head + syntax.tail
 
 
 def _noting_contents(rows: Rows, contents: dict[str, str]) -> Rows:
@@ -192,7 +191,7 @@ def _choose_format(path: Path | None, asked: str | None, usual: str) -> Format:
         )
     if suffix in OTHER_FILES.split():
         raise SdrsicError(f"--output is {path}, and {suffix} files are not written. Give a .csv or .json file.")
-    fitting = [name for name, layout in FORMATS.items() if suffix in layout.suffixes] or [Format(usual), *FORMATS]
+    fitting = [name for name, syntax in FORMATS.items() if suffix in syntax.suffixes] or [Format(usual), *FORMATS]
     chosen = Format(asked or fitting[0])
     if path is None and not FORMATS[chosen].row:
         raise SdrsicError(

@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.files import WORK, md5, sha256
+from sdrsic.runtime.files import WORK, sha256
 from sdrsic.runtime.fingerprints import Code
 from sdrsic.runtime.params import read_yaml
 from sdrsic.runtime.torchrun import end_with
@@ -148,7 +148,7 @@ def earlier_runs(stage: str, same: Iterable[Path]) -> Iterator[dict[str, Path]]:
     runs = [run for name, run in locked_stages().items() if name.partition("@")[0] == stage]
     if not runs or AFRESH in os.environ:
         return
-    wanted = {path.as_posix(): md5(path) for path in same}
+    wanted = {path.as_posix(): hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest() for path in same}
     cache = Path(output_of("dvc", "cache", "dir", root=Path()).rstrip("\n"), "files", "md5")
     for run in runs:
         hashes = {file["path"]: file.get("md5", "") for file in (*run["deps"], *run["outs"])}

@@ -22,8 +22,8 @@ PATIENCE = 1.0  # seconds to wait for a lock, whose holder may just have been ki
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces ``path`` only if the block succeeds."""
-    scratch = path.with_name(f".{path.name}.{threading.get_native_id()}{PARTIAL}")  # which no other process has
+    """Yield a scratch path that replaces ``path`` only if the block succeeds. Each thread gets its own."""
+    scratch = path.with_name(f".{path.name}.{threading.get_native_id()}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
@@ -117,11 +117,6 @@ def remembered_sha256(path: Path) -> str:
     with suppress(OSError, SdrsicError):  # a home folder may be full or read-only
         write_text(note, digest)
     return digest
-
-
-def md5(path: Path) -> str:
-    """Return the hash by which DVC knows a file."""
-    return hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest()
 
 
 @contextmanager

@@ -49,7 +49,7 @@ SHARD = re.compile(r"-\d+-of-\d+.*(?=\.)|[-_]\d{4,}(?=\.parquet)|\d+(?=\.(parque
 
 @dataclass
 class Contents:
-    """What one file holds."""
+    """This holds what was read from one file."""
 
     layout: str
     entries: list[Entry]
@@ -59,7 +59,7 @@ class Contents:
 
 @dataclass
 class Annotations:
-    """What all of a dataset's files hold."""
+    """This holds what was read from all of a dataset's files."""
 
     folder: Path
     files: list[str]
@@ -73,7 +73,7 @@ def read_annotations(path: Path, options: ReadOptions | None = None) -> list[Ent
 
 
 def load_annotations(path: Path, options: ReadOptions, but: Collection[Path] = ()) -> Annotations:
-    """The annotations in a file, or under a folder. ``but`` are files known to be something else."""
+    """Read the annotations in a file or under a folder. The files in ``but`` are passed over."""
     folder, found = find_annotations(path, options, but)
     entries = _merge(folder, found, options)
     problems = [problem for content in found.values() for problem in content.problems]
@@ -90,7 +90,7 @@ def load_annotations(path: Path, options: ReadOptions, but: Collection[Path] = (
 
 
 def find_annotations(path: Path, options: ReadOptions, but: Collection[Path] = ()) -> tuple[Path, dict[str, Contents]]:
-    """The dataset's folder, and the files within it that make up its annotations."""
+    """Return the dataset's folder, and the contents of each file in it that holds annotations."""
     require_path(path)
     folder, hints = path if path.is_dir() else path.parent, dict[str, str]()
     files = list(walk(folder, ("",))) if path.is_dir() else [path.name]
@@ -140,6 +140,7 @@ def find_annotations(path: Path, options: ReadOptions, but: Collection[Path] = (
 
 
 def _chosen(folder: Path, names: list[str], options: ReadOptions) -> list[str]:
+    """Return the files that match --annotations, or all of them if it was not given."""
     chosen = set()
     for pattern in (pattern.replace("\\", "/").removeprefix("./") for pattern in options.annotations):
         if not (matches := [name for name in names if name == pattern or fnmatchcase(name, pattern)]):
@@ -149,7 +150,7 @@ def _chosen(folder: Path, names: list[str], options: ReadOptions) -> list[str]:
 
 
 def _read(file: AnnotationFile, name: str, asked: bool, layouts: Layouts) -> Contents | None:
-    """A file that the user ``asked`` for is read whatever its suffix."""
+    """Read a file in the first layout that fits. If the user ``asked`` for it, its suffix does not matter."""
     suffix = file.path.suffix.lower()
     known = any(suffix in suffixes for suffixes, _ in layouts.values())
     if known or asked:
@@ -167,7 +168,10 @@ def _read(file: AnnotationFile, name: str, asked: bool, layouts: Layouts) -> Con
 
 
 def _likely(found: dict[str, Contents], stems: set[str]) -> dict[str, Contents]:
-    """Less the files that Karpathy's adds a split to, and tables of other things, such as the classes or the titles."""
+    """Leave out the files that are probably not the captions, such as a table of classes or of titles.
+
+    Karpathy's file repeats the captions of Flickr's or COCO's and adds a split, so it is preferred to them.
+    """
     if any(content.layout == "karpathy" for content in found.values()):
         found = {name: content for name, content in found.items() if content.layout not in ("flickr", "coco")}
     found = {name: content for name, content in found.items() if _about_images(content, stems)} or found
@@ -180,6 +184,7 @@ def _likely(found: dict[str, Contents], stems: set[str]) -> dict[str, Contents]:
 
 
 def _about_images(content: Contents, stems: set[str]) -> bool:
+    """Tell whether a file has any row that names an image."""
     return not content.columns or any(
         is_image(entry.name) or entry.name.isdecimal() or stem(entry.name) in stems for entry in content.entries
     )
@@ -191,7 +196,7 @@ def _is_of_one_image(name: str, content: Contents) -> bool:
 
 
 def _are_parts(found: dict[str, Contents]) -> bool:
-    """Whether the files make one dataset: one per split or image, one per folder under one name, or shards."""
+    """Tell whether the files make one dataset, as shards do, or one file for each split, image or folder."""
     if all(_is_of_one_image(name, content) for name, content in found.items()):
         return True
     wholes = {SHARD.sub("", name) for name in found}
@@ -208,7 +213,7 @@ def _are_parts(found: dict[str, Contents]) -> bool:
 
 
 def _merge(folder: Path, found: dict[str, Contents], options: ReadOptions) -> list[Entry]:
-    """One name for each image. A lone train.csv names no split: it is all the data that there is."""
+    """Join the files into one entry for each image. A lone train.csv gives no split, since it is all the data."""
     splits = {  # train_station_1.json is named after its image
         name: (split_of_folder if _is_of_one_image(name, content) else split_of_file)(name)
         for name, content in found.items()

@@ -58,7 +58,7 @@ def unpack(file: AnnotationFile, table: Path, images: Path, written: dict[str, s
 
 
 def _suffix(content: bytes) -> str:
-    """What Pillow cannot open may be a TIFF of many bands. If it is not, it is reported as unreadable."""
+    """Return the suffix for an image's bytes. If Pillow cannot open them, they may be a TIFF of many bands."""
     try:
         with Image.open(io.BytesIO(content)) as image:
             return SUFFIX.get(image.format or "", ".tif")
@@ -67,7 +67,7 @@ def _suffix(content: bytes) -> str:
 
 
 def _rows(file: AnnotationFile) -> Rows:
-    """Each record, with a name in place of any embedded image, and that image."""
+    """Yield each record with the bytes of its image. In the record, a name takes the image's place."""
     return _shard_rows(file) if _is_shard(file) else _parquet_rows(file)
 
 
@@ -105,7 +105,7 @@ def _write_parquet(records: list[dict[str, Any]], path: Path) -> None:
 
 
 def _named(file: AnnotationFile, record: dict[str, Any], column: str) -> tuple[dict[str, Any], bytes | None]:
-    """An image is named by the table, else by the end of the path that it was uploaded from, else by its content."""
+    """Take the image out of a record, and name it by the table, or else by its old path or by its hash."""
     cell, under = record.pop(column), _name_column(file)
     if isinstance(cell, list):
         if len(cell) > 1:
@@ -119,6 +119,7 @@ def _named(file: AnnotationFile, record: dict[str, Any], column: str) -> tuple[d
 
 
 def _embedded(file: AnnotationFile, table: Any) -> str | None:
+    """Return the column that holds the images' bytes, if there is one."""
     import pyarrow as pa
 
     def holds_bytes(kind: Any) -> bool:
@@ -178,7 +179,10 @@ def _shard_rows(file: AnnotationFile) -> Rows:
 
 
 def _samples(shard: tarfile.TarFile) -> dict[str, list[tarfile.TarInfo]]:
-    """A sample's name ends at the first dot; or at the last, if an image and a text have that much in common."""
+    """Group a shard's files by sample.
+
+    A sample's name ends at the first dot, unless an image and a text share a name up to the last dot.
+    """
     members = [m for m in shard if m.isfile() and not m.issparse() and not Path(m.name).name.startswith(".")]
     images = {member.name.rpartition(".")[0] for member in members if is_image(member.name)}
     texts = {member.name.rpartition(".")[0] for member in members if member.name.lower().endswith(TEXTS)}
@@ -196,7 +200,7 @@ def _content(shard: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
 
 
 def _fields(file: AnnotationFile, name: str, content: bytes) -> dict[str, Any]:
-    """Those of a sample's JSON, or the captions on the lines of its text."""
+    """Return the fields of a sample's JSON file, or the lines of its text file as its captions."""
     try:
         text = content.decode(file.options.encoding or "utf-8-sig")
         fields = json.loads(text) if name.lower().endswith(".json") else list(filter(str.strip, text.splitlines()))

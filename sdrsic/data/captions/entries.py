@@ -1,4 +1,4 @@
-"""What every reader of annotations shares: its options, the file it reads, and the entries and problems it finds."""
+"""What all the readers share: their options, the file that they read, and the entries and problems that they find."""
 
 import codecs
 import re
@@ -45,7 +45,7 @@ MAX_BYTES = 500_000_000  # Karpathy's dataset_coco.json has under a third of thi
 
 @dataclass(frozen=True)
 class Problem:
-    """An oddity of a dataset. The audit lists them, and some stop the dataset from being added."""
+    """This records something odd in a dataset. The audit lists all of them, and some stop `sdrsic add`."""
 
     kind: str
     count: int
@@ -60,8 +60,10 @@ class Problem:
 
 
 def noted(kind: str, cases: Sequence[str], message: str, limit: int | None = EXAMPLES) -> list[Problem]:
-    """One problem for all the cases, or none. ``message`` gets their number at ``{}``, and agrees with it at
-    ``[one|several]``."""
+    """Return a list of one problem that covers all the cases, or an empty list if there are none.
+
+    In ``message``, ``{}`` stands for the number of cases, and ``[is|are]`` for a singular and a plural form.
+    """
     if not cases:
         return []
     head, *choices = message.format(f"{len(cases):,}").split("[")
@@ -72,7 +74,7 @@ def noted(kind: str, cases: Sequence[str], message: str, limit: int | None = EXA
 
 
 class ReadOptions(Settings):
-    """The choices that settle what is ambiguous in a folder's annotations."""
+    """These options let the user settle what is ambiguous in a folder's annotations."""
 
     predicted: ClassVar[bool] = False  # whether the captions wanted are a model's, and not people's
 
@@ -100,7 +102,7 @@ class PredictionOptions(ReadOptions):
 
 
 class ResultRow(NamedTuple):
-    """What a row that `sdrsic caption` wrote says beside its caption."""
+    """This holds the other columns of a row that `sdrsic caption` wrote."""
 
     image: str
     tile: Tile | None
@@ -110,7 +112,7 @@ class ResultRow(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One image of an annotation file."""
+    """An entry is one image of an annotation file, with its captions."""
 
     name: str  # its file name, with any folder that the annotations give; its id throughout the pipeline
     number: int | str | None  # its id in the annotations
@@ -123,7 +125,7 @@ class Entry:
 
 
 def as_id(value: object) -> int | str | None:
-    """An image's id, if the value can be one. Data frames export 78 as 78.0."""
+    """Return the value as an image's id, or None if it cannot be one. Data frames export 78 as 78.0."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return value if isinstance(value, int | str) else None
@@ -150,19 +152,19 @@ def is_image(name: str) -> bool:
 
 
 def stem(name: str) -> str:
-    """A file's name less its folders, its letter case and any image suffix."""
+    """Return a file's name in lower case, without its folders and without the suffix of an image."""
     file = unicodedata.normalize("NFC", name.replace("\\", "/").rpartition("/")[2]).casefold()
     return file.rpartition(".")[0] if is_image(file) else file
 
 
-def words(name: str) -> set[str]:
-    """Those of a column's or a folder's name, as of ``imageB`` or ``pred_caption2``."""
+def words_in_name(name: str) -> set[str]:
+    """Split a column's or a folder's name into words, so that ``imageB`` gives ``image`` and ``b``."""
     return set(map(str.lower, re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)))
 
 
 def are_pair(names: Sequence[str]) -> bool:
-    """Whether columns or folders of images are named as the two views of a place are."""
-    return len(names) == 2 and any(SECOND_VIEW & (words(a) - words(b)) for a, b in (names, names[::-1]))
+    """Tell whether two columns or folders are named like two views of a place, such as before and after."""
+    return len(names) == 2 and any(SECOND_VIEW & (words_in_name(a) - words_in_name(b)) for a, b in (names, names[::-1]))
 
 
 def require_limits(entries: list[Entry], where: str) -> None:
@@ -180,9 +182,9 @@ def require_limits(entries: list[Entry], where: str) -> None:
 
 
 def clean(entries: list[Entry]) -> tuple[list[Entry], list[Problem]]:
-    """Captions on one line, and without the empty ones.
+    """Put each caption on one line, and drop the empty ones.
 
-    A caption of punctuation alone stays: published scores on RSICD count one as a reference.
+    A caption of punctuation alone stays, because the published scores on RSICD count it as a reference.
     """
     kept, marked, empty, mute, wordless = [], [], [], [], []
     for entry in entries:
@@ -209,7 +211,7 @@ def _one_line(text: str) -> str:
 
 
 class AnnotationFile(SavedFile):
-    """A file that may hold annotations. Each layout is offered it in turn."""
+    """This is a file that may hold annotations. The reader of each layout tries it in turn."""
 
     encoding_advice = "Save the file as UTF-8, or name its encoding with --encoding, such as cp1251 or gbk."
 

@@ -23,7 +23,7 @@ from sdrsic.data.captions.entries import (
     not_utf8,
     stem,
 )
-from sdrsic.data.captions.records import read_by_id, read_json_records, read_one_record, read_records
+from sdrsic.data.captions.records import header_of, read_by_id, read_json_records, read_one_record, read_records
 from sdrsic.data.captions.tables import (
     captions_in,
     choose_captions,
@@ -51,13 +51,13 @@ CAPTION_LIST = re.compile(r"(?<![a-z])(cap|caption|sentence|text|description|ref
 NAME_LIST = re.compile(r"(?<![a-z])((image|img|file)_?)?(name|image|img|file|path|id)s?(?![a-z])", re.IGNORECASE)
 
 MAX_SIDECAR_BYTES = 1_000_000
-ABOUT = re.compile(r"read_?me|licen[cs]e|copying|notes?|classes|labels|requirements|sources?")
+NOT_A_SIDECAR = re.compile(r"read_?me|licen[cs]e|copying|notes?|classes|labels|requirements|sources?")
 
 Layouts = dict[str, tuple[tuple[str, ...], Callable[[AnnotationFile], list[Entry] | None]]]
 
 
 def read_karpathy(file: AnnotationFile) -> list[Entry] | None:
-    """Karpathy-style JSON: UCM-Captions, Sydney-Captions, RSICD, and Karpathy's splits of Flickr and COCO."""
+    """Read the JSON of UCM-Captions, Sydney-Captions and RSICD, and Karpathy's splits of Flickr and COCO."""
     content = file.json
     images = content.get("images") if isinstance(content, dict) else None
     if not isinstance(images, list) or not any(isinstance(image, dict) and "sentences" in image for image in images):
@@ -69,7 +69,7 @@ def read_karpathy(file: AnnotationFile) -> list[Entry] | None:
 
 
 def _tagged(images: list[Any]) -> list[Any]:
-    """With the splits that their tags name, if they name two or more."""
+    """Give each image the split that its tags name, provided that the tags name at least two splits."""
     splits = [split_in(image.get("tags"), "tags") if isinstance(image, dict) else "" for image in images]
     if len(set(splits) - {""}) < 2:
         return images
@@ -77,8 +77,7 @@ def _tagged(images: list[Any]) -> list[Any]:
 
 
 def _karpathy_entry(file: AnnotationFile, image: Any, where: str, limit: int | None) -> Entry:
-    if not isinstance(image, dict) or not isinstance(image.get("filename"), str):
-        raise SdrsicError(f"{where} has no `filename`. Give it the name of its image file.")
+    _require_filename(image, where)
     name = as_name("/".join(str(image[key]).strip() for key in ("filepath", "filename") if image.get(key)), where)
     # `raw` before `tokens`: the two disagree in UCM, where the tokens have the typos.
     sentences = image.get("sentences")
@@ -96,12 +95,17 @@ def _karpathy_entry(file: AnnotationFile, image: Any, where: str, limit: int | N
     )
 
 
+def _require_filename(image: object, where: str) -> None:
+    if not isinstance(image, dict) or not isinstance(image.get("filename"), str):
+        raise SdrsicError(f"{where} has no `filename`. Give it the name of its image file.")
+
+
 def _as_written(caption: str | list[Any] | None, where: str) -> str:
     return captions_in([caption], None, where)[0] if isinstance(caption, list) else caption or ""
 
 
 def read_nwpu(file: AnnotationFile) -> list[Entry] | None:
-    """NWPU-Captions' JSON: each class has a list of images, whose captions are `raw`, `raw_1` and so on."""
+    """Read NWPU-Captions' JSON. Each class lists its images, whose captions are `raw`, `raw_1` and so on."""
     content = file.json
     if not isinstance(content, dict) or not all(isinstance(images, list) for images in content.values()):
         return None
@@ -112,8 +116,7 @@ def read_nwpu(file: AnnotationFile) -> list[Entry] | None:
 
 
 def _nwpu_entry(file: AnnotationFile, image: Any, scene: str, where: str) -> Entry:
-    if not isinstance(image, dict) or not isinstance(image.get("filename"), str):
-        raise SdrsicError(f"{where} has no `filename`. Give it the name of its image file.")
+    _require_filename(image, where)
     captions = [image[key] or "" for key in sorted(image) if RAW.fullmatch(key)]
     if not all(isinstance(caption, str) for caption in captions):
         raise SdrsicError(f"{where} has a caption that is not text. Put it in quotes.")
@@ -122,7 +125,7 @@ def _nwpu_entry(file: AnnotationFile, image: Any, scene: str, where: str) -> Ent
 
 
 def read_coco(file: AnnotationFile) -> list[Entry] | None:
-    """COCO caption annotations. Their split, if they have one, is in the file's name."""
+    """Read COCO's caption annotations. Their split, if they have one, is in the file's name."""
     content = file.json
     annotations = content.get("annotations") if isinstance(content, dict) else None
     if not isinstance(annotations, list) or not (field := _coco_field(file, annotations)):
@@ -153,9 +156,9 @@ def read_coco(file: AnnotationFile) -> list[Entry] | None:
 
 
 def _coco_field(file: AnnotationFile, annotations: list[Any]) -> str | None:
-    """The key of the captions. Without a list of images to look ids up in, the annotations may be plain records."""
+    """Return the key that holds the captions, or None if the annotations are not in COCO's layout."""
     records = [annotation for annotation in annotations if isinstance(annotation, dict)]
-    header = list(dict.fromkeys(name for record in records for name in record))
+    header = header_of(records)
     listed = isinstance(file.json.get("images"), list)
     if "image_id" not in header or not (listed or "caption" in header):
         return None
@@ -172,7 +175,7 @@ def _coco_entry(file: AnnotationFile, number: int | str, image: dict[str, Any], 
 
 
 def read_cvat(file: AnnotationFile) -> list[Entry] | None:
-    """CVAT's XML for images. A caption is an attribute of a tag, and so a column such as `caption.text`."""
+    """Read CVAT's XML for images. A caption is a tag's attribute, and becomes a column such as `caption.text`."""
     if "<annotations" not in file.head:
         return None
     try:
@@ -194,9 +197,9 @@ def read_cvat(file: AnnotationFile) -> list[Entry] | None:
 
 
 def read_parallel(file: AnnotationFile) -> list[Entry] | None:
-    """Captions line by line, beside a list of their images: `train_caps.txt` and `train_filename.txt`.
+    """Read lines of captions beside a list of their images, such as `train_caps.txt` and `train_filename.txt`.
 
-    A name stands for one line, or for as many lines in a row as there are captions to a name.
+    If there are five times as many captions as names, each name stands for five lines in a row.
     """
     if not CAPTION_LIST.search(file.path.name):
         return None
@@ -216,7 +219,7 @@ def read_parallel(file: AnnotationFile) -> list[Entry] | None:
 
 
 def read_flickr(file: AnnotationFile) -> list[Entry] | None:
-    """Flickr8k's and Flickr30k's text files of captions, and Kaggle's copy of Flickr8k's."""
+    """Read the text files of Flickr8k and Flickr30k, and Kaggle's copy of Flickr8k's."""
     first = file.head.lstrip().partition("\n")[0]
     header = first.replace(" ", "").lower()
     if FIRST_TOKEN.match(first) and ".lemma." not in file.path.name:  # Flickr8k ships its captions lemmatized, too
@@ -243,7 +246,7 @@ def _matches(file: AnnotationFile, pattern: re.Pattern[str], skip: int, form: st
 
 
 def _kaggle(file: AnnotationFile) -> list[tuple[str, str]] | None:
-    """Some copies do not quote a caption's commas. A file that is not one Flickr photo per line is a table."""
+    """Read Kaggle's lines, whose commas may not be quoted. Return None if any line names no Flickr photo."""
     lines = [line for line in file.text.split("\n") if line.strip()][1:]
     if not all(re.match(r"\d+(_[0-9a-f]+)?\.jpg,", line) for line in lines):
         return None
@@ -251,7 +254,7 @@ def _kaggle(file: AnnotationFile) -> list[tuple[str, str]] | None:
 
 
 def read_delimited(file: AnnotationFile) -> list[Entry] | None:
-    """CSV and TSV, which include Hugging Face's metadata.csv."""
+    """Read a CSV or TSV file, such as Hugging Face's metadata.csv."""
     plain = file.path.suffix.lower() == ".txt"
 
     def header_in(top: list[Numbered]) -> int | None:
@@ -270,7 +273,7 @@ def read_delimited(file: AnnotationFile) -> list[Entry] | None:
 
 
 def _is_bare(top: list[Numbered]) -> bool:
-    """Whether it is images and sentences without a header, as `sdrsic caption` prints. Class labels are shorter."""
+    """Tell whether the rows are images and sentences without a header. A class label is too short to count."""
     rows = [row for _, row in top[:TITLE_ROWS]]
     if not all(len(row) == 2 and is_image(as_text(row[0])) for row in rows[:-1] or rows):
         return False
@@ -278,7 +281,7 @@ def _is_bare(top: list[Numbered]) -> bool:
 
 
 def read_xlsx(file: AnnotationFile) -> list[Entry] | None:
-    """Excel workbooks: one sheet of captions, or a sheet per split."""
+    """Read an Excel workbook that has one sheet of captions, or one for each split."""
     if file.path.suffix.lower() in (".xls", ".ods"):
         file.hint = f"Save {file} as .xlsx or CSV."
         return None
@@ -305,7 +308,7 @@ def read_xlsx(file: AnnotationFile) -> list[Entry] | None:
 
 
 def read_layer(file: AnnotationFile) -> list[Entry] | None:
-    """A layer for a GIS, such as the GeoJSON or GeoPackage that `sdrsic caption` writes."""
+    """Read a GIS layer, such as the GeoJSON or GeoPackage that `sdrsic caption` writes."""
     if file.path.suffix.lower() == ".json" and not (
         isinstance(file.json, dict) and file.json.get("type") == "FeatureCollection"
     ):
@@ -321,7 +324,7 @@ def read_layer(file: AnnotationFile) -> list[Entry] | None:
 
 
 def pair_sidecars(texts: Sequence[str], images: Sequence[str]) -> dict[str, str]:
-    """The image of each text file that has one. Where two differ only in suffix, it is the name that they share."""
+    """Map each text file to the image of its name. If two images have that name, map it to the bare name."""
     beside: dict[tuple[str, str], list[str]] = {}
     for image in images:
         beside.setdefault(_place(image), []).append(image)
@@ -330,13 +333,14 @@ def pair_sidecars(texts: Sequence[str], images: Sequence[str]) -> dict[str, str]
 
 
 def orphan_sidecars(texts: Sequence[str], paired: dict[str, str]) -> dict[str, str]:
-    """Those of the other text files that lie among captions, so that their image must be missing."""
+    """Return the text files that lie among paired ones but have no image, so that it is reported as missing."""
     folders = {_place(text)[0] for text in paired}
-    return {text: text[:-4] for text in texts if _place(text)[0] in folders and not ABOUT.fullmatch(stem(text[:-4]))}
+    among = (text for text in texts if _place(text)[0] in folders)
+    return {text: text[:-4] for text in among if not NOT_A_SIDECAR.fullmatch(stem(text[:-4]))}
 
 
 def read_sidecars(folder: Path, images: dict[str, str], options: ReadOptions) -> tuple[list[Entry], list[Problem]]:
-    """A text file beside each image, `a.txt` or `a.jpg.txt` for `a.jpg`, with a caption on each line."""
+    """Read the text file beside each image, such as `a.txt` or `a.jpg.txt`. Each line is a caption."""
     entries, encodings = [], {}
     for text, image in sorted(images.items()):
         file = AnnotationFile(folder / text, options)

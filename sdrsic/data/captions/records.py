@@ -1,4 +1,4 @@
-"""From JSON as tools nest it to the rows of a table: where the records lie, and what their columns are."""
+"""Turning nested JSON into the rows of a table: finding where the records lie, and what their columns are."""
 
 import re
 from collections import defaultdict
@@ -20,7 +20,7 @@ Record = Mapping[str, Any]
 
 
 def read_json_records(file: AnnotationFile) -> list[Entry] | None:
-    """JSON Lines, Hugging Face's metadata.jsonl, or JSON with records: in a list, by image, by split or under a key."""
+    """Read JSON Lines, or JSON whose records are in a list, under a key, or grouped by image or by split."""
     content = _records_in(file, file.json, DEPTH)
     entries = read_records(file, [record for record in content if isinstance(record, dict)])
     if entries and (odd := [number for number, record in enumerate(content, 1) if not isinstance(record, dict)]):
@@ -29,36 +29,33 @@ def read_json_records(file: AnnotationFile) -> list[Entry] | None:
 
 
 def read_by_id(file: AnnotationFile) -> list[Entry] | None:
-    """A JSON object from ids to captions, as pycocoevalcap takes them."""
+    """Read a JSON object that maps ids to captions, as pycocoevalcap takes them."""
     content = file.json
     if not isinstance(content, dict) or not any(content.values()):
         return None
     if caption_families(list(content)) or names_image(list(content.values())):  # the keys are fields, not ids
         return None
     records = _by_image(content)
-    prose = len(content) > 1 and any(is_prose([record.get(name) for record in records]) for name in _header(records))
+    prose = len(content) > 1 and any(is_prose([record.get(name) for record in records]) for name in header_of(records))
     return read_records(file, records) if prose or file.options.predicted else None
 
 
 def read_one_record(file: AnnotationFile) -> list[Entry] | None:
-    """A JSON file for each image. If it does not name its image, it is named after it."""
+    """Read the JSON file of a single image. If it names no image, the file's own name is taken."""
     if not isinstance(file.json, dict):
         return None
     columns = _columns(file.json)[0]
     if file.options.image_column or names_image(list(columns.values())):
         return read_records(file, [file.json])
     not_a_header(file, list(columns), "keys")
-    return (
-        read_records(file, [file.json | {"file_name": file.path.stem}])
-        if any(is_prose([c]) for c in columns.values())
-        else None
-    )
+    has_prose = any(is_prose([cell]) for cell in columns.values())
+    return read_records(file, [file.json | {"file_name": file.path.stem}]) if has_prose else None
 
 
 def read_records(file: AnnotationFile, records: Sequence[Record]) -> list[Entry] | None:
-    """A table whose rows name their own columns."""
+    """Read records as a table, whose columns are their keys."""
     flattened = list(map(_columns, records))
-    header = _header([columns for columns, _ in flattened])
+    header = header_of([columns for columns, _ in flattened])
     rows = list(filled(enumerate(([columns.get(name) for name in header] for columns, _ in flattened), 1)))
     if not is_header(header, rows[0][1] if rows else (), file.options):
         not_a_header(file, header, "keys")
@@ -68,7 +65,7 @@ def read_records(file: AnnotationFile, records: Sequence[Record]) -> list[Entry]
     return read_table(file, header, rows, "record")
 
 
-def _header(records: Sequence[Record]) -> list[str]:
+def header_of(records: Sequence[Record]) -> list[str]:
     return list(dict.fromkeys(name for record in records for name in record))
 
 
@@ -76,6 +73,7 @@ def _header(records: Sequence[Record]) -> list[str]:
 
 
 def _records_in(file: AnnotationFile, content: Any, depth: int) -> list[Any]:
+    """Return the list of records in parsed JSON, looking at most ``depth`` levels down."""
     if isinstance(content, list):
         return content
     if not isinstance(content, dict) or not content or not depth:
@@ -111,7 +109,7 @@ def _by_image(content: Record) -> list[Record]:
 
 
 def _parallel(content: Record) -> list[Record]:
-    """As in ``{"images": [...], "captions": [...]}``."""
+    """Return the records in lists of equal length, as in ``{"images": [...], "captions": [...]}``."""
     lists = {name: value for name, value in content.items() if isinstance(value, list)}
     length = max((len(value) for value in lists.values() if names_image(value[:1])), default=0)
     lists = {name: value for name, value in lists.items() if len(value) == length}
@@ -142,7 +140,10 @@ def _is_list_of_objects(value: object) -> bool:
 
 
 def _columns(record: Record) -> tuple[dict[str, Any], list[str]]:
-    """A conversation gives its caption, and perhaps the image. Also returns the answers that are not captions."""
+    """Return a record's columns, and the answers in its conversation that are not captions.
+
+    A conversation becomes a column of captions, and may also name the image.
+    """
     columns, others = dict(_nested(_labelled(record), DEPTH)), []
     for name, value in list(columns.items()):
         if turns := _turns(value):
@@ -154,7 +155,7 @@ def _columns(record: Record) -> tuple[dict[str, Any], list[str]]:
 
 
 def _nested(record: Record, depth: int) -> Iterator[tuple[str, Any]]:
-    """A field of an object within a record is a column too, such as ``data.image``."""
+    """Yield a record's fields, and those of the objects within it under names such as ``data.image``."""
     for name, value in record.items():
         yield name, value
         if isinstance(value, dict) and depth:
@@ -162,7 +163,7 @@ def _nested(record: Record, depth: int) -> Iterator[tuple[str, Any]]:
 
 
 def _labelled(record: Record) -> Record:
-    """A task of Label Studio has its data, and what people entered under each control's name. Drafts do not count."""
+    """Flatten a task of Label Studio into its data and what people entered, without drafts. Keep other records."""
     annotations = record.get("annotations")
     if not isinstance(record.get("data"), dict) or not isinstance(annotations, list):
         return record
@@ -180,7 +181,7 @@ def _labelled(record: Record) -> Record:
 
 
 def _turns(value: Any) -> list[tuple[bool, str]]:
-    """Whether each turn of a conversation is an answer, and its text; nothing if the value is no conversation."""
+    """Return whether each turn of a conversation is an answer, with its text. Any other value has no turns."""
     if not _is_list_of_objects(value):
         return []
     if all({"user", "assistant"} <= turn.keys() for turn in value):
@@ -197,7 +198,7 @@ def _said(content: object) -> str:
 
 
 def _answers(turns: Sequence[tuple[bool, str]]) -> tuple[list[str], list[str]]:
-    """The answers to the first question, however often it is asked; and those to other questions."""
+    """Return the answers to the first question, however often it is asked, and then those to other questions."""
     question, answers = "", defaultdict(list)
     for is_answer, text in turns:
         if is_answer:
@@ -209,7 +210,7 @@ def _answers(turns: Sequence[tuple[bool, str]]) -> tuple[list[str], list[str]]:
 
 
 def _images_in(value: object, depth: int) -> Iterator[str]:
-    """Those that a conversation names in its messages."""
+    """Yield the images that a conversation names in its messages."""
     if isinstance(value, str):
         yield from filter(None, PLACEHOLDER.findall(value))
     elif isinstance(value, dict | list) and depth:

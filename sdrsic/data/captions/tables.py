@@ -1,4 +1,4 @@
-"""From the rows of any table to entries. An image may have one row or several."""
+"""Turning the rows of any table into entries. An image may have one row or several."""
 
 import ast
 import json
@@ -22,7 +22,7 @@ from sdrsic.data.captions.entries import (
     are_pair,
     as_name,
     is_image,
-    words,
+    words_in_name,
 )
 from sdrsic.imagery.tiles import Tile
 from sdrsic.results.files import TITLE_ROWS, Numbered, as_text
@@ -72,7 +72,7 @@ Cells = Sequence[object]
 
 
 def find_header(rows: Iterable[Numbered], options: ReadOptions) -> int | None:
-    """Its place among rows that are not empty."""
+    """Return the place of the header among a table's first rows, or None if there is no header."""
     top = [row for _, row in islice(rows, TITLE_ROWS + 1)]
     found = [i for i, row in enumerate(top) if is_header(row, top[i + 1] if i + 1 < len(top) else (), options)]
     # A title such as "Images, captions" may pass for a header too, but the real one is right below it.
@@ -80,7 +80,7 @@ def find_header(rows: Iterable[Numbered], options: ReadOptions) -> int | None:
 
 
 def read_table(file: AnnotationFile, header: Cells, numbered: Iterable[Numbered], unit: str) -> list[Entry]:
-    """``unit`` is what the rows' numbers count."""
+    """Return the entries of a table. ``unit`` is what the rows' numbers count in a message, such as "line"."""
     names, rows = file.below(header, numbered, unit)
     columns, separator = choose_columns(file, names, list(rows.values())), file.options.caption_separator
     file.columns = [names[column] for column in (columns.image, *columns.captions)]
@@ -99,11 +99,7 @@ def read_table(file: AnnotationFile, header: Cells, numbered: Iterable[Numbered]
     entries: dict[str, Entry] = {}
     for (row, where), image, *cells in zip(table, images, *(texts if separator else map(joined, texts)), strict=True):
         name = as_name(image, where)
-        result = (
-            _result_row(name, dict(zip(keys, row, strict=True)) | dict(zip(names, row, strict=True)), where)
-            if is_ours
-            else None
-        )
+        result = _result_row(name, dict(zip(keys + names, row * 2, strict=True)), where) if is_ours else None
         if result and result.tile:
             name = f"{name} at {result.tile.x},{result.tile.y}"
         split = None if columns.split is None else file.split(split_in(row[columns.split], names[columns.split]), where)
@@ -135,7 +131,7 @@ def _number(row: Cells, column: int | None) -> int | str | None:
 
 
 def _items(cell: object) -> list[str]:
-    """A list's names or tags, or else the cell itself."""
+    """Return the items of a cell that holds a list, or else the cell as the only item."""
     if isinstance(cell, list):
         return [as_text(item.get("path") if isinstance(item, dict) else item) for item in cell]
     text = as_text(cell)
@@ -152,7 +148,10 @@ def _image_in(cell: object, column: str, where: str) -> str:
 
 
 def _as_on_disk(images: Sequence[str]) -> list[str]:
-    """The names that files had before a labelling tool served them. Uploads of one name keep their prefixes."""
+    """Return the names that files had before Label Studio served them.
+
+    Uploads that would then share a name keep their prefixes.
+    """
     served = {image: found for image in images if (found := SERVED.fullmatch(image))}
     uses = Counter(found["name"] for found in served.values())
     names = {
@@ -168,7 +167,7 @@ def _without_query(image: str) -> str:
 
 
 def split_in(cell: object, column: str) -> str:
-    """Among tags, those that are splits."""
+    """Return the split that a cell names. In a column of tags, the other tags are ignored."""
     items = _items(cell)
     if _are_tags(column):
         tags = (tag.strip().lower() for item in items for tag in re.split("[,;|]", item))
@@ -183,7 +182,7 @@ def _tags_in(cell: object) -> list[str]:
 
 
 def _are_tags(column: str) -> bool:
-    return not words(column).isdisjoint(("tag", "tags"))
+    return not words_in_name(column).isdisjoint(("tag", "tags"))
 
 
 # Which columns hold the image, the captions, the split and the group.
@@ -199,16 +198,17 @@ class Columns:
 
 
 def key(name: object) -> str:
-    """``File Name``, ``file_name`` and ``FILENAME`` are one name."""
+    """Return a column's name in a form in which ``File Name``, ``file_name`` and ``FILENAME`` are equal."""
     return re.sub(r"[\W_]+", "", as_text(name).casefold())
 
 
 def _answers_to(column: object, name: str) -> bool:
-    """``data.image`` is also ``image``."""
+    """Tell whether a column has this name. The column ``data.image`` also has the name ``image``."""
     return key(name) in (key(column), key(as_text(column).rpartition(".")[2]))
 
 
 def is_header(row: Cells, below: Cells, options: ReadOptions) -> bool:
+    """Tell whether a row names a column of captions and one of images. ``below`` is the next row."""
     keys = {key(cell) for cell in row} - {""}
     if options.caption_columns:
         plain = captions = any(_answers_to(cell, name) for cell in row for name in options.caption_columns)
@@ -223,7 +223,7 @@ def is_header(row: Cells, below: Cells, options: ReadOptions) -> bool:
 
 
 def not_a_header(file: AnnotationFile, row: Cells, called: str = "columns") -> None:
-    """Leave a hint, for the case that no other file is annotations either."""
+    """Note why a row is no header. The hint is shown if no other file holds annotations either."""
     names = [text[:40] for cell in row if (text := as_text(cell))]
     flags = "--prediction-column" if file.options.predicted else "--image-column and --caption-column"
     if file.hint:
@@ -302,7 +302,7 @@ def choose_captions(file: AnnotationFile, header: Cells, rows: Sequence[Cells]) 
 
 
 def caption_families(header: Cells) -> list[list[int]]:
-    """The columns whose names most suggest captions. Those that differ only in a number are one family."""
+    """Return the columns whose names most suggest captions, grouping those that differ only in a number."""
     names = list(map(as_text, header))
     inner, outer = ([name.rpartition(".")[part] for name in names] for part in (2, 0))
     for pattern in CAPTIONS:
@@ -317,7 +317,7 @@ def caption_families(header: Cells) -> list[list[int]]:
 
 
 def _generated(file: AnnotationFile, header: Cells, rows: Sequence[Cells]) -> int:
-    """The column of a model's captions. Wherever it could be the truth that stands beside them, the user is asked."""
+    """Return the column of a model's captions. If it could be mistaken for the references, ask the user."""
     cells = [[row[column] for row in rows] for column in range(len(header))]
     usual = [column for family in caption_families(header) for column in family]
     prose = [c for c, name in enumerate(header) if is_prose(cells[c]) and not _has_word(name, ASKED)]
@@ -339,18 +339,18 @@ def _generated(file: AnnotationFile, header: Cells, rows: Sequence[Cells]) -> in
 
 
 def _has_word(name: object, pattern: re.Pattern[str]) -> bool:
-    return any(map(pattern.fullmatch, {key(name), *words(as_text(name))}))
+    return any(map(pattern.fullmatch, {key(name), *words_in_name(as_text(name))}))
 
 
 def _may_be_captions(cells: Cells) -> bool:
-    """Unlike scores, times and the names of files."""
+    """Tell whether a column could hold captions, and not scores, times or the names of files."""
     texts = [cell for cell in cells if isinstance(cell, str | list) and as_text(cell)]
     blank = not any(map(as_text, cells))
     return blank or (not names_image(texts) and any(letter.isalpha() for text in texts for letter in str(text)))
 
 
 def is_prose(cells: Cells) -> bool:
-    """Whether most of those that are filled hold three words or more."""
+    """Tell whether most of the cells that are filled hold three words or more."""
     texts = [text for cell in cells[:200] if isinstance(cell, str | list) and (text := as_text(cell))]
     worded = sum(
         sum(any(map(str.isalpha, word)) for word in text.split()) > 2 or bool(UNSPACED.search(text)) for text in texts
@@ -359,6 +359,7 @@ def is_prose(cells: Cells) -> bool:
 
 
 def names_image(cells: Cells) -> bool:
+    """Tell whether any cell holds the name of an image file."""
     names = (name for cell in cells if isinstance(cell, str | list) for name in _items(cell)[:1])
     return any(is_image(_without_query(name)) for name in names)
 
@@ -389,7 +390,7 @@ def captions_in(cell: object, separator: str | None, where: str) -> list[str]:
 
 
 def joined(cells: list[list[str]]) -> list[list[str]]:
-    """A column's lists of captions; or, if they are lists of words, the one caption that each spells."""
+    """Return a column's lists of captions. If they are really lists of words, join each into one caption."""
     inner = [text for cell in cells for text in cell[:-1]]
     if all(len(set(cell)) < 3 for cell in cells) or 10 * sum(bool(SENTENCE.search(t)) for t in inner) > len(inner):
         return cells
@@ -409,7 +410,7 @@ def require_no_lists(cells: Sequence[object], column: str, where: str) -> None:
 
 
 def _parsed(text: str) -> object:
-    """JSON, or Python's way to print it; else the text itself."""
+    """Parse JSON or a Python literal. Any other text is returned as it is."""
     for parse in (json.loads, ast.literal_eval):
         with (
             suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError),
@@ -424,7 +425,7 @@ def _field(value: object) -> object:
 
 
 def _in_item(item: object, where: str) -> list[str]:
-    """A list within a list is the words of one caption, or else more captions."""
+    """Return the captions in one item of a list. An inner list holds one caption's words, or more captions."""
     if not isinstance(item, list):
         return [_caption(item, where)]
     texts = [_caption(text, where) for text in item]
