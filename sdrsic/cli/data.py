@@ -12,7 +12,6 @@ from sdrsic.cli import options
 from sdrsic.runtime.errors import own_command
 
 DOWNLOADS = Path("data/downloads")
-NOT_READING = ("name", "path", "corpus", "bands", "scale", "nodata")
 
 
 def add(
@@ -38,12 +37,16 @@ def add(
 
     The layout is detected. Options are kept in params.yaml, under datasets.NAME, and hold if NAME is added again.
     """
-    reading = {name: value for name, value in locals().items() if name not in NOT_READING}
-    from sdrsic.data.dataset import DatasetSettings
-    from sdrsic.imagery.pixels import ImagerySettings
+    reading = _reading(locals())
+    _print_added(Workspace().add(name, path, corpus=corpus, **options.imagery(bands, scale, nodata), **reading))
 
-    imagery, flags = ImagerySettings.from_flags(bands, scale, nodata), options.given(DatasetSettings, **reading)
-    _print_added(Workspace().add(name, path, corpus=corpus, **imagery.model_dump(), **flags))
+
+def _reading(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Check and return those of a command's arguments that say how to read a dataset."""
+    from sdrsic.data.dataset import DatasetSettings
+
+    known = {name: value for name, value in arguments.items() if name in DatasetSettings.model_fields}
+    return options.given(DatasetSettings, **known)
 
 
 def _print_added(added: dict[str, Any]) -> None:
@@ -73,11 +76,9 @@ def audit(
 
     It finds repeated captions, test captions and images that training has too, likely typos and bad files.
     """
-    reading = {name: value for name, value in locals().items() if name not in ("path", "as_json")}
     from sdrsic.data.audit import printed
-    from sdrsic.data.dataset import DatasetSettings
 
-    found = datasets.audit(path, **options.given(DatasetSettings, **reading))
+    found = datasets.audit(path, **_reading(locals()))
     print(json.dumps(found, indent=2) if as_json else "\n".join(printed(found)))
 
 
