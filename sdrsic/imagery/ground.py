@@ -13,6 +13,7 @@ from sdrsic.runtime.errors import SdrsicError
 if TYPE_CHECKING:
     from rasterio import Affine
     from rasterio.crs import CRS
+    from rasterio.enums import Resampling
 
     from sdrsic.imagery.rasters import Raster
 
@@ -43,6 +44,35 @@ class Ground(NamedTuple):
                 return np.full((1, 2), np.nan)
             return np.vstack([self.to_degrees(point) for point in points[:, None]])
         return np.where(np.abs(degrees[:, 1:]) <= 90 + 1e-9, degrees, np.nan)
+
+    def window_around(self, crs: "CRS | str", points: np.ndarray, size: tuple[int, int]) -> tuple[Tile, float]:
+        """Return the window of a raster of that size around (N, 2) points of a CRS, and how many pixels they span."""
+        from rasterio import warp
+
+        x, y = np.array(warp.transform(crs, self.crs, *points.T))
+        if self.crs.is_geographic:  # its longitudes may run from 0 to 360
+            x += 360 * round(((self.transform @ (size[0] / 2, size[1] / 2))[0] - x.mean()) / 360)
+        own = np.array(~self.transform @ (x, y))
+        edges = np.clip([np.floor(own.min(1)) - 2, np.ceil(own.max(1)) + 2], 0, size)
+        (left, top), (right, bottom) = edges.astype(int).tolist()
+        return Tile(left, top, right - left, bottom - top), float(np.ptp(own, axis=1).max())
+
+    def of_window(self, window: Tile, shape: Sequence[int] = ()) -> Self:
+        """Return the place of a window, or that of a picture of it with ``shape`` rows and columns."""
+        from rasterio import Affine
+
+        shrunk = Affine.scale(window.width / shape[1], window.height / shape[0]) if shape else Affine.identity()
+        return self._replace(transform=self.transform @ Affine.translation(window.x, window.y) @ shrunk)
+
+    def warp(self, picture: np.ndarray, onto: "Ground", shape: tuple[int, int], resampling: "Resampling") -> np.ndarray:
+        """Draw (H, W, 4) colours and opacity that lie here on another grid with ``shape`` rows and columns."""
+        from rasterio import warp
+
+        bands, drawn = np.ascontiguousarray(np.moveaxis(picture, 2, 0)), np.zeros((4, *shape), np.uint8)
+        source = {"src_crs": self.crs, "src_transform": self.transform, "src_alpha": 4}
+        target = {"dst_crs": onto.crs, "dst_transform": onto.transform, "dst_alpha": 4}
+        warp.reproject(bands, drawn, **source, **target, resampling=resampling)
+        return np.ascontiguousarray(np.moveaxis(drawn, 0, 2))
 
     def pixel_sides(self, width: int, height: int) -> tuple[float, float] | None:
         """Measure the central pixel's width and height in metres on the globe, as Web Mercator's are not true ones."""

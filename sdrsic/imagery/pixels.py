@@ -292,6 +292,10 @@ class Pixels(NamedTuple):
             values[self.missing] = 0
         return Image.fromarray(np.ascontiguousarray(np.broadcast_to(values, (*self.missing.shape, 3))))
 
+    def rgba(self, scale: Sequence[float] | None) -> np.ndarray:
+        """Return (H, W, 4) colours and opacity. What holds no data is transparent."""
+        return np.dstack([np.asarray(self.rgb(scale)), ~self.hidden * np.uint8(255)])
+
 
 def _in_all_bands(truths: np.ndarray) -> np.ndarray:
     """Return ``truths.all(2)``, which NumPy is many times slower at for so short an axis."""

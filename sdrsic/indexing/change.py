@@ -38,7 +38,8 @@ from sdrsic.runtime.files import sha256
 from sdrsic.runtime.progress import say
 from sdrsic.runtime.torchrun import from_first
 
-COLUMNS = ("before", "after", *Tile._fields, "change", "caption", "outline", "geometry")
+COLUMNS = ("before", "after", *Tile._fields, "change", "caption", "outline")
+HASHES = ("before_content", "after_content")  # only a file of rows has them, since hashing reads every file whole
 
 
 class Request(NamedTuple):
@@ -110,18 +111,26 @@ def compare_dates(asked: Request) -> tuple[list[Row], list[str]]:
     for note in pairing.describe_unpaired():
         say(note)
 
+    earlier, later = pairing.contents() if asked.output and asked.output.path else ({}, {})
+
     def batches(jobs: Sequence[Job]) -> Iterator[Batch]:
         for batch in run_jobs(jobs, pairing, comparer, comparer.describe):
             for tile in batch:
                 if tile.outcome.error:
                     after.failures.add(str(tile.outcome.error), tile.outcome.error)
-            yield [(tile.scene.source.name, tile.number, _rows(tile)) for tile in batch if not tile.outcome.error]
+            done = (tile for tile in batch if not tile.outcome.error)
+            yield [(tile.scene.source.name, tile.number, _rows(tile, earlier, later)) for tile in done]
 
     settings = model.digest, sha256(FITTED), absolute(before.path), before.plan.imagery, after.plan.imagery, tiling
-    job, file = hashlib.sha256(ascii(settings).encode()).hexdigest(), output if output and output.path else None
+    file = output if output and output.path else None
     columns = [name for name in COLUMNS if name != "outline" or not output or output.format != Format.TEXT]
-    with Journal(file, columns, job, asked.overwrite, rank_by="change") as journal:
-        contents = pairing.contents() if asked.output and asked.output.path else dict.fromkeys(pairing.partners, "")
+    columns += [*(HASHES if file else ()), "geometry"]
+    with Journal(file, columns, _digest(settings), asked.overwrite, rank_by="change") as journal:
+        contents = {  # a later file's tiles are compared again if it or any of its partners has changed
+            name: _digest([later.get(name), others, *map(earlier.get, others)])
+            for name, others in pairing.partners.items()
+            if name not in after.failures.by_file and before.failures.by_file.keys().isdisjoint(others)
+        }
         totals = {name: len(after.scenes[name]) for name in contents}
         files = [name for name in after.sources if name in pairing.partners or name not in after.scenes]
         left = from_first(lambda: journal.resume(files, contents, totals))
@@ -140,13 +149,18 @@ def compare_dates(asked: Request) -> tuple[list[Row], list[str]]:
     return rows, errors
 
 
-def _rows(tile: Finished) -> list[Row]:
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
+def _rows(tile: Finished, earlier: dict[str, str], later: dict[str, str]) -> list[Row]:
     rows = []
     for row in tile.outcome.rows:
         row["after"] = row["image"]
+        row["before_content"], row["after_content"] = earlier.get(row["before"]), later.get(row["after"])
         if "patches" in row:
             row["outline"] = _outline(row["patches"], tile.scene, tile.scene.tile(tile.number))
-        rows.append({name: row[name] for name in COLUMNS if row.get(name) is not None})
+        rows.append({name: row[name] for name in (*COLUMNS, *HASHES, "geometry") if row.get(name) is not None})
     return rows
 
 

@@ -3,7 +3,6 @@
 The later imagery gives the grid. The earlier files are warped onto it, or are matched by name if they have no place.
 """
 
-import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +15,6 @@ from typing import Any
 import numpy as np
 import shapely
 from PIL import Image
-from rasterio import Affine, warp
 from rasterio.enums import Resampling
 from scipy import fft, ndimage
 
@@ -87,7 +85,7 @@ class Side:
             require_few_pixels(raster.name, *(tile[2:] if tile else scene.size), raster.pixel_bytes)
             pixels = raster.read(self.plan.imagery, tile)
             self.plan.notes.tell(raster.name, pixels.notes)
-            return np.dstack([np.asarray(pixels.rgb(scale)), ~pixels.hidden * np.uint8(255)])
+            return pixels.rgba(scale)
 
         return raster, read
 
@@ -115,6 +113,7 @@ class Pairing:
                     self.partners[name] = [best]
         if not self.partners:
             raise self.apart()
+        self._used = dict.fromkeys(name for names in self.partners.values() for name in names)
 
     def apart(self) -> SdrsicError:
         return SdrsicError(
@@ -125,23 +124,17 @@ class Pairing:
     def _by_place(self, earlier: str, later: str) -> bool:
         return earlier in self.before.shapes and later in self.after.shapes
 
-    def contents(self) -> dict[str, str]:
-        """Return, for each later file whose partners can be read, a hash that changes with it or with any of them."""
-        used = list(self.partners), [name for names in self.partners.values() for name in names]
-        later, earlier = (
+    def contents(self) -> tuple[dict[str, str], dict[str, str]]:
+        """Return the hashes of the earlier and of the later files that have a partner and can be read."""
+        earlier, later = (
             side.failures.attempt(Source.content, {name: side.sources[name] for name in names})
-            for side, names in zip((self.after, self.before), used, strict=True)
+            for side, names in ((self.before, self._used), (self.after, self.partners))
         )
-        return {
-            name: hashlib.sha256(ascii([later[name], others, *map(earlier.get, others)]).encode()).hexdigest()[:16]
-            for name, others in self.partners.items()
-            if name in later and earlier.keys() >= set(others)
-        }
+        return earlier, later
 
     def describe_unpaired(self) -> Iterator[str]:
         """Yield a sentence for each side that has ground or pictures that the other side lacks."""
-        paired = {*self.partners}, {name for names in self.partners.values() for name in names}
-        for side, other, used in zip((self.after, self.before), (self.before, self.after), paired, strict=True):
+        for side, other, used in ((self.after, self.before, self.partners), (self.before, self.after, self._used)):
             own, theirs = (shapely.union_all(list(one.shapes.values())) for one in (side, other))
             if side.shapes and other.shapes and (hectares := _hectares(own - theirs)) >= 0.05:
                 share = hectares / _hectares(own)
@@ -178,12 +171,11 @@ class Pairing:
         later, first = read(tile), self.before.scenes[others[0]]
         if by_place:
             assert scene.ground
-            grid = Ground(scene.ground.crs, scene.ground.transform * Affine.translation(window.x, window.y))
-            earlier = np.zeros((window.height, window.width, 4), np.uint8)
+            grid, shape = scene.ground.of_window(window), (window.height, window.width)
+            earlier = np.zeros((*shape, 4), np.uint8)
             for other in others:
                 if (gaps := earlier[..., 3] == 0).any():
-                    drawn = _warped(self.before.scenes[other], *opened(self.before, other), grid, window)
-                    earlier[gaps] = drawn[gaps]
+                    earlier[gaps] = _warped(self.before.scenes[other], *opened(self.before, other), grid, shape)[gaps]
             earlier, coarseness = raster.turn.apply(earlier), _resolution(first) / _resolution(scene)
         else:
             coarseness = math.sqrt(math.prod(scene.size) / math.prod(first.size))
@@ -239,21 +231,16 @@ def _offset(earlier: np.ndarray, later: np.ndarray, shared: np.ndarray) -> np.nd
     return np.array(np.unravel_index(near.argmax(), near.shape)) - REACH if near.any() else np.zeros(2, int)
 
 
-def _warped(scene: Scene, raster: Raster, read: Read, grid: Ground, tile: Tile) -> np.ndarray:
-    """Draw a placed scene on a tile of another grid, which starts at that tile's first stored pixel."""
+def _warped(scene: Scene, raster: Raster, read: Read, grid: Ground, shape: tuple[int, int]) -> np.ndarray:
+    """Draw a placed scene on another grid with ``shape`` rows and columns."""
     assert scene.ground
-    (crs, own), drawn = scene.ground, np.zeros((4, tile.height, tile.width), np.uint8)
-    corners = grid.transform * np.transpose(Tile(0, 0, tile.width, tile.height).corners())
-    points = np.array(~own * np.array(warp.transform(grid.crs, crs, *corners)))
-    edges = np.clip([np.floor(points.min(1)) - 2, np.ceil(points.max(1)) + 2], 0, scene.size)
-    (left, top), (right, bottom) = edges.astype(int).tolist()
-    if left < right and top < bottom:
-        stored = np.moveaxis(raster.turn.undo(read(Tile(left, top, right - left, bottom - top))), 2, 0)
-        source = {"src_crs": crs, "src_transform": own * Affine.translation(left, top), "src_alpha": 4}
-        target = {"dst_crs": grid.crs, "dst_transform": grid.transform, "dst_alpha": 4}
-        with QUIETLY:  # rasterio hides a warning of its own here, which fails if another thread does the same
-            warp.reproject(np.ascontiguousarray(stored), drawn, **source, **target, resampling=Resampling.lanczos)
-    return np.moveaxis(drawn, 0, 2)
+    corners = grid.transform @ np.transpose(Tile(0, 0, *shape[::-1]).corners())
+    window, _ = scene.ground.window_around(grid.crs, np.transpose(corners), scene.size)
+    if not (window.width and window.height):
+        return np.zeros((*shape, 4), np.uint8)
+    stored = raster.turn.undo(read(window))
+    with QUIETLY:  # rasterio hides a warning of its own here, which fails if another thread does the same
+        return scene.ground.of_window(window).warp(stored, grid, shape, Resampling.lanczos)
 
 
 def _resized(view: np.ndarray, height: int, width: int) -> np.ndarray:

@@ -23,7 +23,7 @@ from sdrsic.imagery.pixels import Imagery, Notes
 from sdrsic.imagery.rasters import Raster, Turn, open_raster
 from sdrsic.imagery.sources import is_local, is_url, web_tile
 from sdrsic.imagery.tiles import Tile
-from sdrsic.maps.warping import Degrees, Painter, View, with_opacity
+from sdrsic.maps.warping import Degrees, Painter, View
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.progress import progress
 
@@ -171,7 +171,7 @@ class Scene:
         """Return (H, W, 4) colours and opacity, lying as they are stored."""
         pixels = self._raster.read(self._imagery, window)
         self._notes.tell(self._raster.name, pixels.notes)
-        return self._turn.undo(with_opacity(pixels, scale))
+        return self._turn.undo(pixels.rgba(scale))
 
     def _cut(self, pixels: np.ndarray, read: Tile, window: Tile) -> Image.Image:
         part = pixels[window.y - read.y :, window.x - read.x :][: window.height, : window.width]

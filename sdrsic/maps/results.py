@@ -13,7 +13,7 @@ from sdrsic.imagery.pixels import PLAIN, Imagery
 from sdrsic.imagery.sources import is_url, split_part
 from sdrsic.imagery.urls import without_secrets
 from sdrsic.results.reading import FIX, ImageFinder, RowSource, read_rows, typed_row
-from sdrsic.results.rows import COLUMNS, Row, columns_of, flat
+from sdrsic.results.rows import COLUMNS, CONTENTS, Row, columns_of, flat
 from sdrsic.runtime.errors import SdrsicError
 
 MOST = 100_000  # rows on one page
@@ -64,7 +64,7 @@ def own_columns(rows: Iterable[Row]) -> list[str]:
 
 def page_row(row: Mapping[str, Any], own: list[str]) -> dict[str, Any]:
     """Return a row's cells for assets/results.js, without its files. The user's columns come as a list."""
-    cells = {name: cell for name, cell in row.items() if name in COLUMNS and name not in (*IMAGES, "content")}
+    cells = {name: cell for name, cell in row.items() if name in COLUMNS and name not in (*IMAGES, *CONTENTS.values())}
     cells["own"] = [_own_cell(name, row.get(name)) for name in own] or None
     if SPOT.fullmatch(spot := str(row.get("spot"))):
         cells["spot"] = list(map(float, spot.split()))

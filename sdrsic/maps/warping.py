@@ -7,12 +7,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from PIL import Image
-from rasterio import Affine, warp
+from rasterio import Affine
+from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, Resampling
 from rasterio.windows import Window
 
 from sdrsic.imagery.finding import source_of
-from sdrsic.imagery.ground import WGS84, ground_of
+from sdrsic.imagery.ground import WGS84, Ground, ground_of
 from sdrsic.imagery.images import open_rgb, require_few_pixels
 from sdrsic.imagery.opening import Guard, open_dataset
 from sdrsic.imagery.pixels import Imagery, Notes, Pixels
@@ -109,40 +110,27 @@ class Warpable:
     def draw(self, view: View, within: Degrees | None = None) -> Image.Image:
         """Return the view in RGBA. ``within`` is the part of the view that the raster can lie in, if that is known."""
         window, step = self._window(view, within or view.degrees)
-        drawn = np.zeros((4, view.height, view.width), np.uint8)
-        if window.width and window.height:
-            stored = np.moveaxis(self._read(window, step), 2, 0)
-            shrunk = Affine.scale(window.width / stored.shape[2], window.height / stored.shape[1])
-            grid = self._ground.transform @ Affine.translation(window.x, window.y) @ shrunk
-            source = {"src_transform": grid, "src_crs": self._ground.crs, "src_alpha": 4}
-            target = {"dst_transform": view.transform, "dst_crs": MERCATOR, "dst_alpha": 4}
-            with self._guard():
-                warp.reproject(np.ascontiguousarray(stored), drawn, **source, **target, resampling=Resampling.bilinear)
-        return Image.fromarray(np.ascontiguousarray(np.moveaxis(drawn, 0, 2)))
+        if not (window.width and window.height):
+            return Image.new("RGBA", (view.width, view.height))
+        stored, onto = self._read(window, step), Ground(CRS.from_string(MERCATOR), view.transform)
+        with self._guard():
+            here = self._ground.of_window(window, stored.shape)
+            return Image.fromarray(here.warp(stored, onto, (view.height, view.width), Resampling.bilinear))
 
     def _window(self, view: View, within: Degrees) -> tuple[Tile, int]:
         """Return the raster's pixels that lie in the box, and how many of them in a row may be merged into one."""
-        (crs, grid), size = self._ground, (self._raster.width, self._raster.height)
-        longitudes, latitudes = (np.ravel(one) for one in np.meshgrid(*np.linspace(within[:2], within[2:], 9).T))
+        points = np.dstack(np.meshgrid(*np.linspace(within[:2], within[2:], 9).T)).reshape(-1, 2)
         with self._guard():
-            x, y = np.array(warp.transform(WGS84, crs, longitudes, latitudes))
-        if crs.is_geographic:  # its longitudes may run from 0 to 360
-            x += 360 * round(((grid @ (size[0] / 2, size[1] / 2))[0] - x.mean()) / 360)
-        points = np.transpose(~grid @ (x, y))
-        low, high = points.min(0), points.max(0)
-        (left, top), (right, bottom) = np.clip([np.floor(low) - 2, np.ceil(high) + 2], 0, size).astype(int).tolist()
+            window, span = self._ground.window_around(WGS84, points, (self._raster.width, self._raster.height))
         shown = np.ptp(view.pixels(np.array([within])).reshape(2, 2), axis=0).max()
-        is_large = (right - left) * (bottom - top) > EXACT and self._raster.dataset.colorinterp[
-            0
-        ] != ColorInterp.palette
-        step = max(1, int((high - low).max() / max(shown, 1) / 1.5)) if is_large else 1
-        return Tile(left, top, right - left, bottom - top), step
+        is_large = window.width * window.height > EXACT and self._raster.dataset.colorinterp[0] != ColorInterp.palette
+        return window, max(1, int(span / max(shown, 1) / 1.5)) if is_large else 1
 
     def _read(self, window: Tile, step: int) -> np.ndarray:
         """Return (H, W, 4) colours and opacity, lying as they are stored."""
         raster = self._raster
         if step == 1:
-            return raster.turn.undo(with_opacity(raster.read(self._imagery, window), self._scale))
+            return raster.turn.undo(raster.read(self._imagery, window).rgba(self._scale))
         chosen = raster.bands.choose(raster.name, self._imagery)
         shape = len(chosen), max(1, window.height // step), max(1, window.width // step)
         with self._guard():
@@ -151,14 +139,7 @@ class Warpable:
             )
         if ColorInterp.alpha in raster.dataset.colorinterp:  # which may be near infrared, so only nodata is left out
             values.mask = False
-        return with_opacity(
-            Pixels.of(values.data, raster.bands, chosen, self._imagery, np.ma.getmaskarray(values)), self._scale
-        )
-
-
-def with_opacity(pixels: Pixels, scale: list[float] | None) -> np.ndarray:
-    """Return (H, W, 4) colours and opacity. What holds no data is transparent."""
-    return np.dstack([np.asarray(pixels.rgb(scale)), ~pixels.hidden * np.uint8(255)])
+        return Pixels.of(values.data, raster.bands, chosen, self._imagery, np.ma.getmaskarray(values)).rgba(self._scale)
 
 
 def box_of(geometry: dict[str, object] | None) -> Degrees | None:

@@ -21,7 +21,7 @@ from sdrsic.imagery.tiles import Tile
 from sdrsic.results.cells import PARSERS, order_dates
 from sdrsic.results.files import TITLE_ROWS, Numbered, SavedFile, as_text, printable, require_path
 from sdrsic.results.ownership import recorded_contents
-from sdrsic.results.rows import COLUMNS, Row, as_geojson
+from sdrsic.results.rows import COLUMNS, CONTENTS, Row, as_geojson
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.progress import say
 
@@ -275,7 +275,7 @@ class ImageFinder:
 
     def content(self, row: Mapping[str, Any], column: str = "image") -> str | None:
         """Return the hash that the row's file had when it was described, if that is known."""
-        content = (column == "image" and row.get("content")) or self._recorded.get(row[column], "")
+        content = row.get(CONTENTS[column]) or self._recorded.get(row[column], "")
         return content if CONTENT.fullmatch(content) else None
 
     def _search(self, name: str, content: str | None) -> str:

@@ -37,8 +37,11 @@ COLUMNS: dict[str, Kind] = {
     "words": "words",  # a list of the topic's words
     "model_caption": "text",  # what the model wrote. A `caption` that differs from it is a correction
     "content": "text",  # a short hash of the image file, by which a replaced file is noticed
+    "before_content": "text",
+    "after_content": "text",
     "geometry": "geometry",  # GeoJSON, in longitude and latitude (WGS 84)
 }
+CONTENTS = {"image": "content", "before": "before_content", "after": "after_content"}  # where each file's hash is
 
 
 def tile_of(row: Mapping[str, Any]) -> Tile | None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sdrsic.results.ownership import OwnedFile
-from sdrsic.results.rows import columns_of, flat, to_table
+from sdrsic.results.rows import CONTENTS, columns_of, flat, to_table
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import csv_line
 
@@ -175,8 +175,7 @@ class Output:
 
 def _noting_contents(rows: Rows, contents: dict[str, str]) -> Rows:
     for row in rows:
-        if "image" in row and row.get("content"):
-            contents[row["image"]] = row["content"]
+        contents |= {row[file]: row[content] for file, content in CONTENTS.items() if file in row and row.get(content)}
         yield row
 
 

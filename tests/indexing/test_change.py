@@ -14,6 +14,7 @@ from scipy import ndimage
 import sdrsic
 from sdrsic.formats.model_folder import ABOUT, model_folder
 from sdrsic.indexing.difference import BLOCKS, PATCH, SAME, UNNAMED, Yardstick, sentence
+from sdrsic.results.reading import ImageFinder
 from sdrsic.runtime.errors import SdrsicError
 from tests.imagery.rasters import UTM, write_raster
 from tests.inference.conftest import Colours, Namer
@@ -70,11 +71,11 @@ def land(spot=None, seed=0):
 
 def write(path, values, x=0, y=0):
     Path(path).parent.mkdir(exist_ok=True)
-    return write_raster(path, values, **UTM | {"transform": UTM["transform"] * Affine.translation(x, y)})
+    return write_raster(path, values, **UTM | {"transform": UTM["transform"] @ Affine.translation(x, y)})
 
 
 def spot_in_degrees():
-    x, y = UTM["transform"] * np.array([[336, 368], [176, 144]])
+    x, y = UTM["transform"] @ np.array([[336, 368], [176, 144]])
     (west, east), (south, north) = warp.transform(UTM["crs"], "OGC:CRS84", x, y)
     return shapely.box(west, south, east, north)
 
@@ -120,7 +121,7 @@ def test_another_crs_and_pixel_size_and_a_shift_make_no_difference():
 
 
 def test_rows_that_are_stored_from_the_south_keep_their_outline():
-    flipped = UTM["transform"] * Affine.translation(0, 2 * TILE) * Affine.scale(1, -1)
+    flipped = UTM["transform"] @ Affine.translation(0, 2 * TILE) @ Affine.scale(1, -1)
     write_raster("south.tif", land(RED)[::-1], **UTM | {"transform": flipped})
     assert_only_the_spot(sdrsic.change(write("old.tif", land(BLUE)), "south.tif"))
     write_raster("south.tif", land(BLUE)[::-1], **UTM | {"transform": flipped})
@@ -190,6 +191,11 @@ def test_the_rows_can_be_read_back(suffix):
     rows = sdrsic.read(f"out.{suffix}")
     assert [row["caption"] for row in rows] == [BUILT] + [SAME] * 5
     assert shapely.from_geojson(rows[0]["outline"]).contains(spot_in_degrees().centroid)
+    for date, name in (("before", "old.tif"), ("after", "new.tif")):
+        assert ImageFinder().find(rows[0], date) == str(Path(name).absolute())
+        write(name, land(GREEN))
+        with pytest.raises(SdrsicError, match="replaced or edited"):
+            ImageFinder().find(rows[0], date)
 
 
 def test_an_index_stands_for_its_imagery_and_keeps_its_bands(colours, monkeypatch):
