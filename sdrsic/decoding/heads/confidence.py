@@ -88,6 +88,9 @@ class Confidence(Standardizer, Head):
             head.restore(before.state_dict() | ({} if isinstance(before, cls) else {"weights": head.weights}))
         if start and isinstance(before, cls) and lesson.is_correcting:
             # Training on its own captions makes a model surer of them, and no more right. So take that gain back.
+            # Both must search alike, and the new model is given its own search only when it is exported.
+            search = start.settings.model_dump(include=set(start.settings.SEARCH))
+            captioner = captioner.searching(captioner.settings.model_copy(update=search))
             gain = (head.signs(captioner.reading(features)) - head.signs(start.reading(features))) @ head.weights
             head.weights[-1] -= gain.median()
             return head
