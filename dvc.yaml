@@ -82,6 +82,18 @@ stages:
         - data/tokens/${item}/test.json
         - data/tokens/${item}/vocabulary.json
 
+  check_transfer:  # refuses to test a model on images that it was trained on
+    foreach: ${grid.models.transfer}
+    do:
+      cmd: python -m stages.check_transfer ${item.test}-${item.model}-from-${item.train}
+      params: [grid.models.transfer]
+      deps: ["data/datasets/${item.train}/images.csv", "data/datasets/${item.test}/images.csv",
+             "data/datasets/${item.train}/splits.json", "data/datasets/${item.test}/splits.json",
+             "data/datasets/${item.train}/imagery.json", "data/datasets/${item.test}/imagery.json",
+             data/code/check_transfer]
+      metrics:
+        - metrics/transfers/${item.test}-${item.model}-from-${item.train}.json: {cache: false}
+
   extract:
     matrix:
       dataset: ${grid.datasets}
@@ -112,11 +124,13 @@ stages:
       cmd: python -m stages.pretrain ${item}
       params: [summarizer]
       deps: [".work/found/${item}", "data/raw/${item}", data/code/pretrain]
-      outs: ["data/summarizers/${item}"]
+      outs:
+        - data/summarizers/${item}
+        - metrics/curves/${item}/metrics.json: {cache: false}
       metrics:
         - metrics/summarizers/${item}.json: {cache: false}
       plots:
-        - metrics/summarizers/${item}.csv: {cache: false, x: epoch, y: val_rouge1}
+        - metrics/curves/${item}/plots: {cache: false, x: step, x_label: epoch}
 
   summarize:
     matrix:
@@ -142,9 +156,11 @@ stages:
            &features "data/features/${item.dataset}-${item.encoder}.h5", *images, *train,
            &val "data/tokens/${item.dataset}/val.json", &words "data/tokens/${item.dataset}/vocabulary.json",
            data/code/train_plain]
-    outs: ["data/trained/${key}"]
+    outs:
+      - data/trained/${key}
+      - metrics/curves/${key}/metrics.json: {cache: false}  # DVCLive's latest values
     plots:
-      - &curves {"metrics/curves/${key}.csv": {cache: false, x: epoch, y: val_cider}}
+      - &curves {"metrics/curves/${key}/plots": {cache: false, x: step, x_label: epoch}}
 
   train_guided:
     <<: *training
@@ -205,10 +221,6 @@ stages:
       seed: ${grid.seeds}
     cmd: python -m stages.train_retrieval ${item.dataset} ${item.encoder} ${item.model} ${item.seed}
     deps: [*settings, *features, *images, *train, *val, *words, data/code/train_retrieval]
-    outs:
-      - data/trained/${key}
-      - metrics/curves/${key}.csv: {cache: false}
-    plots: []
 
   # From weights to captions
 
@@ -241,6 +253,26 @@ stages:
            data/code/decode_by_topic]
     outs: ["data/topic_predictions/${key}"]
 
+  decode_transfer:  # a model that was trained on one dataset captions another
+    matrix: &transfer
+      line: ${grid.models.transfer}
+      encoder: ${grid.encoders}
+      seed: ${grid.seeds}
+    cmd: >-
+      python -m stages.decode ${item.line.test} ${item.encoder}
+      ${item.line.test}-${item.encoder}-${item.line.model}-from-${item.line.train}-${item.seed}
+      ${item.line.train}-${item.encoder}-${item.line.model}-${item.seed}
+    deps:
+      - metrics/transfers/${item.line.test}-${item.line.model}-from-${item.line.train}.json
+      - data/models/${item.line.train}-${item.encoder}-${item.line.model}-${item.seed}
+      - data/features/${item.line.test}-${item.encoder}.h5
+      - data/datasets/${item.line.test}/images.csv
+      - data/datasets/${item.line.test}/splits.json
+      - data/code/decode
+    outs:
+      - &transferred
+        data/predictions/${item.line.test}-${item.encoder}-${item.line.model}-from-${item.line.train}-${item.seed}
+
   outside:  # another system's captions
     foreach: ${grid.models.outside}
     do:
@@ -253,8 +285,9 @@ stages:
   score_plain: &score
     matrix: *plain
     cmd: python -m stages.score ${item.dataset} ${key}
-    params: [metrics]
-    deps: ["data/predictions/${key}", *train, *val, *test, data/code/score]
+    params: &scoring [metrics, grid.encoders]  # the first encoder judges every run's `image_text`
+    deps: ["data/predictions/${key}", *train, *val, *test, scorers,
+           &judge "data/features/${item.dataset}-${grid.encoders[0]}.h5", data/code/score]
     outs:
       - data/statistics/${key}.json
       - metrics/scores/${key}.json: {cache: false}
@@ -267,14 +300,32 @@ stages:
     <<: *score
     matrix: *topic
     cmd: python -m stages.score ${item.dataset} ${key} topic
-    deps: ["data/predictions/${key}", "data/topic_predictions/${key}", *train, *val, *test, data/code/score]
+    deps: ["data/predictions/${key}", "data/topic_predictions/${key}", *train, *val, *test, scorers, *judge,
+           data/code/score]
+
+  score_transfer:
+    matrix: *transfer
+    cmd: >-
+      python -m stages.score ${item.line.test}
+      ${item.line.test}-${item.encoder}-${item.line.model}-from-${item.line.train}-${item.seed}
+      transfer ${item.line.train}
+    params: *scoring
+    deps: [*transferred, "data/tokens/${item.line.train}/train.json", "data/tokens/${item.line.test}/train.json",
+           &other_val "data/tokens/${item.line.test}/val.json", &other_test "data/tokens/${item.line.test}/test.json",
+           scorers, "data/features/${item.line.test}-${grid.encoders[0]}.h5", data/code/score]
+    outs:
+      - data/statistics/${item.line.test}-${item.encoder}-${item.line.model}-from-${item.line.train}-${item.seed}.json
+      - metrics/scores/${item.line.test}-${item.encoder}-${item.line.model}-from-${item.line.train}-${item.seed}.json:
+          {cache: false}
+      - metrics/stamps/${item.line.test}-${item.encoder}-${item.line.model}-from-${item.line.train}-${item.seed}.json:
+          {cache: false}
 
   score_outside:
     foreach: ${grid.models.outside}
     do:
       cmd: python -m stages.score ${item.dataset} ${item.dataset}-outside-${key}-0
-      params: [metrics]
-      deps: [*outside, *train, *val, *test, data/code/score]
+      params: *scoring
+      deps: [*outside, *train, *val, *test, scorers, *judge, data/code/score]
       outs:
         - data/statistics/${item.dataset}-outside-${key}-0.json
         - metrics/scores/${item.dataset}-outside-${key}-0.json: {cache: false}
@@ -297,6 +348,17 @@ stages:
     cmd: python -m stages.by_topic ${item.dataset} ${key} several
     deps: ["data/topic_predictions/${key}", *val, *test, *topics, data/code/by_topic]
 
+  by_topic_transfer:
+    matrix: *transfer
+    cmd: >-
+      python -m stages.by_topic ${item.line.test}
+      ${item.line.test}-${item.encoder}-${item.line.model}-from-${item.line.train}-${item.seed} single
+    params: [metrics]
+    deps: [*transferred, *other_val, *other_test, "data/topics/${item.line.test}", data/code/by_topic]
+    outs:
+      - metrics/by_topic/${item.line.test}-${item.encoder}-${item.line.model}-from-${item.line.train}-${item.seed}.json:
+          {cache: false}
+
   by_topic_outside:
     foreach: ${grid.models.outside}
     do:
@@ -313,7 +375,7 @@ stages:
       model: ${recall}
       seed: ${grid.seeds}
     cmd: python -m stages.recall ${item.dataset} ${item.encoder} ${key}
-    deps: ["data/models/${key}", *features, *val, *test, data/code/recall]
+    deps: ["data/models/${key}", *features, *images, *val, *test, data/code/recall]
     metrics:
       - metrics/recall/${key}.json: {cache: false}
 

@@ -10,6 +10,7 @@ grid:  # every combination of these is trained and scored
     pooled: []  # trained on all the datasets at once, and scored on each
     topic: [topic]
     retrieval: []
+    transfer: []  # tests a model on another dataset, as in {model: nic, train: ucm, test: rsicd}
     outside: {}  # NAME: {dataset: NAME, file: results.json}
   seeds: [0]
 

@@ -172,7 +172,7 @@ def full_softmax_rouge(corpus: Path, settings: SummarizerSettings) -> float:
     It is trained through the sparse loss, which the tests hold equal to the dense one and which takes a third of
     the time.
     """
-    return pretrain(headline_task(corpus, settings.model_copy(update={"cutoffs": []}), pick_device()))[0]["rouge1"]
+    return pretrain(headline_task(corpus, settings.model_copy(update={"cutoffs": []}), pick_device()))["rouge1"]
 
 
 def start_up() -> Figures:

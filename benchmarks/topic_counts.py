@@ -13,6 +13,7 @@ import pandas as pd
 from benchmarks.record import Row, verified_commit
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.decoding.topics import TopicCaptioner
+from sdrsic.formats.curves import read_curves
 from sdrsic.formats.dataset import read_captions
 from sdrsic.formats.features import Features
 from sdrsic.runtime.devices import pick_device
@@ -24,7 +25,7 @@ from sdrsic.topics.lda import TopicModel
 from sdrsic.topics.presence import f1, one_recall, present
 from sdrsic.workspace.grid import Grid, Run
 from sdrsic.workspace.params import edit_yaml
-from sdrsic.workspace.paths import METRICS, MODELS, TOKENS, feature_file
+from sdrsic.workspace.paths import CURVES, METRICS, MODELS, TOKENS, feature_file
 
 COUNTS = METRICS / "topic_counts.csv"
 FIGURE = Path("docs/topic_counts.svg")
@@ -45,7 +46,7 @@ def measure(run: Run, count: int) -> Row:
         "topics": count,
         "topic_f1": round(f1(chosen, truth), 2),
         "one_recall": round(one_recall(chosen, truth), 2),
-        "cider": pd.read_csv(METRICS / "curves" / f"{run.name}.csv")["val_cider"].max(),
+        "cider": max(row["val_cider"] for row in read_curves(CURVES / run.name)[0]),
         "coherence": topics["coherence"],
         "tied_captions": topics["tied_captions"],
     }

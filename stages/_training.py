@@ -10,7 +10,7 @@ from sdrsic.runtime.files import read_json
 from sdrsic.runtime.params import param
 from sdrsic.training.run import Job
 from sdrsic.workspace.grid import Run
-from sdrsic.workspace.paths import DATASETS, METRICS, TOKENS, TRAINED, feature_file, settings_file
+from sdrsic.workspace.paths import CURVES, DATASETS, TOKENS, TRAINED, feature_file, settings_file
 
 
 def checked_features(dataset: str, encoder: str) -> Path:
@@ -30,5 +30,5 @@ def job_of(run: Run, tokens: Path | None = None, features: Path | None = None) -
         tokens=tokens or TOKENS / run.dataset,
         features=features or checked_features(run.dataset, run.encoder),
         out=TRAINED / run.name,
-        curves=METRICS / "curves" / f"{run.name}.csv",
+        curves=CURVES / run.name,
     )

@@ -13,11 +13,13 @@ from sdrsic.workspace.paths import DATASETS, MODELS, PREDICTIONS, feature_file
 from stages import run
 
 
-def main(dataset: str, encoder: str, name: str) -> None:
+def main(dataset: str, encoder: str, name: str, transferred: str = "") -> None:
+    """Caption with the run's own model, or with the ``transferred`` one, which was trained on another dataset."""
     device, splits = stage_device(), read_splits(DATASETS / dataset / "splits.json")
-    captioner = Captioner.load(MODELS / name, device)
+    folder = MODELS / (transferred or name)
+    captioner = Captioner.load(folder, device)
     origin = captioner.encoder
-    if not captioner.settings.calibrate:  # a corrected model reads imagery as its start did, and not as its dataset is
+    if transferred or not captioner.settings.calibrate:  # its bands and scale, or its start's, are another dataset's
         origin = origin | {"preprocessing": {k: v for k, v in origin["preprocessing"].items() if k != "imagery"}}
     lengths: Counter[int] = Counter()
     for split in HELD_OUT:
@@ -26,7 +28,7 @@ def main(dataset: str, encoder: str, name: str) -> None:
         captions = write_predictions(captioner, features, splits[split], PREDICTIONS / name, split)
         lengths.update(len(caption.split()) for caption in captions)
     write_json(PREDICTIONS / name / "training.json", captioner.training)
-    say_cut(captioner.settings, lengths, MODELS / name)
+    say_cut(captioner.settings, lengths, folder)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """Train the summarizer on a headline corpus."""
 
 from sdrsic.decoding.summarizer import SummarizerSettings
+from sdrsic.formats.curves import recording
 from sdrsic.runtime.devices import go_on_alone, stage_device
 from sdrsic.runtime.dvc import work_folder
-from sdrsic.runtime.files import write_csv, write_json
+from sdrsic.runtime.files import write_json
 from sdrsic.runtime.params import param
 from sdrsic.training.pretraining import find_corpus, headline_task, pretrain
-from sdrsic.workspace.paths import METRICS, RAW, SUMMARIZERS
+from sdrsic.workspace.paths import CURVES, METRICS, RAW, SUMMARIZERS
 from stages import run
 
 
@@ -14,12 +15,11 @@ def main(corpus: str) -> None:
     settings = SummarizerSettings.parse(param("summarizer"), "summarizer")
     files = [file for pair in find_corpus(RAW / corpus).values() for file in pair]
     task = headline_task(RAW / corpus, settings, stage_device())
-    with work_folder(f"pretrain-{corpus}", settings, files) as work:
-        scores, curves = pretrain(task, work)
+    with work_folder(f"pretrain-{corpus}", settings, files) as work, recording(CURVES / corpus) as record:
+        scores = pretrain(task, work, record)
         go_on_alone()
         task.summarizer.save(SUMMARIZERS / corpus)
         write_json(METRICS / "summarizers" / f"{corpus}.json", scores)
-        write_csv(METRICS / "summarizers" / f"{corpus}.csv", curves)
 
 
 if __name__ == "__main__":

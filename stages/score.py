@@ -23,9 +23,10 @@ from sdrsic.workspace.paths import (
 from stages import run
 
 
-def main(dataset: str, name: str, family: str = "") -> None:
+def main(dataset: str, name: str, family: str = "", trained_on: str = "") -> None:
+    """``trained_on`` names the dataset that the model learnt from, if that is another one."""
     scores, looked, kept = {}, PREDICTIONS / name / "attention.json", STATISTICS / f"{name}.json"
-    training = set(chain(*read_captions(TOKENS / dataset / "train.json").values()))
+    training = set(chain(*read_captions(TOKENS / (trained_on or dataset) / "train.json").values()))
     features = feature_file(dataset, param("grid", "encoders")[0])  # one encoder judges all runs, so that they compare
     with Scorer.of_dataset(parse_metrics(param("metrics")), Path(), TOKENS / dataset, features) as scorer:
         for split in splits_in(PREDICTIONS / name):

@@ -1,6 +1,6 @@
 """Gather the grid's `scores`, or its scores `by_topic`, over seeds."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from statistics import fmean, stdev
 from typing import Any
 
@@ -33,15 +33,16 @@ def main(folder: str) -> None:
 def over_seeds(grid: Grid, folder: str, split: str, spread: bool = False) -> dict[str, Any]:
     """Return ``{dataset: {encoder: {model: {metric: mean}}}}`` for a folder of metrics/, or the standard deviations.
 
-    The grid says which runs count: a glob would also find those since removed. One seed has no deviation.
+    The grid says which runs count, since the folder may also hold removed ones. A metric that some seeds lack is left
+    out, and so is the deviation of a single seed.
     """
-    seeds = defaultdict(list)
+    seeds, counts = defaultdict(list), Counter((one.dataset, one.encoder, grid.label(one)) for one in grid.runs())
     for one in grid.runs():
         for metric, value in read_json(METRICS / folder / f"{one.name}.json").get(split, {}).items():
             seeds[one.dataset, one.encoder, grid.label(one), metric].append(value)
     nested: dict[str, Any] = {}
     for (dataset, encoder, model, metric), values in seeds.items():
-        if len(values) > 1 or not spread:
+        if len(values) == counts[dataset, encoder, model] and (len(values) > 1 or not spread):
             value = round(stdev(values) if spread else fmean(values), DECIMALS)
             nested.setdefault(dataset, {}).setdefault(encoder, {}).setdefault(model, {})[metric] = value
     return nested

@@ -43,7 +43,7 @@ def train(
     from sdrsic.report.comparison import compare_captions
     from sdrsic.report.terminal import best_run
     from sdrsic.workspace.adding import add_source
-    from sdrsic.workspace.corrections import Table
+    from sdrsic.workspace.corrections import CaptionTable
     from sdrsic.workspace.create import dataset_name, prepare_recipe
     from sdrsic.workspace.grid import Grid
     from sdrsic.workspace.paths import GATHERED, MODELS, feature_file
@@ -57,7 +57,7 @@ def train(
     if start and encoder:
         raise SdrsicError("--from keeps that model's encoder. Leave out --encoder.")
     data, flags = Path(path).resolve(), settings.model_dump(exclude_unset=True)
-    table = Table.at(data, settings) if start or data.is_file() else None
+    table = CaptionTable.at(data, settings) if start or data.is_file() else None
     first = load(start, **imagery) if start else None
     source = data if data.is_dir() or table else data.parent
     name = dataset_name(source.with_suffix("") if source.is_file() else source)

@@ -126,6 +126,16 @@ class Workspace:
 
         return dry_run(self.folder, arguments, check_content)
 
+    def features(self, dataset: str, encoder: str, split: str, *, cells: bool = False) -> dict[str, Any]:
+        """Return the cached features of a dataset's ``train``, ``val`` or ``test`` split, for code of your own.
+
+        The result has the ``images``' names, their ``features`` as one tensor, and each one's tokenized ``captions``,
+        all in the same order. With ``cells``, it also has the encoder's grid, as (images, cells, channels).
+        """
+        from sdrsic.workspace.cached import read_split
+
+        return read_split(self.folder, dataset, encoder, split, cells)
+
     def results(self) -> str:
         """Return the tables of test scores with which `sdrsic repro` ends."""
         import os

@@ -51,9 +51,8 @@ def train(
     """
     reading = {name: value for name, value in locals().items() if name not in NOT_READING}
     from sdrsic.data.dataset import DatasetSettings
-    from sdrsic.imagery.pixels import ImagerySettings
 
-    imagery = ImagerySettings.from_flags(bands, scale, nodata).model_dump()
+    imagery = options.imagery(bands, scale, nodata)
     flags = options.given(DatasetSettings, **reading)
     model = api.train(
         path, start=start, workspace=workspace, encoder=encoder, check_content=check_content, **imagery, **flags

@@ -78,10 +78,16 @@ def read_image_list(path: Path) -> Iterator[tuple[str, str]]:
             yield row["id"], row["path"]
 
 
+def read_hashes(path: Path) -> Iterator[tuple[str, str]]:
+    """Yield each image's id and the SHA-256 of its content."""
+    with path.open(encoding="utf-8", newline="") as file:
+        for row in csv.DictReader(file):
+            yield row["id"], row["sha256"]
+
+
 def fingerprint(path: Path) -> str:
     """Return one hash of every image's id and content, wherever its file lies."""
     digest = hashlib.sha256()
-    with path.open(encoding="utf-8", newline="") as file:
-        for row in csv.DictReader(file):
-            digest.update(f"{row['id']}\0{row['sha256']}\0".encode())
+    for name, content in read_hashes(path):
+        digest.update(f"{name}\0{content}\0".encode())
     return digest.hexdigest()

@@ -108,7 +108,7 @@ def log_charts(results: list[Result], folder: str, across: str, titles: dict[str
             kept = details.kept_epochs() if across == "epoch" else []
             for member, rows in enumerate(members):
                 name = run.name + f", member {member + 1}" * (len(members) > 1)
-                points = {float(row[across]): float(row[column]) for row in rows if row.get(across) and row.get(column)}
+                points = {row[across]: row[column] for row in rows if across in row and column in row}
                 if points := {x: y for x, y in points.items() if math.isfinite(y)}:
                     epochs = [epoch for epoch in kept[member : member + 1] if epoch in points]
                     dots = [Dot(epoch, points[epoch], f"{name}: epoch {epoch} was kept") for epoch in epochs]

@@ -7,17 +7,18 @@ import csv
 import shlex
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import groupby, product
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+from sdrsic.formats.curves import read_curves
 from sdrsic.metrics.scorer import Scored
 from sdrsic.metrics.significance import Estimate, bootstrap
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import read_json
 from sdrsic.runtime.params import PARAMS
 from sdrsic.workspace.grid import OUTSIDE, Grid, Run
-from sdrsic.workspace.paths import METRICS, STATISTICS, report_inputs
+from sdrsic.workspace.paths import CURVES, METRICS, STATISTICS, report_inputs
 
 BASELINE = "nic"
 
@@ -148,10 +149,12 @@ def read_rows(path: Path) -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
-def read_log(folder: str, run: Run) -> list[list[dict[str, str]]]:
-    """Each member's rows of a run's CSV file in that folder of metrics/, if it has one."""
+def read_log(folder: str, run: Run) -> list[list[dict[str, float]]]:
+    """Return each member's rows of a run's `curves`, or the rows of its `guidance`, if it has them."""
+    if folder == "curves":
+        return read_curves(CURVES / run.name)
     rows = read_rows(path) if (path := METRICS / folder / f"{run.name}.csv").exists() else []
-    return [list(member) for _, member in groupby(rows, lambda row: row.get("member"))]
+    return [[{name: float(value) for name, value in row.items()} for row in rows]] if rows else []
 
 
 def read_by_topic(dataset: str, root: Path = Path()) -> dict[str, dict[str, dict[str, float]]]:

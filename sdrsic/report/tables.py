@@ -217,7 +217,7 @@ def _recall(results: list[Result]) -> Table:
 def _epochs(results: list[Result]) -> Table:
     seeds = list(dict.fromkeys(run.seed for result in results for run in result.runs if run.encoder != OUTSIDE))
 
-    def cell(kept: list[int], members: list[list[dict[str, str]]]) -> Cell:
+    def cell(kept: list[int], members: list[list[dict[str, float]]]) -> Cell:
         if not kept:
             return Cell("not recorded")
         if not members:

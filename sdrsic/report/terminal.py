@@ -92,7 +92,7 @@ def best_run(grid: Grid, root: Path) -> Run | None:
     def cider(run: Run) -> float:
         return float(validation.get(run.dataset, {}).get(run.encoder, {}).get(grid.label(run), {}).get("cider", 0))
 
-    trained = [run for run in grid.runs() if run.dataset == grid.datasets[0] and run.encoder != OUTSIDE]
+    trained = [run for run in grid.trained_runs() if run.dataset == grid.datasets[0]]
     return max(trained, key=cider, default=None)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sdrsic.formats.curves import Recorder, record_nothing
 from sdrsic.models.base import Schedule
 from sdrsic.runtime.devices import has_bfloat16, rank, world
 from sdrsic.runtime.errors import SdrsicError
@@ -56,6 +57,7 @@ class Turn(NamedTuple):
     checkpoint: Path | None = None
     member: int = 0
     members: int = 1
+    record: Recorder = record_nothing  # it is given each epoch's row, for the curves
 
     def phase(self, name: str) -> "Turn":
         """Return a further call for the same model, with a checkpoint of its own."""
@@ -76,6 +78,17 @@ class History:
     @property
     def epochs_without_gain(self) -> int:
         return len(self.rows) - self.best_epoch
+
+    def then(self, later: "History") -> "History":
+        """Return this history followed by a later phase's, whose epochs are numbered on from these.
+
+        A later phase whose best epoch is 0 has kept the weights that it was given.
+        """
+        done = len(self.rows)
+        rows = self.rows + [row | {"epoch": done + row["epoch"]} for row in later.rows if row["epoch"]]
+        if not later.best_epoch:
+            return History(rows, self.best_epoch, self.best_score)
+        return History(rows, done + later.best_epoch, later.best_score)
 
 
 @dataclass
@@ -217,6 +230,8 @@ def fit(task: Task, schedule: Schedule, turn: Turn) -> History:
     if run.load():
         log(f"{label}: resuming after epoch {len(run.history.rows)} and {run.history.steps} steps")
     history, rates, step_loss = run.history, run.optimizer.param_groups[0], shared_loss(task)
+    for row in history.rows:  # DVC deletes the curves before it runs a stage again
+        turn.record(row, turn.member)
 
     while len(history.rows) < schedule.epochs and history.epochs_without_gain < schedule.stop_patience:
         epoch, start = len(history.rows) + 1, time.monotonic()
@@ -235,6 +250,7 @@ def fit(task: Task, schedule: Schedule, turn: Turn) -> History:
         elif history.epochs_without_gain % schedule.decay_patience == 0:
             rates["lr"] *= schedule.decay
         run.save()
+        turn.record(history.rows[-1], turn.member)
         left = clock((time.monotonic() - start) * ((turn.members - turn.member) * schedule.epochs - epoch))
         mark = " (best)" if history.best_epoch == epoch and not schedule.anneal else ""
         log(f"{heading}: loss {loss:.3f}, {name} {score:.1f}{mark}, at most {left} left")

@@ -79,14 +79,15 @@ class GuidedLikelihood(nn.Module):
         return -F.cross_entropy(scores, batch.targets, reduction="none")
 
 
-def warm_up(task: CaptionTask, epochs: int, turn: Turn) -> None:
+def warm_up(task: CaptionTask, epochs: int, turn: Turn) -> History:
     """Give Eq. 5 a decoder that can already caption.
 
     Where the summary is sure of a word and the decoder is not, Eq. 5 passes the decoder almost no gradient. From
     random weights it therefore never learns those words, yet it must write them alone at test time.
     """
-    if epochs:
-        fit(task, task.captioner.settings.model_copy(update={"epochs": epochs}), turn.phase("warm-up"))
+    if not epochs:
+        return History()
+    return fit(task, task.captioner.settings.model_copy(update={"epochs": epochs}), turn.phase("warm-up"))
 
 
 def guide(task: CaptionTask, settings: GuidanceSettings, summaries: Summaries) -> GuidedLikelihood:
@@ -119,7 +120,7 @@ def measure_guidance(task: CaptionTask, guided: GuidedLikelihood) -> tuple[dict[
 
 
 class Guided(Method):
-    """SD-RSIC: a warm-up on the likelihood, and then Eq. 5."""
+    """SD-RSIC warms up on the likelihood, and then trains on Eq. 5. The epochs of both count as the run's."""
 
     def __init__(self, job: Job, summaries: Path, summarizer: Path, figures: Path) -> None:
         """``figures`` is the JSON file that says how much the summaries guided. A CSV file beside it goes by step."""
@@ -132,7 +133,7 @@ class Guided(Method):
         self.own_settings = self.settings.model_dump()
 
     def fit(self, task: CaptionTask, turn: Turn) -> History:
-        warm_up(task, self.settings.warmup_epochs, turn)
+        warming = warm_up(task, self.settings.warmup_epochs, turn)
         if self.settings.source == "summary":
             summaries = Summaries.load(self.summaries)
         else:
@@ -140,7 +141,7 @@ class Guided(Method):
         guided, history = guide(task, self.settings, summaries), super().fit(task, turn)
         if not turn.member:  # an ensemble's figures are its first member's, and all are from before any tuning
             self.measured = measure_guidance(task, guided)
-        return history
+        return warming.then(history)
 
     def finish(self, folder: Path) -> None:
         overall, by_step = self.measured

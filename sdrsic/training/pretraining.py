@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from sdrsic.decoding.summarizer import Summarizer, SummarizerSettings
+from sdrsic.formats.curves import Recorder, record_nothing
 from sdrsic.formats.vocabulary import END, SPECIALS, UNKNOWN, Ragged, Vocabulary
 from sdrsic.metrics.rouge import rouge
 from sdrsic.models.summarizer import PointerGenerator
@@ -175,19 +176,17 @@ def headline_task(folder: Path, settings: SummarizerSettings, device: torch.devi
     return HeadlineTask(Summarizer(settings, corpus.vocabulary, device), corpus, validation)
 
 
-def pretrain(task: HeadlineTask, work: Path | None = None) -> tuple[dict[str, float], list[dict[str, float]]]:
-    """Fit without coverage, then briefly with it. Returns the final validation scores and the curves."""
+def pretrain(task: HeadlineTask, work: Path | None = None, record: Recorder = record_nothing) -> dict[str, float]:
+    """Fit without coverage, and then briefly with it. Return the validation scores of the weights that are kept."""
     settings = task.summarizer.settings
-    history = fit(task, settings, Turn(settings.seed, "summarizer", work and work / "main.pt"))
-    curves = history.rows
+    history = fit(task, settings, Turn(settings.seed, "summarizer", work and work / "main.pt", record=record))
     if settings.coverage.pairs:
         task.model.use_coverage, task.pairs = True, settings.coverage.pairs
         schedule = settings.model_copy(update={"epochs": 1, "learning_rate": settings.coverage.learning_rate})
-        history = fit(task, schedule, Turn(settings.seed + 1, "coverage", work and work / "coverage.pt"))
-        curves = [*curves, history.rows[0] | {"epoch": len(curves) + 1}]
+        history = fit(task, schedule, Turn(settings.seed + 1, "coverage", work and work / "coverage.pt", record=record))
 
     kept = history.rows[history.best_epoch - 1]
     scores = {name.removeprefix("val_"): value for name, value in kept.items() if name.startswith("val_")}
     leads = [[word for word in source if word not in PUNCTUATION][:LEAD] for source, _ in task.validation]
     scores["lead_rouge1"] = rouge(leads, [target for _, target in task.validation])["rouge1"]
-    return {name: round(value, 2) for name, value in scores.items()}, curves
+    return {name: round(value, 2) for name, value in scores.items()}

@@ -43,19 +43,20 @@ class Retrieval(Method):
 def fit_retriever(task: CaptionTask, turn: Turn) -> History:
     settings, network = task.captioner.settings, task.captioner.network
     if isinstance(network, Nearest) and isinstance(settings, NearestSettings):
-        return _choose_neighbours(task, network, settings.neighbours)
+        return _choose_neighbours(task, network, settings.neighbours, turn)
     if isinstance(network, VectorRetriever):
         network.set_vectors(_word_vectors(task.captioner, network, turn.seed))
     assert isinstance(network, LinearRetriever)
     return fit(RetrievalTask(task, network), settings, turn)
 
 
-def _choose_neighbours(task: CaptionTask, nearest: Nearest, counts: list[int]) -> History:
+def _choose_neighbours(task: CaptionTask, nearest: Nearest, counts: list[int], turn: Turn) -> History:
     """Choose the best count on validation. The history has a row for each count, in place of each epoch."""
     rows: list[dict[str, float]] = []
     for count in sorted({min(count, len(task.features)) for count in counts}):
         nearest.count.fill_(count)
         rows.append({"neighbours": count, "val_cider": float(f"{task.validate()['val_cider']:.5g}")})
+        turn.record(rows[-1])
     nearest.count.fill_(max(rows, key=lambda row: row["val_cider"])["neighbours"])
     return History(rows)
 

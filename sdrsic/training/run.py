@@ -13,13 +13,13 @@ from sdrsic.decoding.export import rarity_of
 from sdrsic.decoding.heads import HEADS
 from sdrsic.decoding.heads.base import Lesson
 from sdrsic.decoding.heads.tags import tags_to_learn
+from sdrsic.formats.curves import recording
 from sdrsic.formats.dataset import read_by_image, read_captions, read_vocabulary
 from sdrsic.formats.features import EncoderInfo, Features
 from sdrsic.models import parse_model
 from sdrsic.models.own import workspace_code
 from sdrsic.runtime.devices import go_on_alone, stage_device
 from sdrsic.runtime.dvc import work_folder
-from sdrsic.runtime.files import write_csv
 from sdrsic.runtime.progress import wording
 from sdrsic.training.fit import History, Turn, fit
 from sdrsic.training.likelihood import CaptionTask
@@ -36,7 +36,7 @@ class Job(NamedTuple):
     tokens: Path  # the folder with train.json, val.json and vocabulary.json
     features: Path
     out: Path  # the folder for its weights
-    curves: Path  # the CSV file for its history
+    curves: Path  # the folder for its curves
 
 
 class Method:
@@ -63,9 +63,7 @@ class Method:
         """Fit, and then tune if the model's block says so. The tuning's epochs follow the others."""
         history = self.fit(task, turn)
         if self.tuning:
-            tuned, fitted = tune(self.tuning, self.critic(task, self.tuning.samples), turn), len(history.rows)
-            history.rows += [row | {"epoch": fitted + row["epoch"]} for row in tuned.rows[1:]]
-            history.best_epoch = fitted + tuned.best_epoch if tuned.best_epoch else history.best_epoch
+            return history.then(tune(self.tuning, self.critic(task, self.tuning.samples), turn))
         return history
 
     def describe(self, epoch: int | list[int]) -> dict[str, Any]:
@@ -91,15 +89,18 @@ def train_run(method: Method) -> None:
     train, marks = read_captions(tokens / "train.json"), read_by_image(tokens / "train.json", "tags")
     tags = tags_to_learn(train, marks, start.captioner.tag_names if start else ()) if alone.tags else []
 
-    with work_folder(f"train-{job.name}", (job.settings, method.own_settings), inputs) as work:
-        members, histories = [], []
+    with (
+        work_folder(f"train-{job.name}", (job.settings, method.own_settings), inputs) as work,
+        recording(job.curves, count) as record,
+    ):
+        members, epochs = [], []
         for place in range(count):
             label = wording(f"{job.name}, member {place + 1}/{count}") if count > 1 else job.name
-            turn = Turn(seed * count + place, label, work / f"checkpoint-{place}.pt", place, count + 1)
+            turn = Turn(seed * count + place, label, work / f"checkpoint-{place}.pt", place, count + 1, record)
             task = CaptionTask.load(alone, vocabulary, tokens, features, turn.seed, device, method.topics, tags)
             if start:
                 start.give(task.captioner, turn.seed)
-            histories.append(method.teach(task, turn))
+            epochs.append(method.teach(task, turn).best_epoch)
             members.append(task.captioner)
 
         whole = members[0]
@@ -108,7 +109,6 @@ def train_run(method: Method) -> None:
             whole = Captioner(settings, whole.vocabulary, whole.encoder, whole.width, device, method.topics, (), tags)
             for empty, member in zip(whole.members, members, strict=True):
                 empty.load_state_dict(member.network.state_dict())
-        epochs = [history.best_epoch for history in histories]
         whole.training = method.describe(epochs if count > 1 else epochs[0])
         whole.network.eval()
         whole.tile_metres = _tile_metres(whole.encoder) or (start.captioner.tile_metres if start else None)
@@ -118,8 +118,6 @@ def train_run(method: Method) -> None:
         fit_heads(whole, task.views, tokens, turn, start.captioner if start else None)
         go_on_alone()
         whole.save(job.out)
-        numbered = [{"member": number} | row for number, history in enumerate(histories, 1) for row in history.rows]
-        write_csv(job.curves, numbered if count > 1 else histories[0].rows)
         method.finish(job.out)
 
 

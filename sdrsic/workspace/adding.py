@@ -131,7 +131,7 @@ def fetch_weights(root: Path) -> dict[str, Path]:
             fetch_tokenizer(network.origin())
             if is_hub_name(network.weights) and not network.revision:
                 say(f"encoders.{block} follows the main branch. Pin it with `revision: {files[block].parent.name}`.")
-    if "semantic" in parse_metrics(param("metrics", root=root)):
+    if "semantic" in parse_metrics(param("metrics", root=root), root):
         files["semantic"] = find_encoder()
     return files
 

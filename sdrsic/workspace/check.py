@@ -1,4 +1,4 @@
-"""Everything that can be known to be wrong with params.yaml before any work starts."""
+"""This module finds what is wrong with params.yaml before any work starts."""
 
 from collections import Counter
 from itertools import chain, product
@@ -15,7 +15,7 @@ from sdrsic.data.dataset import DatasetSettings
 from sdrsic.data.tokenizer import VocabularySettings
 from sdrsic.decoding.summarizer import SummarizerSettings
 from sdrsic.encoders.weights import EncoderSettings
-from sdrsic.metrics.names import parse_metrics
+from sdrsic.metrics.scorer import check_metrics
 from sdrsic.models import MODELS, parse_model
 from sdrsic.models.base import DecoderSettings, ModelSettings, Sizes
 from sdrsic.models.own import workspace_code
@@ -47,17 +47,18 @@ class Params(Settings):
 
 def check_params(values: dict[str, Any]) -> None:
     params = Params.parse(values, "")
-    parse_metrics(params.metrics)
     for name, block in params.datasets.items():
         DatasetSettings.parse(block, f"datasets.{name}")
-    for name, block in params.encoders.items():
-        EncoderSettings.parse(block, f"encoders.{name}")
+    encoders = {name: EncoderSettings.parse(block, f"encoders.{name}") for name, block in params.encoders.items()}
+    attending = set()
     for name, block in params.models.items():
         architecture = block.get("architecture")
         if (code := workspace_code(architecture)) and architecture in MODELS:
             raise SdrsicError(f"{DECODERS}/{architecture}.py has the name of a built-in architecture. Rename it.")
         own = {key: value for key, value in block.items() if key not in ("guidance", "tuning")}
         settings = parse_model(own, f"models.{name}", code=code)
+        if settings.network_class().attends:
+            attending.add(name)
         if not code and name in chain(*params.grid.models.trained().values()):
             _require_memory(name, settings)
         if "guidance" in block:
@@ -66,11 +67,13 @@ def check_params(values: dict[str, Any]) -> None:
             TuningSettings.parse(block["tuning"], f"models.{name}.tuning")
     if (
         problem := _grid_problem(params)
-        or _attention_problem(params)
+        or _transfer_problem(params.grid)
+        or _attention_problem(params, attending)
         or _demo_problem(params)
         or _dataset_problem(params)
     ):
         raise SdrsicError(f"{PARAMS}: {problem}")
+    check_metrics(params.metrics, encoders[params.grid.encoders[0]].origin())
 
 
 def _require_memory(name: str, settings: ModelSettings) -> None:
@@ -91,7 +94,7 @@ def _require_memory(name: str, settings: ModelSettings) -> None:
 
 
 class _Uninitialised(TorchFunctionMode):
-    """This skips the drawing of first weights, which on the meta device would import torch's compiler."""
+    """This mode leaves a new layer's weights unset, since drawing them on the meta device imports torch's compiler."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return kwargs["tensor"] if function is nn.init.normal_ else function(*args, **kwargs or {})
@@ -140,10 +143,24 @@ def _family_problem(name: str, block: dict[str, Any], listed: str) -> str | None
     return None if fits else f"models.{name} {reason}, so list it under grid.models.{family}, not {listed}."
 
 
-def _attention_problem(params: Params) -> str | None:
+def _transfer_problem(grid: Grid) -> str | None:
+    models = {f"{run.model}-{run.corpus}" if run.corpus else run.model: run.model for run in grid.trained_runs()}
+    for transfer in grid.models.transfer:
+        where = f"grid.models.transfer tests {transfer.model} from {transfer.train} on {transfer.test}"
+        if unlisted := [name for name in (transfer.train, transfer.test) if name not in grid.datasets]:
+            return f"{where}, but grid.datasets does not list {unlisted[0]}. Add it with `sdrsic add`."
+        if transfer.train == transfer.test:
+            return f"{where}, which is the same dataset. Every model is tested on its own dataset anyway."
+        if transfer.model not in models:
+            return f"{where}, but the grid trains only {', '.join(models)}. Name one of those."
+        if models[transfer.model] in grid.models.pooled:
+            return f"{where}, but a pooled model learns from every dataset. Name a model of another family."
+    return None
+
+
+def _attention_problem(params: Params, attending: set[str]) -> str | None:
     for model, encoder in product(chain(*params.grid.models.trained().values()), params.grid.encoders):
-        kind = params.models[model]["architecture"]
-        if kind in MODELS and MODELS[kind].attends and not params.encoders[encoder].get("grid"):
+        if model in attending and not params.encoders[encoder].get("grid"):
             return (
                 f"models.{model} attends over a grid of features, and encoders.{encoder} caches none. "
                 "Add `grid: 7` to that block, or list dinov2_small_grid in its place."

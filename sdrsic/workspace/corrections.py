@@ -51,7 +51,7 @@ class Place(NamedTuple):
         return f"{name} at {self.tile.x},{self.tile.y}" if self.tile else name
 
 
-class Table:
+class CaptionTable:
     """The captions of each image or tile in a table, and which of them a person wrote."""
 
     def __init__(self, path: Path, rows: list[Row], tells_corrections: bool, settings: DatasetSettings) -> None:
@@ -153,16 +153,12 @@ class Table:
         """Return the lines that say which corrections took, and how many of the other captions changed."""
         names = list(dict.fromkeys([*self.corrections, *self._places]))
         features = Features(feature_file, names, new.device, new.attends)
-        before, after = (
-            dict(
-                zip(
-                    names,
-                    (text for rows in features.blocks(BATCH) for text in one.caption(features[rows])),
-                    strict=True,
-                )
-            )
-            for one in (old, new)
-        )
+
+        def captions_of(captioner: Captioner) -> dict[str, str]:
+            texts = [text for rows in features.blocks(BATCH) for text in captioner.caption(features[rows])]
+            return dict(zip(names, texts, strict=True))
+
+        before, after = captions_of(old), captions_of(new)
         missed = [name for name, texts in self.corrections.items() if tokenize(after[name]) not in map(tokenize, texts)]
         count, others = len(self.corrections), names[len(self.corrections) :]
         changed = [name for name in others if before[name] != after[name]]

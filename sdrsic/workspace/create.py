@@ -1,4 +1,4 @@
-"""Making a workspace: an ordinary one, or the one that `sdrsic train` keeps for a folder of data."""
+"""This module makes a workspace: an ordinary one, or the one that `sdrsic train` keeps for a folder of data."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from sdrsic.runtime.dvc import run_dvc
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import PARTIAL, exclusive, write_text
 from sdrsic.runtime.params import PARAMS, read_yaml
-from sdrsic.workspace.find import ABOUT_DECODERS
+from sdrsic.workspace.find import OWN_CODE
 from sdrsic.workspace.grid import DEMO_CORPUS, DEMO_DATASET
 from sdrsic.workspace.links import PIPELINE, link_code
 from sdrsic.workspace.params import dataset_block, edit_yaml, refill
@@ -20,8 +20,8 @@ from sdrsic.workspace.upgrade import GIVEN, upgrade
 FILES = {
     ".gitignore": "/data/\n/.work/\n/dvc_plots/\n/report/\n/sdrsic\n/stages\n__pycache__/\n*.partial\n",
     ".dvcignore": "__pycache__/\n*.pyc\n*.partial\n.DS_Store\n",
-    "decoders/README.md": ABOUT_DECODERS,
     ".gitattributes": "* text=auto eol=lf\n",
+    **{f"{folder}/README.md": text for folder, text in OWN_CODE.items()},
 }
 TRAINED_FROM = Path("data/trained-from")  # the folder whose model `sdrsic train` keeps here
 DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"

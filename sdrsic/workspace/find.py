@@ -7,6 +7,7 @@ import os
 import sys
 from pathlib import Path
 
+from sdrsic.metrics.names import SCORERS
 from sdrsic.runtime.errors import SdrsicError, exit_on_error, own_command
 from sdrsic.runtime.files import write_text
 from sdrsic.runtime.params import DECODERS, param
@@ -16,7 +17,10 @@ from sdrsic.workspace.params import require_valid_params
 from sdrsic.workspace.paths import CODE_MARK, FOUND_MARKS, RAW
 
 FOUND = "found\n"
-ABOUT_DECODERS = "A decoder of your own is one file here, `NAME.py`, for a model's `architecture: NAME`.\n"
+OWN_CODE = {  # the folders of the user's own code, each with the text of its README.md
+    DECODERS: "A decoder of your own is one file here, `NAME.py`, for a model's `architecture: NAME`.\n",
+    SCORERS: "A metric of your own is one file here, `NAME.py`, for a `NAME` under `metrics` in params.yaml.\n",
+}
 
 
 def find_code(root: Path, home: Path | None = None) -> None:
@@ -29,8 +33,9 @@ def find_code(root: Path, home: Path | None = None) -> None:
         for path in [*(RAW / found.name for found in (home / RAW).glob("*") if found.name not in demo), *weights]:
             if not os.path.lexists(root / path) and (home / path).exists() and not path.is_absolute():
                 link(root, path, home / path)
-    if not any((root / DECODERS).glob("*")):  # DVC would warn of an empty folder
-        write_text(root / DECODERS / "README.md", ABOUT_DECODERS)
+    for folder, text in OWN_CODE.items():
+        if not any((root / folder).glob("*")):  # DVC would warn of an empty folder
+            write_text(root / folder / "README.md", text)
     write_text(root / CODE_MARK, FOUND)
 
 

@@ -1,4 +1,4 @@
-"""What `sdrsic repro` would run.
+"""This module works out what `sdrsic repro` would run.
 
 DVC's own dry run cannot say. It does not know what the `code` and `settings` stages would write, and it passes over the
 stages that follow a changed one. So the files of those two stages, which git ignores, are written first. DVC then says
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from sdrsic.runtime.dvc import locked_stages, output_of
-from sdrsic.runtime.errors import some
+from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import write_text
 from sdrsic.runtime.params import PARAMS, PIPELINE_FILE
 from sdrsic.runtime.progress import say
@@ -55,7 +55,7 @@ def pending_stages(root: Path, arguments: Sequence[str]) -> list[Pending]:
 
 
 def pending_after_upgrade(root: Path, arguments: Sequence[str]) -> list[Pending]:
-    """Do the same for an outdated workspace, by upgrading a scratch copy of its settings."""
+    """Return the stages that an outdated workspace would run, by upgrading a scratch copy of its settings."""
     say("This workspace is from an earlier release. Nothing is changed now, but `sdrsic repro` would first say:")
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(scratch)
@@ -73,7 +73,9 @@ def pending_after_upgrade(root: Path, arguments: Sequence[str]) -> list[Pending]
 def _selected(root: Path, arguments: Sequence[str]) -> list[str]:
     """Return every stage that the targets and options cover, whether or not it is out of date."""
     printed = output_of("dvc", "repro", "--dry", "--force", *arguments, root=root)
-    return [name for name in re.findall("Running stage '(.+)':", printed) if name.partition("@")[0] not in BOOKKEEPING]
+    if not (names := re.findall("Running stage '(.+)':", printed)):
+        raise SdrsicError(f"`dvc repro --dry --force` names no stage for these arguments. It printed:\n{printed}")
+    return [name for name in names if name.partition("@")[0] not in BOOKKEEPING]
 
 
 def _changed_inputs(changes: list[Any]) -> list[str]:

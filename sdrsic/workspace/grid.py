@@ -45,6 +45,24 @@ class Outside(Settings):
     file: Annotated[str, AfterValidator(_check_file)]
 
 
+class Transfer(Settings):
+    """A test of the ``model`` that was trained on the dataset ``train``, on the dataset ``test``."""
+
+    model: str  # for a guided model, MODEL-CORPUS
+    train: str
+    test: str
+    allow_seen: bool = False  # accept test images that the model has learnt from
+
+    @property
+    def label(self) -> str:
+        """Return what the model is called among those of the dataset that it is tested on."""
+        return f"{self.model}-from-{self.train}"
+
+    @property
+    def name(self) -> str:
+        return f"{self.test}-{self.label}"
+
+
 class Families(Settings):
     """The models, grouped by the inputs they need, since DVC cannot vary a stage's dependencies with a setting."""
 
@@ -53,10 +71,12 @@ class Families(Settings):
     pooled: Names = []
     topic: Names = []
     retrieval: Names = []
+    transfer: list[Transfer] = []
     outside: dict[Annotated[str, AfterValidator(check_name)], Outside] = {}
 
     def trained(self) -> dict[str, list[str]]:
-        return {family: names for family, names in self if family != OUTSIDE}
+        """Return the models of each family that trains."""
+        return {family: names for family, names in self if family not in ("transfer", OUTSIDE)}
 
 
 class Run(NamedTuple):
@@ -92,16 +112,29 @@ class Grid(Settings):
         return cls.of(values)
 
     def runs(self) -> list[Run]:
+        """Return all the runs that are scored: the trained ones, their tests on other datasets, and outside ones."""
+        transferred = [
+            Run(transfer.test, encoder, transfer.label, None, seed)
+            for transfer, encoder, seed in product(self.models.transfer, self.encoders, self.seeds)
+        ]
+        outside = [Run(row.dataset, OUTSIDE, name, None, 0) for name, row in self.models.outside.items()]
+        return self.trained_runs() + transferred + outside
+
+    def trained_runs(self) -> list[Run]:
+        """Return the runs that have a model folder and curves of their own."""
         models = [
             pair
             for family, names in self.models.trained().items()
             for pair in product(names, self.corpora if family == "guided" else [None])
         ]
-        trained = [
+        return [
             Run(dataset, encoder, model, corpus, seed)
             for dataset, encoder, (model, corpus), seed in product(self.datasets, self.encoders, models, self.seeds)
         ]
-        return trained + [Run(row.dataset, OUTSIDE, name, None, 0) for name, row in self.models.outside.items()]
+
+    def transfer_of(self, run: Run) -> Transfer | None:
+        """Return the transfer that a run belongs to, if it tests a model of another dataset."""
+        return next((one for one in self.models.transfer if (one.test, one.label) == (run.dataset, run.model)), None)
 
     def label(self, run: Run) -> str:
         """Return the model's name in summaries. The first corpus is left out, so adding another renames nothing."""

@@ -9,10 +9,11 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
+from sdrsic.metrics.names import SCORERS
 from sdrsic.runtime.dvc import output_of
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import WORK, sha256, write_text
-from sdrsic.runtime.params import PARAMS, PIPELINE_FILE, read_yaml
+from sdrsic.runtime.params import DECODERS, PARAMS, PIPELINE_FILE, read_yaml
 from sdrsic.runtime.release import VERSION
 from sdrsic.workspace.links import PIPELINE
 
@@ -58,10 +59,12 @@ def require_valid_params(root: Path) -> None:
     """Check all of params.yaml before any stage starts, so that a typo is not found an hour into a run.
 
     The check imports every settings class. It runs in a process of its own, so that a stage need not depend on all
-    that code, and only when the settings, the pipeline or the release have changed since it last passed.
+    that code, and only if the settings, the pipeline, the user's own code or the release have changed since it passed.
     """
     read_yaml(root / PARAMS)
-    digest = VERSION + "".join(map(sha256, (root / PARAMS, root / PIPELINE_FILE, PIPELINE / PIPELINE_FILE)))
+    own_code = sorted([*(root / DECODERS).glob("*.py"), *(root / SCORERS).glob("*.py")])
+    files = [root / PARAMS, root / PIPELINE_FILE, PIPELINE / PIPELINE_FILE, *own_code]
+    digest = ascii([VERSION, *((file.name, sha256(file)) for file in files)])
     if not (root / CHECKED).is_file() or (root / CHECKED).read_text(encoding="utf-8") != digest:
         output_of("sdrsic.workspace.check", root=root)
         write_text(root / CHECKED, digest)

@@ -7,7 +7,7 @@ code is given the folder as ``root``.
 from pathlib import Path
 
 from sdrsic.runtime.files import WORK, sha256, write_json
-from sdrsic.workspace.grid import Grid
+from sdrsic.workspace.grid import Grid, Transfer
 
 RAW = Path("data/raw")
 DOWNLOADS = Path("data/downloads")
@@ -31,6 +31,8 @@ TOPIC_PREDICTIONS = Path("data/topic_predictions")
 STATISTICS = Path("data/statistics")
 THUMBNAILS = Path("data/thumbnails")
 METRICS = Path("metrics")
+CURVES = METRICS / "curves"
+TRANSFERS = METRICS / "transfers"
 REPORT = Path("report")
 
 # Marks are in neither git nor DVC's cache, so the stages that leave them run once in every copy of a workspace.
@@ -48,6 +50,11 @@ def feature_file(dataset: str, encoder: str) -> Path:
 
 def pool_folder(dataset: str, encoder: str, model: str) -> Path:
     return POOLS / f"{dataset}-{encoder}-{model}"
+
+
+def transfer_file(transfer: Transfer) -> Path:
+    """Return the file that says how fit a transfer's two datasets are for its test."""
+    return TRANSFERS / f"{transfer.name}.json"
 
 
 def settings_file(model: str, part: str) -> Path:

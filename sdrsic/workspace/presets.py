@@ -65,6 +65,7 @@ def apply_preset(root: Path, name: str, datasets: Sequence[str] = (), encoders: 
             refill(grid[key], names)
         for family in Grid.of(defaults["grid"]).models.trained():
             refill(grid["models"].setdefault(family, []), preset.models.get(family, []))
+        refill(grid["models"].setdefault("transfer", []), [])
         refill(params["demo"], [demo for demo in (DEMO_DATASET, DEMO_CORPUS) if demo in datasets + grid["corpora"]])
         for dataset in datasets:
             dataset_block(params, dataset)

@@ -10,7 +10,7 @@ from sdrsic.runtime.dvc import AFRESH, LOCK, clear_finished, forget_hashes, lock
 from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import WORK, exclusive, write_text
 from sdrsic.runtime.params import PARAMS, param
-from sdrsic.runtime.progress import DEFERRED, EXTRACTING, FOLLOWED, SCORING, TRAINING, follow
+from sdrsic.runtime.progress import DEFERRED, EXTRACTING, FOLLOWED, SCORING, TRAINING, follow, say
 from sdrsic.workspace.find import find_code, mark_data, not_here
 from sdrsic.workspace.forecast import Pending, pending_after_upgrade, pending_stages
 from sdrsic.workspace.grid import DEMO_CORPUS, DEMO_DATASET, Grid
@@ -70,12 +70,19 @@ def train_and_score(root: Path, images: int, check_content: bool = False) -> Non
             else:
                 before = _stamps(root)
                 _run_followed(root, [*(f"score_{family}" for family, names in grid.models if names), "stamp"], show)
-                if _stamps(root) != before:  # what an earlier run said of topics and recall may no longer hold
-                    for pattern in ("by_topic*.json", "topics/*", "recall/*"):
-                        for file in (root / METRICS).glob(pattern):
-                            file.unlink()
+                if _stamps(root) != before:
+                    _remove_skipped_metrics(root)
                 _run_followed(root, ["--single-item", "summary", "report"], show)
         clear_finished(root)
+
+
+def _remove_skipped_metrics(root: Path) -> None:
+    """Remove the metrics of the stages that `sdrsic train` skips, so that the report does not show them as current."""
+    files = [file for name in ("by_topic*.json", "topics/*", "recall/*") for file in (root / METRICS).glob(name)]
+    for file in files:
+        file.unlink()
+    if files:
+        say("Removed the scores by topic and of recall, which were out of date. `sdrsic repro` makes them again.")
 
 
 def _stamps(root: Path) -> dict[Path, bytes]:

@@ -1,4 +1,4 @@
-"""What `sdrsic train` does about an earlier model: start from it, and set the new one against it."""
+"""`sdrsic train` can start from an earlier model, and it compares the new model with the earlier one."""
 
 import shutil
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 from sdrsic.encoders.weights import EncoderSettings
 from sdrsic.formats.dataset import HELD_OUT, read_captions, read_image_list
 from sdrsic.formats.model_folder import READY, WEIGHTS, model_folder
-from sdrsic.formats.vocabulary import COMMA
+from sdrsic.formats.vocabulary import COMMA, without_commas
 from sdrsic.imagery.pixels import ImagerySettings, read_imagery
 from sdrsic.inference.model import Model, open_model
 from sdrsic.models.base import Schedule
@@ -67,11 +67,11 @@ def _encoder_of(model: Model, encoders: dict[str, Any]) -> str:
 
 
 class Retraining:
-    """This is made before the pipeline runs, so that it knows afterwards which models are new."""
+    """This records the workspace's models before the pipeline runs, so that it can tell afterwards which are new."""
 
     def __init__(self, root: Path) -> None:
         self._root, grid = root, Grid.read(root)
-        weights = {run: root / MODELS / run.name / WEIGHTS for run in grid.runs()}
+        weights = {run: root / MODELS / run.name / WEIGHTS for run in grid.trained_runs()}
         self._before = {run: sha256(file) for run, file in weights.items() if file.is_file()}
         trained = [name for names in grid.models.trained().values() for name in names]
         starts = {name: start for name in trained if (start := param("models", name, root=root).get("start"))}
@@ -97,8 +97,9 @@ class Retraining:
         reading = ImagerySettings(bands=imagery.bands, scale=imagery.scale, nodata=imagery.nodata)
         try:
             model = open_model(old, None, [], reading, {})
-            captions = model.caption_many(image_folder(run.dataset, root) / paths[name] for name in names)
+            written = model.caption_many(image_folder(run.dataset, root) / paths[name] for name in names)
         except SdrsicError as error:
             say(f"The new model is not compared with {title}: {error}")
             return None
+        captions = list(map(without_commas, written))  # as the new model's predictions are stored
         return {title: [captions], "the new model": [[new[name] for name in names]]}, [references[n] for n in names]

@@ -12,9 +12,10 @@ from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import read_json, require_format, write_text
 from sdrsic.runtime.params import PARAMS, PIPELINE_FILE, read_yaml
 from sdrsic.runtime.progress import say
+from sdrsic.workspace.grid import Grid
 from sdrsic.workspace.links import PIPELINE, is_link, link, link_code, target_of
 from sdrsic.workspace.params import dataset_block, edit_yaml, refill
-from sdrsic.workspace.paths import MODELS, PREVIOUS, RAW, UNPACKED
+from sdrsic.workspace.paths import CURVES, METRICS, MODELS, PREVIOUS, RAW, UNPACKED
 
 FORMAT = 3  # `sdrsic_format` in dvc.yaml
 GIVEN = Path(".sdrsic/pipeline.yaml")
@@ -34,6 +35,7 @@ def upgrade(root: Path) -> None:
     _link_packed_sources(root)
     if merged:
         _add_new_params(root)
+        _remove_csv_curves(root)
         _write_pipeline(root, merged)
     if version < FORMAT:
         say(
@@ -56,7 +58,7 @@ def format_of(root: Path) -> int:
 
 
 def _has_earlier_pipeline(root: Path) -> bool:
-    """A checkout, or a workspace with its own copy of the code, always has the dvc.yaml that belongs to that code."""
+    """Tell whether dvc.yaml is an earlier release's. It never is in a checkout, or beside a user's copy of the code."""
     has_own_code = (root / "sdrsic").exists() and not is_link(root, Path("sdrsic"))
     return (root / GIVEN).exists() and not has_own_code and (root / GIVEN).read_bytes() != LATEST.read_bytes()
 
@@ -107,7 +109,7 @@ def _write_pipeline(root: Path, merged: dict[str, Any]) -> None:
 
 
 def _add_dataset_blocks(root: Path) -> None:
-    """DVC needs a block for each dataset of the grid, even an empty one."""
+    """Add an empty block for each dataset of the grid that has none, since DVC needs one."""
     match read_yaml(root / PARAMS):
         case {"grid": {"datasets": list(names)}, **others}:
             blocks = others["datasets"] if isinstance(others.get("datasets"), dict) else {}
@@ -119,7 +121,7 @@ def _add_dataset_blocks(root: Path) -> None:
 
 
 def _add_new_params(root: Path) -> None:
-    """DVC needs every block and family that dvc.yaml names. A new family starts empty, so no new model is trained."""
+    """Add the blocks and families that the new dvc.yaml needs. A new family starts empty, so it trains no model."""
     ours, latest = read_yaml(root / PARAMS), read_yaml(PIPELINE / PARAMS)
     blocks = {name: block for name, block in latest.items() if name not in ours}
     families = [name for name in latest["grid"]["models"] if name not in ours["grid"]["models"]]
@@ -130,6 +132,17 @@ def _add_new_params(root: Path) -> None:
             for name in (name for family in families for name in latest["grid"]["models"][family]):
                 params["models"].setdefault(name, latest["models"][name])
         say(f"Added {', '.join([*blocks, *(f'grid.models.{name}' for name in families)])} to {PARAMS}.")
+
+
+def _remove_csv_curves(root: Path) -> None:
+    """Remove the curves that format 2 kept as CSV files, for the runs whose next training writes them anew.
+
+    DVC would have deleted them before that training, but it does not know of an output that has been renamed.
+    """
+    grid = Grid.read(root)
+    captioners = [CURVES / f"{run.name}.csv" for run in grid.trained_runs()]
+    for path in [*captioners, *(METRICS / "summarizers" / f"{corpus}.csv" for corpus in grid.corpora)]:
+        (root / path).unlink(missing_ok=True)
 
 
 def _has_tuned_family(params: dict[str, Any]) -> bool:

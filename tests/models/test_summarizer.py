@@ -66,10 +66,11 @@ def test_pretrained_summarizer_copies_a_word_it_has_never_seen(tmp_path):
         (tmp_path / f"{split}.title.txt").write_text("".join(f"name{n} wins .\n" for n in numbers))
     sizes = {"vocabulary_size": 10, "embedding": 8, "hidden": 16, "batch_size": 16, "learning_rate": 0.02}
     task = headline_task(tmp_path, SummarizerSettings(epochs=2, coverage=CoveragePhase(pairs=64), **sizes), CPU)
-    scores, curves = pretrain(task)
+    curves = []
+    scores = pretrain(task, record=lambda row, _: curves.append(row))
     assert scores["rouge1"] == 100
     assert scores["lead_rouge1"] == pytest.approx(100 * 2 / 7, abs=0.01)
-    assert [row["epoch"] for row in curves] == [1, 2, 3]
+    assert len(curves) == 3 and curves[-1]["val_rouge1"] == 100
     assert task.model.coverage.abs().sum() > 0
 
     task.summarizer.save(tmp_path / "saved")

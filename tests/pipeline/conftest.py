@@ -14,10 +14,9 @@ def finished(tmp_path_factory, sdrsic, dataset, corpus, weights, no_java, warm):
     """With a model of every family. Of the processes that run tests side by side, the first to ask makes it."""
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    unpatched, log = Workspace(shared / "finished", sdrsic, no_java | warm), shared / "finished.log"
+    workspace, log = Workspace(shared / "finished", sdrsic, no_java | warm), shared / "finished.log"
     with FileLock(shared / "finished.lock"):
         if not log.exists():
-            workspace = unpatched.quick()
             sdrsic("init", workspace.root, env=warm)
             workspace.run("add", "tiny", dataset)
             workspace.run("add", "--corpus", "news", corpus)
@@ -25,8 +24,8 @@ def finished(tmp_path_factory, sdrsic, dataset, corpus, weights, no_java, warm):
             assert len(workspace.repro()) == STAGES
             assert "WARNING" not in (workspace.output + workspace.errors).upper()
             log.write_text(workspace.output)
-    unpatched.output = log.read_text()
-    return unpatched
+    workspace.output = log.read_text()
+    return workspace
 
 
 @pytest.fixture
@@ -41,7 +40,7 @@ def nic_alone(finished, tmp_path_factory, dataset):
     with edit_yaml(copy.root / "params.yaml") as params:
         params["grid"]["corpora"] = []
         params["grid"]["models"].update(guided=[], topic=[])
-    assert copy.quick().repro() == CLOSING
+    assert copy.repro() == CLOSING
     return copy
 
 

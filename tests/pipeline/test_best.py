@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import sdrsic as api
+from sdrsic.formats.curves import read_curves
 from sdrsic.workspace.params import edit_yaml
 from tests.helpers import save_backbone
 from tests.pipeline.workspace import Workspace
@@ -19,7 +20,7 @@ RUN = "my_scenes-siglip2-best-0"
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory, sdrsic, dataset, weights, no_java, warm):
     """The first try has no captions, and leaves the workspace whose recipe is then made tiny."""
-    home = Workspace(tmp_path_factory.mktemp("home"), sdrsic, no_java | warm).quick()
+    home = Workspace(tmp_path_factory.mktemp("home"), sdrsic, no_java | warm)
     (home.root / "My scenes").mkdir()
     assert "My scenes" in home.run("train", "My scenes", status=1).stderr
     shutil.copytree(dataset, home.root / "My scenes", dirs_exist_ok=True)
@@ -50,10 +51,8 @@ def test_one_command_ends_in_a_model_that_captions_as_it_was_scored(trained):
 
     scores = json.loads((workspace.root / "metrics/summary.json").read_text())["my_scenes"]["siglip2"]["best"]
     assert scores["distinct"] == pytest.approx(100 * len({row["caption"] for row in scored}) / len(scored), abs=0.01)
-    curves = pd.read_csv(workspace.root / f"metrics/curves/{RUN}.csv")
-    assert curves[["member", "epoch"]].values.tolist() == [
-        [member, n] for member in (1, 2) for n in range(1, 4 + 1 + 1)
-    ]
+    members = read_curves(workspace.root / "metrics/curves" / RUN)
+    assert [[row["epoch"] for row in rows] for rows in members] == [[1, 2, 3, 4, 5]] * 2  # the last one tunes
     assert '"attention":["' in (workspace.root / "report/index.html").read_text()
     with pytest.raises(api.SdrsicError, match="one copy of the weights for each"):
         api.load(home.root / model, weights=home.root / "vit")
@@ -83,7 +82,7 @@ def test_the_loop_of_captioning_correcting_and_training_again(trained):
     captions = new.caption_many(home.root / row["image"] for row in rows)
     assert captions[:3] == ["a zebra"] * 3 and captions.count("a zebra") < 12
     before, after = (pd.DataFrame(one.describe(home.root / row["image"] for row in rows[3:])) for one in (old, new))
-    assert abs((after.confidence - before.confidence).median()) < 0.25  # its weights stay, but its inputs drift
+    assert abs((after.confidence - before.confidence).median()) < 0.1
     assert new.captioner.encoder["preprocessing"] == old.captioner.encoder["preprocessing"]
 
 

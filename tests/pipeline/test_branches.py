@@ -25,7 +25,10 @@ def test_a_branch_diffs_briefly_even_in_a_bare_clone_and_going_back_trains_nothi
     assert "tiny.resnet18.nic.cider" in clone.shell("dvc metrics diff main --targets metrics/by_topic.json")
     plots = json.loads(clone.shell("dvc plots diff main --json"))
     assert "errors" not in plots
-    assert sorted(plots["data"]["metrics/curves/tiny-resnet18-nic-0.csv"][0]["revisions"]) == ["main", "workspace"]
+    assert sorted(plots["data"]["metrics/curves/tiny-resnet18-nic-0/plots/metrics/val_cider.tsv"][0]["revisions"]) == [
+        "main",
+        "workspace",
+    ]
 
     small.shell("git checkout main -- params.yaml")
     assert small.repro() == {"export_plain", "score_plain", "by_topic_plain", "summary", "summary_by_topic"}
@@ -36,7 +39,7 @@ def test_a_branch_diffs_briefly_even_in_a_bare_clone_and_going_back_trains_nothi
 def test_experiments_run_in_place_and_from_the_queue(small):
     images = small.contents("data/raw/tiny")
     small.shell("git add -A && git commit -qm Baseline")
-    small.quick().shell(recipe("Experiments"))
+    small.shell(recipe("Experiments"))
     found = {}
     for experiment in json.loads(small.shell("dvc exp show --json"))[1]["experiments"]:
         data = experiment["revs"][0]["data"]
@@ -62,7 +65,7 @@ def serial(nic_alone, tmp_path_factory, dataset):
 
 def test_cells_from_the_queue_give_the_serial_runs_models(small, serial):
     *cells, last = recipe("On one machine").splitlines()
-    with_seeds(small).quick().shell("\n".join(cells))
+    with_seeds(small).shell("\n".join(cells))
     assert ran(small.shell(f"{last} train_plain")) == set()
     assert small.contents(*TRAINED) == serial
 

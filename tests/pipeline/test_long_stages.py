@@ -38,7 +38,7 @@ def unbroken(finished, tmp_path_factory, images):
         params["encoders"]["resnet18"]["image_size"] = 96
         params["summarizer"].update(epochs=12)
         params["models"]["sdrsic"].update(epochs=8)
-    assert workspace.quick().repro("train_guided") >= set(STAGES)
+    assert workspace.repro("train_guided") >= set(STAGES)
     return workspace
 
 
@@ -127,8 +127,10 @@ def test_two_ranks_extract_the_same_features_train_alike_and_invalidate_nothing(
     with h5py.File(workspace.root / features) as ours, h5py.File(unbroken.root / features) as single:
         assert dict(ours.attrs) == dict(single.attrs)
         assert all(np.array_equal(ours[name], single[name]) for name in ("ids", "features"))
-    for curves in ("metrics/summarizers/news.csv", "metrics/curves/tiny-resnet18-sdrsic-news-0.csv"):
-        ours, single = (pd.read_csv(place.root / curves)["loss"] for place in (workspace, unbroken))
+    for name in ("news", "tiny-resnet18-sdrsic-news-0"):
+        curve = f"metrics/curves/{name}/plots/metrics/loss.tsv"
+        ours, single = (pd.read_csv(place.root / curve, sep="\t")["loss"] for place in (workspace, unbroken))
+        assert len(ours) == len(single)  # only one rank wrote
         assert ours.mean() == pytest.approx(single.mean(), rel=0.15)  # at so high a rate, single epochs wander
     assert not ours.equals(single)  # each rank drew its own dropout
     assert not any(workspace.root.glob(".work/*/*/*"))

@@ -160,7 +160,7 @@ def test_changing_test_captions_changes_no_prediction_even_when_everything_is_re
     folders = "data/features", "data/summarizers", "data/summaries", "data/topics", "data/models", "data/predictions"
     before, tokens = workspace.contents(*folders), workspace.contents("data/tokens")
     recaption(workspace, "test")
-    stages = workspace.quick().repro("--force", "decode_plain", "decode_guided", "decode_topic")
+    stages = workspace.repro("--force", "decode_plain", "decode_guided", "decode_topic")
     assert {"extract", "pretrain", "topics", "train_plain", "train_guided", "train_topic"} <= stages
     assert workspace.contents(*folders) == before and workspace.contents("data/tokens") != tokens
 

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import sdrsic as api
+from sdrsic.formats.curves import read_curves
 from sdrsic.metrics.names import DIAGNOSTIC_TITLES
 from tests.pipeline.workspace import CLOSING
 
@@ -96,4 +97,14 @@ def test_csv_keeps_names_as_text_and_a_bad_image_loses_nothing(sdrsic, finished,
 def test_dvc_finds_the_curves(finished):
     plots = json.loads(finished.shell("dvc plots show --json"))
     assert "errors" not in plots
-    assert {f"metrics/curves/{NAME}.csv", f"metrics/guidance/{NAME}.csv"} <= set(plots["data"])
+    curves = [f"{NAME}/plots/metrics/loss", f"{NAME}/plots/metrics/val_cider", "news/plots/metrics/val_rouge1"]
+    assert {f"metrics/guidance/{NAME}.csv", *(f"metrics/curves/{name}.tsv" for name in curves)} <= set(plots["data"])
+    assert finished.shell("git status --short dvc.yaml; git for-each-ref refs/exps") == ""
+
+
+def test_the_warm_up_begins_a_guided_models_curve_and_counts_among_its_epochs(finished):
+    [nic], [guided] = (read_curves(finished.root / "metrics/curves" / name) for name in ("tiny-resnet18-nic-0", NAME))
+    assert guided[:2] == nic[:2] and guided[2] != nic[2]
+    assert [row["epoch"] for row in guided] == list(range(1, 2 + 12 + 1))
+    best = max(guided[2:], key=lambda row: row["val_cider"])
+    assert read(finished, f"data/models/{NAME}/model.json")["training"]["epoch"] == best["epoch"]

@@ -11,7 +11,7 @@ from pathlib import Path
 from sdrsic.workspace.params import edit_yaml
 
 STAGES = 27  # that a first run with every family takes, as `ran` counts them
-TEAM = Path(__file__).parents[2] / "docs/team.md"
+DOCS = Path(__file__).parents[2] / "docs"
 IDENTITY = {f"GIT_{role}_{field}": "test" for role in ("AUTHOR", "COMMITTER") for field in ("NAME", "EMAIL")}
 
 
@@ -28,9 +28,10 @@ def ran(output):
     return {name for name in names if not name.startswith(("find_", "code", "settings", "unpack"))}
 
 
-def recipe(heading, block=0, **replacements):
-    """A block of commands from docs/team.md. `edit` is the sed script that stands for editing params.yaml."""
-    text = re.findall(r"```\w+\n(.*?)```", TEAM.read_text().partition(f"# {heading}\n")[2], re.DOTALL)[block]
+def recipe(heading, block=0, page="team", **replacements):
+    """Return a block of code from the manual. `edit` is the sed script that stands for editing params.yaml."""
+    section = (DOCS / f"{page}.md").read_text().partition(f"# {heading}\n")[2]
+    text = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)[block]
     if edit := replacements.pop("edit", None):
         replacements["# edit params.yaml"] = f"sed -i.old '{edit}' params.yaml && rm params.yaml.old"
     for old, new in replacements.items():
@@ -85,10 +86,6 @@ class Workspace:
         assert bool(done.returncode) == fails, done.stdout
         assert "Traceback" not in done.stdout
         return done.stdout
-
-    def quick(self):
-        """The same workspace, where DVC writes its lock with a faster parser. This is for runs of many stages."""
-        return self.at(self.root, SDRSIC_TEST_QUICK_LOCK="1")
 
     def at(self, root, **env):
         return replace(self, root=root, env=self.env | env)

@@ -44,8 +44,9 @@ def test_version_2_is_trained_again_and_its_diff_names_the_release(released):
     assert workspace.shell("git status --short -- . ':!dvc.lock'") == ""
     assert workspace.contents("data/models") == models
 
-    assert {"extract", "train_plain", "report", "mine"} <= (quick := workspace.quick()).repro()
-    assert "reus" not in quick.errors and "WARNING" not in quick.errors
+    assert {"extract", "train_plain", "report", "mine"} <= workspace.repro()
+    assert "reus" not in workspace.errors and "WARNING" not in workspace.errors
+    assert not list(workspace.root.glob("metrics/curves/*.csv")) and (workspace.root / "scorers/README.md").exists()
     params = read_yaml(workspace.root / "params.yaml")
     assert params["grid"]["models"]["plain"] == ["nic", "attention"] and "tuning" not in params
     about = json.loads((workspace.root / "data/models/tiny-ijepa-attention-0/model.json").read_text())

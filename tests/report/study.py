@@ -12,6 +12,7 @@ from sdrsic.formats.dataset import HELD_OUT, read_captions, read_splits, write_c
 from sdrsic.runtime.files import read_json, write_csv, write_json
 from sdrsic.workspace.grid import OUTSIDE, Grid
 from sdrsic.workspace.paths import DATASETS, METRICS, PREDICTIONS, RAW, SUMMARIES, TOKENS, TOPIC_PREDICTIONS
+from tests.helpers import write_curves
 
 GRID = {
     "datasets": ["ucm"],
@@ -153,7 +154,7 @@ def write_training(run):
     """Validation peaks at epoch 2 of 3. `sdrsic` keeps its last, as an annealed run does."""
     merits = {1: 50, 2: 90 + run.seed, 3: 70}
     curve = [{"epoch": n, "loss": 3 / n, "val_cider": SHARES[run.model] * merit} for n, merit in merits.items()]
-    write_csv(METRICS / "curves" / f"{run.name}.csv", curve)
+    write_curves(METRICS / "curves" / run.name, curve)
     write_json(PREDICTIONS / run.name / "training.json", {"epoch": 3 if run.corpus else 2})
     if run.corpus:
         steps = [{"step": step, "alpha": 0.5 + step / 100, "guided_words": 30} for step in (1, 2)]

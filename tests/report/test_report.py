@@ -21,10 +21,11 @@ from sdrsic.report.comparison import compare_runs
 from sdrsic.report.results import find_pair, results_of
 from sdrsic.report.terminal import DEFERRED, results_text, score_table
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.runtime.files import read_json, write_csv, write_json
+from sdrsic.runtime.files import read_json, write_json
 from sdrsic.runtime.params import param
 from sdrsic.workspace.grid import Grid
 from sdrsic.workspace.paths import report_inputs
+from tests.helpers import write_curves
 from tests.report.study import GRID, HOSTILE, stage
 
 
@@ -98,7 +99,7 @@ def test_one_run_with_no_curve_on_the_demo_has_only_the_sections_that_apply(stud
     for path in sorted([*Path("data").rglob("ucm*"), *Path("metrics").rglob("ucm*")], reverse=True):
         path.rename(path.with_name(path.name.replace("ucm", "demo")))
     regrid(datasets=["demo"], corpora=[], models={"plain": ["nic"], "guided": []}, seeds=[0])
-    write_csv(Path("metrics/curves/demo-resnet50-nic-0.csv"), [{"neighbours": 5, "val_cider": 300}])
+    write_curves(Path("metrics/curves/demo-resnet50-nic-0"), [{"neighbours": 5, "val_cider": 300}])
     stage("summary", "scores")
     stage("report")
     assert re.findall("<h2>(.*)</h2>", report()) == ["Scores", "Training", "Samples", "Topics", "Audit", "Gallery"]
@@ -147,8 +148,8 @@ def test_outside_predictions_with_one_seed_and_only_a_test_split_are_a_row_but_n
 def test_each_member_of_an_ensemble_has_its_kept_epochs(study):
     regrid(models={"plain": ["nic"], "guided": []}, seeds=[0])
     run = "ucm-resnet50-nic-0"
-    log = [{"member": m, "epoch": n, "val_cider": n} for m, own in enumerate([(1, 2, 3), (1, 2)], 1) for n in own]
-    write_csv(Path(f"metrics/curves/{run}.csv"), log)
+    members = [[{"loss": 1, "val_cider": n} for n in epochs] for epochs in [(1, 2, 3), (1, 2)]]
+    write_curves(Path("metrics/curves", run), *members)
     write_json(Path(f"data/predictions/{run}/training.json"), {"epoch": [1, 2]})
     stage("score", "ucm", run)
     stage("report")

@@ -81,6 +81,29 @@ def test_several_corpora_are_told_apart(workspace):
     assert [grid.label(run) for run in grid.runs()] == ["nic", "sdrsic", "sdrsic-b", "topic"]
 
 
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"test": "rsicd"}, "grid.datasets does not list rsicd"),
+        ({"test": "ucm"}, "the same dataset"),
+        ({"model": "sdrsic"}, "the grid trains only nic, sdrsic-news, glstm, topic"),
+        ({"model": "glstm"}, "a pooled model learns from every dataset"),
+        ({"model": "sdrsic-news"}, None),
+    ],
+)
+def test_a_transfer_needs_two_datasets_and_a_model_of_the_grid(workspace, entry, message):
+    grid = {"grid.corpora": ["news"], "grid.datasets": ["ucm", "mine"], "grid.seeds": [0, 1]}
+    grid |= {"grid.models.transfer": [{"model": "nic", "train": "ucm", "test": "mine"} | entry]}
+    values = changed(workspace, grid | {"grid.models.pooled": ["glstm"], "datasets": {"ucm": {}, "mine": {}}})
+    if message:
+        with pytest.raises(SdrsicError, match=message):
+            check_params(values)
+    else:
+        check_params(values)
+        names = [run.name for run in Grid.of(values["grid"]).runs()[-2:]]
+        assert names == [f"mine-resnet50-sdrsic-news-from-ucm-{seed}" for seed in (0, 1)]
+
+
 def test_numbers_are_read_as_dvc_reads_them(tmp_path):
     (tmp_path / "params.yaml").write_text("rate: 1e-4")
     assert read_yaml(tmp_path / "params.yaml") == {"rate": 0.0001}

@@ -16,7 +16,7 @@ from sdrsic.data.ingest import read_dataset
 from sdrsic.imagery.pixels import Imagery
 from sdrsic.results.writing import Output
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.workspace.corrections import Table
+from sdrsic.workspace.corrections import CaptionTable
 from tests.inference.conftest import use_colours
 
 
@@ -42,7 +42,7 @@ def rows(model):
 
 
 def gathered(table, model, **settings):
-    flags = Table.at(Path(table).resolve(), DatasetSettings(**settings)).gather(Path("dataset"), model)
+    flags = CaptionTable.at(Path(table).resolve(), DatasetSettings(**settings)).gather(Path("dataset"), model)
     return read_dataset(Path("dataset"), DatasetSettings(**flags))
 
 

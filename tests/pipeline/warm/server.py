@@ -1,7 +1,7 @@
 """Runs commands in forks of a process that has imported the heavy libraries, which is most of a tiny stage's time.
 
-sitecustomize.py is the client. DVC is not patched, except under SDRSIC_TEST_QUICK_LOCK, which speeds up the fixtures
-and the longest runs. A workspace that has its own copy of the project's code imports that anew.
+sitecustomize.py is the client. DVC is patched only to write its lock with a faster parser; the tests of signals and of
+installing run without this server. A workspace that has its own copy of the project's code imports that anew.
 """
 
 import gc
@@ -25,7 +25,7 @@ LIBRARIES = "torch", "torch._dynamo", "torchvision", "spacy", "gensim", "pandas"
 LIBRARIES += "matplotlib.figure", "transformers.models.dinov2.modeling_dinov2", "transformers.models.auto.modeling_auto"
 LIBRARIES += "dvc.cli.parser", "dvc.repo.reproduce", "dvc.repo.index", "dvc.parsing", "dvc.fs", "dvc_data.index"
 LIBRARIES += "dvc_data.hashfile.state", "scmrepo.git.backend.dulwich", "dulwich.porcelain", "pygit2", "networkx"
-LIBRARIES += "typer", "pydantic.main", "rich.progress", "rich.table", "rasterio", "pyarrow.parquet", "jinja2"
+LIBRARIES += "typer", "pydantic.main", "rich.progress", "rich.table", "rasterio", "pyarrow.parquet", "jinja2", "dvclive"
 
 
 @contextmanager
@@ -47,8 +47,6 @@ def run(module, arguments, cwd, env, path):
     os.environ.clear()
     os.environ.update(env)
     sys.argv[1:], sys.path[:] = arguments, [cwd, *path]
-    if "SDRSIC_TEST_QUICK_LOCK" in env:
-        import_module("dvc.dvcfile").modify_yaml = modify_lock
     is_copy = Path("sdrsic").exists() and Path("sdrsic").resolve() != PACKAGE
     for name in [name for name in sys.modules if name.partition(".")[0] == "sdrsic"]:
         if is_copy or name == module != "sdrsic":  # runpy warns of a module that is imported already
@@ -86,6 +84,7 @@ if __name__ == "__main__":
     for module in walk_packages([str(PACKAGE)], "sdrsic."):
         if not module.name.endswith("__main__"):
             import_module(module.name)
+    import_module("dvc.dvcfile").modify_yaml = modify_lock
     gc.freeze()
     with Server(sys.argv[1], Handler) as server:
         print("ready", flush=True)

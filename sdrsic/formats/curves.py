@@ -1,0 +1,73 @@
+"""A training's curves, which DVCLive writes as each epoch ends, so that `dvc plots` can show them meanwhile.
+
+Their folder has a file ``plots/metrics/NAME.tsv`` for each quantity, whose ``step`` is the epoch. In an ensemble, the
+files are in a subfolder ``member_N`` for each member. ``metrics.json`` has the latest values.
+"""
+
+import csv
+import os
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
+
+from sdrsic.runtime.devices import rank
+
+MEMBER = "member_"
+
+Row = dict[str, float]
+
+
+class Recorder(Protocol):
+    def __call__(self, row: Mapping[str, float], member: int = 0) -> None:
+        """Add the next epoch to the curves of a member, which is counted from 0."""
+
+
+def record_nothing(row: Mapping[str, float], member: int = 0) -> None:
+    """Stand in for a recorder where no curves are wanted."""
+
+
+@contextmanager
+def recording(folder: Path, members: int = 1) -> Iterator[Recorder]:
+    """Start the curves afresh, and yield the function that adds to them. Only the first rank writes anything.
+
+    Epochs are numbered in the order of their recording, so the phases of a training make one curve.
+    """
+    if rank():
+        yield record_nothing
+        return
+    from dvclive import Live  # it needs DVC, which the models and the fit loop do without
+
+    os.environ["DVC_STUDIO_OFFLINE"] = "true"  # DVCLive would otherwise post to any DVC Studio that the user has set up
+    shutil.rmtree(folder, ignore_errors=True)
+    epochs: Counter[int] = Counter()
+    with Live(str(folder), save_dvc_exp=False, dvcyaml=None) as live:
+
+        def record(row: Mapping[str, float], member: int = 0) -> None:
+            epochs[member] += 1
+            live.step = epochs[member]
+            for name, value in row.items():
+                if name != "epoch":
+                    live.log_metric(f"{MEMBER}{member + 1}/{name}" if members > 1 else name, value)
+            live.next_step()
+
+        yield record
+
+
+def read_curves(folder: Path) -> list[list[Row]]:
+    """Return each member's rows, one for each epoch. The list is empty if the folder does not exist."""
+    plots = folder / "plots" / "metrics"
+    members = sorted(plots.glob(f"{MEMBER}*"), key=lambda path: int(path.name.removeprefix(MEMBER)))
+    return [rows for member in members or [plots] if (rows := _read_member(member))]
+
+
+def _read_member(folder: Path) -> list[Row]:
+    """A model without a loss, such as `nearest`, tries one setting at each step. Its rows get no ``epoch``."""
+    rows: dict[int, Row] = defaultdict(dict)
+    for path in sorted(folder.glob("*.tsv")):
+        with path.open(encoding="utf-8", newline="") as file:
+            for point in csv.DictReader(file, delimiter="\t"):
+                rows[int(point["step"])][path.stem] = float(point[path.stem])
+    return [{"epoch": step, **row} if "loss" in row else row for step, row in sorted(rows.items())]
