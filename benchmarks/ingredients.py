@@ -1,8 +1,9 @@
 """What a setting adds, and what it costs: one row of metrics/ingredients.csv for each that is given.
 
 A row is `BASE` with some changes, such as "width: 512, members: 3". Beside a model's settings, they may name the
-`encoder`, the `seed`, and other datasets to `pool` with. It is scored on the `yardstick`, and paired with the row that
-it is set `--against`. It takes one thread, and never reads the test split.
+`encoder`, the `seed`, other datasets to `pool` with, and `described: true`, which trains only on the images that
+data/descriptions has. It is scored on the `yardstick`, and paired with the row that it is set `--against`.
+It takes one thread, and never reads the test split.
 """
 
 import argparse
@@ -11,23 +12,30 @@ import hashlib
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+import pandas as pd
 import torch
 from ruamel.yaml import YAML
 
 from benchmarks.record import Row, merge, verified_commit
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.decoding.export import rarity_of
-from sdrsic.decoding.heads.base import Lesson
+from sdrsic.decoding.heads.base import Head, Lesson
 from sdrsic.decoding.heads.match import MatchHead
-from sdrsic.formats.dataset import Captions, read_captions, write_captions
-from sdrsic.formats.features import Features
+from sdrsic.decoding.heads.neighbours import Neighbours
+from sdrsic.decoding.heads.tags import Tagger, tags_to_learn
+from sdrsic.encoders.encoder import Encoder
+from sdrsic.encoders.extract import encode_batches
+from sdrsic.formats.dataset import Captions, read_captions, read_image_list, write_captions
+from sdrsic.formats.features import Features, write_features
+from sdrsic.formats.things import named_in
 from sdrsic.formats.vocabulary import Vocabulary
+from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.metrics.diagnostics import diagnose
 from sdrsic.metrics.scorer import Scorer
 from sdrsic.metrics.significance import bootstrap
@@ -42,7 +50,8 @@ from sdrsic.training.fit import Turn, fit
 from sdrsic.training.likelihood import CaptionTask
 from sdrsic.training.pooling import FEATURES, PooledDataset, write_pool
 from sdrsic.training.topics import TopicTask
-from sdrsic.workspace.paths import METRICS, TOKENS, TOPICS, feature_file
+from sdrsic.training.warm_start import Start
+from sdrsic.workspace.paths import DATASETS, METRICS, TOKENS, TOPICS, feature_file, image_folder
 
 INGREDIENTS, KEPT = METRICS / "ingredients.csv", WORK / "ingredients"
 BASE: dict[str, Any] = {
@@ -53,15 +62,18 @@ BASE: dict[str, Any] = {
     "learning_rate": 0.003,
     "anneal": True,
     "consensus": 64,
+    "tags": 0,
 }
+DESCRIPTIONS = Path(__file__).parents[1] / "data/descriptions/descriptions.csv"
 MIN_COUNT = 5  # rarer words are as good as never written, and would double the time
 CPU = torch.device("cpu")
 
 T = TypeVar("T")
+Weights = dict[str, torch.Tensor]
 
 
 def yardstick(train: Captions, val: Captions) -> tuple[Captions, Captions]:
-    """The images to train on, and those to score on, which are annotated like RSICD's unseen ones.
+    """Return the images to train on, and those to score on, which are annotated like RSICD's unseen ones.
 
     Those are the validation images, and every fourth training image, with four or more distinct captions. At most one
     of those may belong to another training image, and each counts once. Where even three such captions are rare in
@@ -81,7 +93,7 @@ def yardstick(train: Captions, val: Captions) -> tuple[Captions, Captions]:
 
 
 def kept(key: object, make: Callable[[], T]) -> tuple[T, float]:
-    """What ``make`` gives and the seconds that it took, now or for an earlier row."""
+    """Return what ``make`` gives and the seconds that it took, now or for an earlier row."""
     path = KEPT / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.pt"
     if not path.exists():
         start = time.process_time()
@@ -92,10 +104,14 @@ def kept(key: object, make: Callable[[], T]) -> tuple[T, float]:
 class Study:
     """One dataset's yardstick, in the workspace. ``pool`` names other datasets to train on too."""
 
-    def __init__(self, dataset: str, encoder: str, pool: list[str]) -> None:
+    def __init__(self, dataset: str, encoder: str, pool: list[str], described: bool) -> None:
         self.dataset, self.features = dataset, feature_file(dataset, encoder)
-        self.tokens = KEPT / "-".join([dataset, *pool])
+        self.tokens = KEPT / "-".join([dataset, *pool, *["described"] * described])
         self.train, self.held = yardstick(*(read_captions(TOKENS / dataset / f"{n}.json") for n in ("train", "val")))
+        if described:
+            rows = pd.read_csv(DESCRIPTIONS).query("source == @dataset")
+            names = {Path(file).name for file in rows["file"]}
+            self.train = {name: texts for name, texts in self.train.items() if name in names}
         if pool:
             sources = {name: PooledDataset.of(TOKENS / name, feature_file(name, encoder)) for name in (dataset, *pool)}
             sources[dataset] = sources[dataset]._replace(train=self.train)
@@ -107,7 +123,7 @@ class Study:
             write_captions(self.tokens / "val.json", self.held)
         self.vocabulary = Vocabulary.from_texts(chain(*self.train.values()), MIN_COUNT)
 
-    def weights(self, task: CaptionTask, lda: TopicModel | None, seed: int) -> dict[str, torch.Tensor]:
+    def weights(self, task: CaptionTask, lda: TopicModel | None, seed: int) -> Weights:
         settings, turn = task.captioner.settings, Turn(seed, self.dataset)
         if lda:
             known, every = Assignments.load(TOPICS / self.dataset), read_captions(TOKENS / self.dataset / "train.json")
@@ -118,49 +134,79 @@ class Study:
             fit(task, settings, turn)
         return task.captioner.network.state_dict()
 
-    def match(self, task: CaptionTask) -> dict[str, torch.Tensor]:
-        torch.manual_seed(0)
-        optimise = partial(fit, turn=Turn(0, self.dataset))
-        learnt = MatchHead.fit(Lesson(task.captioner, None, task.views, self.train, task.val, {}, {}, optimise))
-        assert learnt
-        return learnt.state_dict()
-
     def captioner(self, settings: ModelSettings, features: Path, first: int) -> tuple[Captioner, float]:
-        """Trained, with the seconds that this took."""
-        alone = type(settings).parse(settings.model_dump(exclude={"members", "match", *settings.SEARCH}), "changes")
+        """Return a trained captioner, and the seconds that its training took."""
+        further = {"members", "match", "neighbours", "tags", *settings.SEARCH}
+        alone = type(settings).parse(settings.model_dump(exclude=further), "changes")
         lda = TopicModel.load(TOPICS / self.dataset) if settings.network_class().family == "topic" else None
-        topics = lda.words if lda else ()
-        load = partial(CaptionTask.load, alone, self.vocabulary, self.tokens, features, device=CPU, topics=topics)
-        one, training = load(seed=first).captioner, 0.0
-        whole = Captioner(settings, one.vocabulary, one.encoder, one.width, CPU, topics)
-        whole.rarity = rarity_of(self.train, one.vocabulary)
+        start = Start(name, CPU) if (name := getattr(settings, "start", "")) else None
+        vocabulary, topics = start.grown(self.vocabulary) if start else self.vocabulary, lda.words if lda else ()
+        tags = tags_to_learn(self.train, {}, start.captioner.tag_names if start else ()) if settings.tags else []
+        load = partial(CaptionTask.load, alone, vocabulary, self.tokens, features, device=CPU, topics=topics)
+        task, training = load(seed=first, tag_names=tags), 0.0
+        whole = Captioner(
+            settings, task.captioner.vocabulary, task.features.about, task.features.width, CPU, topics, (), tags
+        )
+        whole.rarity = rarity_of(self.train, whole.vocabulary)
+
+        def member_weights(seed: int) -> Weights:
+            own = load(seed=seed, tag_names=tags)
+            if start:
+                start.give(own.captioner, seed)
+            return self.weights(own, lda, seed)
+
+        def head_weights(kind: type[Head]) -> Weights:
+            torch.manual_seed(0)
+            optimise = partial(fit, turn=Turn(0, f"{self.dataset}, {kind.name}"))
+            head = kind.fit(Lesson(whole, None, task.views, self.train, task.val, {}, {}, optimise))
+            return head.state_dict() if head else {}
+
         for seed, member in enumerate(whole.members, first):
-            weights, seconds = kept(self.key(alone, features, seed), lambda s=seed: self.weights(load(seed=s), lda, s))  # type: ignore[misc]
+            weights, seconds = kept(self.key(alone, features, seed), partial(member_weights, seed))
             member.load_state_dict(weights)
             training += seconds
-        if settings.match:
-            task = replace(load(seed=first), captioner=whole)
-            weights, seconds = kept(self.key(alone, features, -settings.match), lambda: self.match(task))
-            whole.heads.append(MatchHead.untrained(whole).restore(weights))
-            training += seconds
+        for kind in (Tagger, MatchHead, Neighbours):
+            if count := getattr(settings, kind.name):  # each has the name of the setting that asks for it
+                key = self.key(alone, features, (kind.name, count, settings.match * (kind is Neighbours)))
+                weights, seconds = kept(key, partial(head_weights, kind))
+                whole.heads.append(kind.untrained(whole).restore(weights))
+                training += seconds
         whole.network.eval()
         return whole, training
 
-    def key(self, settings: ModelSettings, features: Path, seed: int) -> object:
+    def key(self, settings: ModelSettings, features: Path, part: object) -> object:
         inputs = [sha256(file) for file in (features, *sorted(self.tokens.glob("*.json")))]
-        return inputs, Code().fingerprint("sdrsic.training.run"), settings, seed
+        return inputs, Code().fingerprint("sdrsic.training.run"), settings, part
 
     def measure(self, values: dict[str, Any]) -> tuple[list[str], Row]:
-        """The yardstick's captions, and their cost."""
+        """Return the captions of the yardstick's images, and their cost."""
         first, features = values.pop("seed", 0), self.features
+        check, views = values.pop("tags_check", 0), values.pop("test_views", 0)
         settings = parse_model(values, "changes")
         captioner, training = self.captioner(settings, features, first)
         held = Features(features, list(self.held), CPU, captioner.attends)
-        captions, searching = kept(self.key(settings, features, first), lambda: list(captioner.caption_all(held)))
+        if check:
+            captioner._cosines = partial(_checked, captioner, captioner._cosines, check, held)  # type: ignore[method-assign]
+        if views:
+            held = self.averaged(held)
+        key = self.key(settings, features, (first, check, views))
+        captions, searching = kept(key, lambda: list(captioner.caption_all(held)))
         return captions, {"train_minutes": round(training / 60, 1), "search_ms": round(1000 * searching / len(held), 1)}
 
+    def averaged(self, held: Features) -> Features:
+        """Return each image's mean features over itself and a mirrored quarter turn, with the cells turned back."""
+        paths = dict(read_image_list(DATASETS / self.dataset / "images.csv"))
+        encoder = Encoder.from_about(held.about, held.path, CPU, ImagerySettings())
+        turned = (np.rot90(encoder.pixels(image_folder(self.dataset) / paths[name]))[:, ::-1] for name in self.held)
+        rows = np.concatenate([rows for _, rows in encode_batches(encoder, enumerate(turned), str)])
+        cells = rows[:, held.width :].reshape(len(rows), held.layout.side, held.layout.side, -1)
+        rows[:, held.width :] = np.rot90(cells[:, :, ::-1], -1, (1, 2)).reshape(len(rows), -1)
+        rows = (rows + held[np.arange(len(held))].numpy()) / 2
+        write_features(KEPT / "averaged.h5", held.about, (len(rows), held.width), self.held, [rows])
+        return Features(KEPT / "averaged.h5", list(self.held), CPU, True)
+
     def row(self, captions: list[str], others: list[str]) -> Row:
-        """Its scores, and its gain in CIDEr over the other captions with the 95% interval."""
+        """Return the scores, and the gain in CIDEr over the other captions with the 95% interval."""
         with Scorer(["bleu4", "cider"]) as scorer:
             (scores, ours), (_, theirs) = (scorer.measure(c, list(self.held.values())) for c in (captions, others))
         found = bootstrap({"ours": [ours], "theirs": [theirs]}, ["cider"])
@@ -171,9 +217,20 @@ class Study:
         return {"images": len(captions), **scores, **paired, **diagnose(captions, set(chain(*self.train.values())))}
 
 
+def _checked(captioner: Captioner, cosines: Any, weight: float, held: Features, places: Any, texts: Any) -> Any:
+    """Add to each sample's log-weight the log-probabilities of the tags that it names."""
+    assert captioner.match and captioner.tagger
+    every = held[np.arange(len(held))]
+    own = every[(places @ captioner.match.images(every).T).argmax(1)]
+    logs, names = captioner.tagger.probabilities(own).log().numpy(), captioner.tag_names
+    captions = (captioner.vocabulary.decode([word for word in ids if word > 3]) for ids in texts.ids.tolist())
+    named = captioner.naming.marked([named_in(caption, names) for caption in captions]).numpy()
+    return cosines(places, texts) + weight / 10 * (named * logs[texts.images]).sum(1)
+
+
 def run(dataset: str, changes: str) -> tuple[Study, list[str], Row]:
     values = BASE | YAML(typ="safe").load(f"{{{changes}}}")
-    study = Study(dataset, values.pop("encoder"), values.pop("pool", []))
+    study = Study(dataset, values.pop("encoder"), values.pop("pool", []), values.pop("described", False))
     return study, *study.measure(values)
 
 

@@ -21,6 +21,7 @@ from sdrsic.decoding.heads import HEADS
 from sdrsic.decoding.heads.base import Head, Reading, Written
 from sdrsic.decoding.heads.confidence import Confidence
 from sdrsic.decoding.heads.match import MatchHead
+from sdrsic.decoding.heads.neighbours import Neighbours
 from sdrsic.decoding.heads.tags import Tagger
 from sdrsic.decoding.naming import Naming, worth_naming
 from sdrsic.decoding.search import Step, beam_search, penalising_repeats
@@ -45,7 +46,7 @@ from sdrsic.runtime.progress import progress, say
 
 BATCH = 256  # images captioned at once
 SAMPLES_AT_ONCE = 2048
-FITTED_AT_ONCE = 64  # more of them would leave large holes of many sizes in the process's memory
+MATCHED_AT_ONCE = 64  # more of them would leave large holes of many sizes in the process's memory
 TRAINING_ONLY = {*Schedule.model_fields, "min_distinct_captions", "selection", "start", "calibrate", "tags"}
 
 Pool = Sequence[Sequence[str]]  # each training image's captions
@@ -58,6 +59,8 @@ def pool_vocabulary(pool: Pool) -> Vocabulary:
 
 
 class Captioner:
+    """A network with its vocabulary and its heads, which can be saved as a model folder and loaded again."""
+
     def __init__(
         self,
         settings: ModelSettings,
@@ -145,6 +148,7 @@ class Captioner:
         return [one.caption for one in self.reading(features).written]
 
     def caption_all(self, features: Features) -> Iterator[str]:
+        """Yield each image's caption, without punctuation as the metrics want it."""
         return (caption for caption, _ in self.score_all(features))
 
     def score_all(self, features: Features) -> Iterator[tuple[str, float]]:
@@ -197,20 +201,20 @@ class Captioner:
     def search(self, images: Tensor, places: Tensor | None = None, sure: Tags = ()) -> list[Written]:
         """Write a caption from each of a decoder's embeddings, naming only its ``sure`` tags if those are given.
 
-        A consensus prefers the captions that lie near the images' ``places`` in the match's space.
+        A consensus prefers the captions that lie near the images' ``places`` in the match's space, and those that
+        agree with the captions of the training images there, if the model keeps its neighbours.
         """
         how = self.search_settings
         if not how.consensus:
             beams = beam_search(*self.steps(images, sure), how.beam, how.max_length, how.length_power)
             return [Written(self.vocabulary.decode(ids), math.exp(mean)) for ids, mean in beams]
         assert self.rarity is not None
-        size, found = max(SAMPLES_AT_ONCE // how.consensus, 1), []
+        size, neighbours, found = max(SAMPLES_AT_ONCE // how.consensus, 1), self._head(Neighbours), []
         for part in (slice(start, start + size) for start in range(0, len(images), size)):
-            fit, steps = (
-                None if places is None else partial(self._fit, places[part]),
-                self.steps(images[part], sure[part]),
-            )
-            found += sample_consensus(*steps, how.consensus, how.max_length, self.rarity, fit)
+            cosines = None if places is None else partial(self._cosines, places[part])
+            references = neighbours.references(places[part]) if neighbours and places is not None else None
+            steps = self.steps(images[part], sure[part])
+            found += sample_consensus(*steps, how.consensus, how.max_length, self.rarity, cosines, references)
         return [self._agreed(*one) for one in found]
 
     def _agreed(self, ids: list[int], mean: float, shares: list[float]) -> Written:
@@ -218,10 +222,10 @@ class Captioner:
         claimed = list(compress(shares, map(content_words, caption.split())))
         return Written(caption, math.exp(mean), sum(claimed) / max(len(claimed), 1))
 
-    def _fit(self, places: Tensor, texts: Texts) -> np.ndarray:
+    def _cosines(self, places: Tensor, texts: Texts) -> np.ndarray:
         assert self.match
         ids, images = (to_device(np.ascontiguousarray(part), self.device) for part in texts)
-        vectors = torch.cat([self.match.texts(part) for part in ids.split(FITTED_AT_ONCE)])
+        vectors = torch.cat([self.match.texts(part) for part in ids.split(MATCHED_AT_ONCE)])
         return (vectors * places[images]).sum(1).cpu().numpy()
 
     def steps(self, images: Tensor, sure: Tags = ()) -> tuple[Step, State]:
@@ -289,11 +293,12 @@ class Captioner:
             captioner.network.eval().load_state_dict(weights)
             if ngrams:
                 captioner.rarity = Rarity(ngrams["hashes"].numpy(), ngrams["values"].numpy(), ngrams["unseen"].item())
-            for kind in HEADS:
-                if (file := head_file(kind.name)) in about.get("parts", ()):
-                    captioner.heads.append(
-                        accelerated(kind.untrained(captioner).restore(load_file(folder / file)), device)
-                    )
+            kinds = {head_file(kind.name): kind for kind in HEADS}
+            if unknown := set(about.get("parts", ())) - set(kinds):
+                raise SdrsicError(f"{folder} has a part that this sdrsic cannot use, {min(unknown)}. Upgrade sdrsic.")
+            for file in (file for file in kinds if file in about.get("parts", ())):
+                head = kinds[file].untrained(captioner).restore(load_file(folder / file))
+                captioner.heads.append(accelerated(head, device))
         except (
             KeyError,
             TypeError,

@@ -13,20 +13,29 @@ from sdrsic.models.layers import State
 
 FLOOR = 0.02  # rarer words would only add noise (Freitag et al. 2023)
 SHARPNESS = 1.5  # a sample drawn n times weighs n to this power; with 1, captions grow wordy and BLEU falls
-HEED = 10.0  # times a sample's fit to its image, the log of its further weight
+MATCH_WEIGHT = 10.0  # times a sample's cosine with its image, the log of its further weight
+SAMPLES_SHARE = 0.15  # of the judgement, where other references are given too
 UNIFORM = Rarity(np.zeros(0, np.int64), np.zeros(0), 1.0)
 
-Fit = Callable[[Texts], np.ndarray]
+Cosines = Callable[[Texts], np.ndarray]  # of some captions with their images
 
 
 def sample_consensus(
-    step: Step, state: State, samples: int, max_length: int, rarity: Rarity, fit: Fit | None = None
+    step: Step,
+    state: State,
+    samples: int,
+    max_length: int,
+    rarity: Rarity,
+    cosines: Cosines | None = None,
+    references: tuple[Texts, np.ndarray] | None = None,
 ) -> list[tuple[list[int], float, list[float]]]:
-    """Return, for each row of ``state``, the sample with the best mean CIDEr against the others, as a search does,
-    and the share of the samples that have each of its words.
+    """Choose, for each row of ``state``, the sample with the best mean CIDEr against the other samples.
 
+    Return its words, its mean log-probability, and the share of the samples that have each of its words.
     Every image takes the same draws, so its caption is repeatable. At each step they are evenly spread.
-    With the samples' ``fit`` to their images, those that fit count for more, so that a wrong colour or number loses.
+
+    With ``cosines``, the samples that suit their image count for more, so that a wrong colour or number loses.
+    ``references`` are further captions for each image, with their weights, which then do most of the judging.
     """
     inputs, spread = len(state[0]), np.random.RandomState(0).rand(samples, max_length).argsort(0) + 0.5
     draws = torch.tensor(spread / samples, dtype=torch.float32, device=state[0].device)
@@ -34,8 +43,11 @@ def sample_consensus(
     labelled = np.column_stack([np.arange(inputs).repeat(samples), drawn.cpu().numpy()])
     distinct, firsts, counts = np.unique(labelled, axis=0, return_index=True, return_counts=True)
     texts = Texts(distinct[:, 1:], distinct[:, 0])
-    weights = counts**SHARPNESS * (np.exp(HEED * fit(texts)) if fit else 1)
-    ranked = np.lexsort((-counts, -mean_cider(texts, texts, weights, rarity), texts.images))
+    weights = counts**SHARPNESS * (np.exp(MATCH_WEIGHT * cosines(texts)) if cosines else 1)
+    scores = mean_cider(texts, texts, weights, rarity)
+    if references:
+        scores = SAMPLES_SHARE * scores + (1 - SAMPLES_SHARE) * mean_cider(texts, *references, rarity)
+    ranked = np.lexsort((-counts, -scores, texts.images))
     best = ranked[np.searchsorted(texts.images, np.arange(inputs))]
     found = [[word for word in ids if word not in (END, PAD)] for ids in texts.ids[best].tolist()]
     each = zip(labelled[:, 1:].reshape(inputs, samples, -1, 1), found, strict=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from sdrsic.models.layers import Blocks, Standardizer, State
@@ -76,6 +76,13 @@ class DecoderSettings(ModelSettings):
     max_length: FewCount = 40
     length_power: Power = 0.0  # search divides a score by its length to this power
     consensus: int = Field(default=0, ge=0, le=1000)  # choose among this many samples, in place of the beam search
+    neighbours: int = Field(default=0, ge=0, le=1000)  # similar training images, whose captions judge those samples
+
+    @model_validator(mode="after")
+    def _neighbours_need_a_match(self) -> Self:
+        if self.neighbours and not self.match:
+            raise ValueError("`neighbours` are found with the image-text match, so set `match` too, such as to 8")
+        return self
 
 
 class Sizes(NamedTuple):

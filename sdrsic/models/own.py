@@ -1,17 +1,12 @@
 """A user's own decoder: the class that they extend, its file, and what makes a full ``Decoder`` of it."""
 
-import hashlib
 import inspect
 import os
-import sys
-import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from pathlib import Path
-from types import ModuleType
 from typing import Any, ClassVar
 
 import torch
@@ -22,8 +17,8 @@ from sdrsic.formats.model_folder import DECODER
 from sdrsic.models.base import Decoder, DecoderSettings, Sizes
 from sdrsic.models.layers import PAD, Blocks, CellStandardizer, State
 from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.own_code import own_class, read_own
 from sdrsic.runtime.params import DECODERS
-from sdrsic.runtime.progress import wording
 
 TRUST = "SDRSIC_TRUST_CODE"
 IGNORED = -100  # the target that torch's losses skip by default
@@ -162,32 +157,18 @@ def _padded(rows: Tensor, words: Tensor) -> Tensor:
     return rows.new_zeros(*words.shape, rows.shape[1]).index_put((words != PAD,), rows)
 
 
-@cache
 def settings_class(architecture: str, code: bytes) -> type[DecoderSettings]:
     """Run a decoder's file, and return its settings' class, which builds that decoder."""
-    file = str(DECODERS / f"{architecture}.py")
-    module = ModuleType(f"sdrsic_decoder_{hashlib.sha256(code).hexdigest()[:16]}")
-    sys.modules[module.__name__] = module  # where pydantic and dataclasses look up its names
-    try:
-        exec(compile(code, file, "exec"), vars(module))
-    except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-        where = wording(f"{file}, line {lines[-1]}") if lines else file
-        raise SdrsicError(f"{where}: {type(error).__name__}: {error}") from None
-
-    own = getattr(module, "DECODER", None)
-    if not isinstance(own, type) or not issubclass(own, OwnDecoder):
-        raise SdrsicError(f"{file} should end with `DECODER = YourClass`, a subclass of sdrsic.OwnDecoder.")
-    if own.__abstractmethods__:
-        raise SdrsicError(f"{file}: {own.__name__} lacks the method `{min(own.__abstractmethods__)}`.")
+    file = DECODERS / f"{architecture}.py"
+    own = own_class(code, file, "DECODER", OwnDecoder)
     if not isinstance(own.Settings, type) or not issubclass(own.Settings, DecoderSettings):
         raise SdrsicError(f"{file}: {own.__name__}.Settings should be a subclass of sdrsic.OwnDecoder.Settings.")
     _require_arguments(own, file)
     decoder = type(own.__name__, (Unrolled,), {"own_class": own, "code": code, "attends": bool(own.uses_cells)})
-    return type("Settings", (own.Settings,), {"__module__": module.__name__, "network_class": lambda _: decoder})
+    return type("Settings", (own.Settings,), {"__module__": own.__module__, "network_class": lambda _: decoder})
 
 
-def _require_arguments(own: type[OwnDecoder], file: str) -> None:
+def _require_arguments(own: type[OwnDecoder], file: Path) -> None:
     """Refuse a class whose methods cannot take what they will be given, which depends on ``uses_cells``."""
     given = {"__init__": ["settings", "features", "words"], "begin": ["features"]}
     for (method, names), further in zip(given.items(), ("cell_width", "cells"), strict=True):
@@ -212,8 +193,7 @@ def decoders_of(root: Path) -> Iterator[None]:
 
 def workspace_code(architecture: object) -> bytes:
     """Return the content of decoders/NAME.py, or nothing if there is no such file."""
-    path = (_workspace.get() or Path()) / DECODERS / f"{architecture}.py"
-    return path.read_bytes() if str(architecture).isidentifier() and path.is_file() else b""
+    return read_own((_workspace.get() or Path()) / DECODERS, architecture)
 
 
 def trusted_code(folder: Path, architecture: object) -> bytes:

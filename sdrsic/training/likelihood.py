@@ -120,7 +120,6 @@ class CaptionTask:
         train, kind, pool = read_captions(tokens / "train.json"), settings.network_class(), []
         val = selecting_images(read_captions(tokens / "val.json"), settings.min_distinct_captions)
         if issubclass(kind, Retriever):
-            train = {name: texts for name, texts in train.items() if texts}
             pool = list(train.values())
             vocabulary = pool_vocabulary(pool)
         weighed, sources = (read_by_image(tokens / "train.json", key) for key in ("weights", "sources"))

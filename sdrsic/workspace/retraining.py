@@ -34,7 +34,8 @@ def start_from(root: Path, model: Model, correcting: bool) -> None:
     captioner = model.captioner
     require_startable(captioner, model.folder)
     start = READY.name if model.folder == READY else _kept(root, model.folder).as_posix()
-    own = captioner.settings.model_dump(exclude={*Schedule.model_fields, "details", "selection"}, exclude_defaults=True)
+    unsuited = {"details", "selection", "neighbours"}  # a few new images would be poor neighbours for all others
+    own = captioner.settings.model_dump(exclude={*Schedule.model_fields, *unsuited}, exclude_defaults=True)
     with edit_yaml(root / PARAMS) as params:
         models = params["models"]
         wanted = {"start": start, "calibrate": not correcting, "architecture": own["architecture"]}

@@ -52,3 +52,10 @@ def test_consensus_passes_over_the_likeliest_caption_for_one_that_others_resembl
     assert [ids for ids, _, _ in found] == [[4, 5, 6, 7], [10]]
     assert [shares for _, _, shares in found] == [pytest.approx([0.7] * 4, abs=0.01), [1]]
     assert found[:1] == sample_consensus(*model_of(split), 200, 9, rarity)
+
+
+def test_references_outweigh_the_samples_by_their_weights_and_only_for_their_own_image():
+    table, rarity = {(4, 5, 6): 0.7, (7, 8, 9): 0.3}, Rarity.of(Texts(np.arange(4, 12)[:, None], np.arange(8)))
+    references = Texts(np.array([[4, 5, 6, END], [7, 8, 9, END]] * 2), np.array([0, 0, 1, 1]))
+    found = sample_consensus(*model_of(table, table), 100, 9, rarity, None, (references, np.array([1, 2, 2, 1])))
+    assert [ids for ids, _, _ in found] == [[7, 8, 9], [4, 5, 6]]

@@ -6,6 +6,8 @@ A new head extends ``base.Head`` and joins ``HEADS``. Training, the model folder
 from sdrsic.decoding.heads.base import Head
 from sdrsic.decoding.heads.confidence import TagConfidence, WordConfidence
 from sdrsic.decoding.heads.match import MatchHead
+from sdrsic.decoding.heads.neighbours import Neighbours
 from sdrsic.decoding.heads.tags import Tagger
 
-HEADS: tuple[type[Head], ...] = (Tagger, MatchHead, TagConfidence, WordConfidence)  # each may use those before it
+# Each head may use those before it.
+HEADS: tuple[type[Head], ...] = (Tagger, MatchHead, Neighbours, TagConfidence, WordConfidence)
