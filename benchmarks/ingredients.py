@@ -144,9 +144,8 @@ class Study:
         tags = tags_to_learn(self.train, {}, start.captioner.tag_names if start else ()) if settings.tags else []
         load = partial(CaptionTask.load, alone, vocabulary, self.tokens, features, device=CPU, topics=topics)
         task, training = load(seed=first, tag_names=tags), 0.0
-        whole = Captioner(
-            settings, task.captioner.vocabulary, task.features.about, task.features.width, CPU, topics, (), tags
-        )
+        one = task.captioner
+        whole = Captioner(settings, one.vocabulary, one.encoder, one.width, CPU, topics, (), tags)
         whole.rarity = rarity_of(self.train, whole.vocabulary)
 
         def member_weights(seed: int) -> Weights:
