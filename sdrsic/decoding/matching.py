@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from sdrsic.encoders.text import BATCH, TextTower
+from sdrsic.encoders.text import TextTower
 from sdrsic.formats.vocabulary import END, Ragged, Vocabulary
 from sdrsic.metrics.recall import recalls
 from sdrsic.runtime.devices import pick_device, to_device
@@ -29,13 +29,13 @@ if TYPE_CHECKING:
     from sdrsic.models.match import Match
 
 TEXTS_AT_ONCE = 256
-OWN = 4.0  # the weight of the encoder's own cosine, which varies far less than the learnt one
-DOUBT = 3  # the learnt part's weight is the share of known words to this power
+TOWER_WEIGHT = 4.0  # the weight of the encoder's own cosine, which varies far less than the learnt one
+KNOWN_POWER = 3  # the learnt part's weight is the share of known words to this power
 KEYWORDS, SENTENCE = 3, 6  # the learnt part has no weight up to the first number of words, and all from the second
 
 
 class LearntMatch:
-    """A model's image-text match with its vocabulary, applied to arrays and texts."""
+    """This applies a model's learnt image-text match to arrays of features and to texts."""
 
     def __init__(self, network: Match, vocabulary: Vocabulary) -> None:
         self.network, self.vocabulary, self._device = network, vocabulary, network.mean.device
@@ -52,7 +52,7 @@ class LearntMatch:
 
         tokenized = list(map(tokenize, texts))
         known = [[word for word in text.split() if word in self.vocabulary.ids] for text in tokenized]
-        ids = Ragged.of([[*self.vocabulary.encode(words), END] for words in known]).padded(np.arange(len(texts)))
+        ids = Ragged.of([[*self.vocabulary.encode(words), END] for words in known]).padded()
         shares = [
             len(content_words(" ".join(words))) / max(len(content_words(text)), 1)
             for words, text in zip(known, tokenized, strict=True)
@@ -79,44 +79,49 @@ class LearntMatch:
 
 
 class Matcher:
+    """This puts images and texts into one space, with the encoder's text tower, a learnt match, or both."""
+
     def __init__(self, tower: TextTower | None, learnt: LearntMatch | None, width: int) -> None:
-        """``width`` is that of the encoder's pooled features."""
+        """Keep the parts that a model has. ``width`` is the number of the encoder's pooled features."""
         self.tower, self.learnt, self._width = tower, learnt, width
 
     @classmethod
     def of(cls, captioner: Captioner, encoder: EncoderInfo) -> Self:
-        """``encoder`` says where its weights are on this machine."""
+        """Return a captioner's matcher. ``encoder`` says where the encoder's weights are on this machine."""
         learnt = LearntMatch(captioner.match, captioner.vocabulary) if captioner.match else None
         return cls(TextTower.of(encoder, captioner.device), learnt, captioner.width)
 
     def images(self, features: np.ndarray) -> np.ndarray:
-        """Turn the encoder's rows into unit vectors. With neither part, they still serve a search by example."""
+        """Turn the encoder's rows into unit vectors. Without a tower or a match, they serve a search by example."""
         parts = [unit(features[:, : self.tower.width])] if self.tower else []
         parts += [self.learnt.images(features)] if self.learnt else []
         return unit(np.hstack(parts or [features[:, : self._width]]))
 
-    def texts(self, texts: Sequence[str]) -> np.ndarray:
-        """Turn texts into unit vectors in the same space."""
+    def texts(self, texts: Sequence[str], captions: bool = False) -> np.ndarray:
+        """Turn queries into unit vectors in the same space, and refuse those that cannot be searched for.
+
+        With ``captions``, the texts are a dataset's. Then none is refused, and one that is too long is cut.
+        """
         if not self.learnt:
-            return self._own(texts)
+            return self._from_tower(texts, captions)
         learnt, shares = self.learnt.texts(texts)
         if not self.tower:
-            if not shares.any():
+            if not captions and not shares.any():
                 raise SdrsicError(f"This model knows no word of {texts[0]!r}. Use its training captions' words.")
             return learnt
         # A vague sentence fits every image, so a fraction of its projection on the mean image is subtracted.
         lengths = np.interp([len(text.split()) for text in texts], (KEYWORDS, SENTENCE), (0, 1))
-        own, usual = self._own(texts), unit(self.learnt.mean_image[: self.tower.width])
+        own, usual = self._from_tower(texts, captions), unit(self.learnt.mean_image[: self.tower.width])
         own -= np.outer(own @ usual * lengths, usual)
-        return unit(np.hstack([OWN * own, learnt * (lengths * shares**DOUBT)[:, None]]))
+        return unit(np.hstack([TOWER_WEIGHT * own, learnt * (lengths * shares**KNOWN_POWER)[:, None]]))
 
-    def _own(self, texts: Sequence[str]) -> np.ndarray:
+    def _from_tower(self, texts: Sequence[str], captions: bool) -> np.ndarray:
         if not self.tower:
             raise SdrsicError(
                 "This model cannot search by words: its encoder has no text tower, and it has learnt no `match`. "
                 "Search with --like IMAGE, or make an index with the ready model."
             )
-        return self.tower.vectors(texts) if len(texts) <= BATCH else self.tower(texts).cpu().numpy()
+        return self.tower(texts).cpu().numpy() if captions else self.tower.vectors(texts)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -129,5 +134,5 @@ def measure_recall(matcher: Matcher, features: Features, captions: Captions) -> 
     owners, queries = zip(*((n, text) for n, texts in enumerate(captions.values()) for text in texts), strict=True)
     distinct, rows = np.unique(queries, return_inverse=True)
     blocks = counted(wording("Embedding captions"), np.array_split(distinct, 1 + len(distinct) // TEXTS_AT_ONCE))
-    texts = np.concatenate([matcher.texts(block.tolist()) for block in blocks])
+    texts = np.concatenate([matcher.texts(block.tolist(), captions=True) for block in blocks])
     return recalls((texts @ images.T)[rows], np.array(owners))

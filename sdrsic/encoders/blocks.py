@@ -27,8 +27,8 @@ DEFAULTS = {  # for what a tower's part of config.json leaves out
 }
 
 
-class Blocks(ABC, Generic[Array]):
-    """One tower's layers. Each is called by the name that its weights have in transformers' files."""
+class TransformerBlocks(ABC, Generic[Array]):
+    """This holds one tower's layers. Each is called by the name that its weights have in transformers' files."""
 
     def __init__(self, state: Mapping[str, Array], config: Mapping[str, Any], folder: Path) -> None:
         self._state: Mapping[str, Array] = state
@@ -68,7 +68,7 @@ class Blocks(ABC, Generic[Array]):
     def attend(self, queries: Array, keys: Array, values: Array) -> Array: ...
 
 
-class NumpyBlocks(Blocks[np.ndarray]):
+class NumpyBlocks(TransformerBlocks[np.ndarray]):
     def linear(self, x: np.ndarray, name: str) -> np.ndarray:
         rows = x.reshape(-1, x.shape[-1]) @ self[f"{name}.weight"].T + self[f"{name}.bias"]
         return rows.reshape(*x.shape[:-1], -1)

@@ -21,9 +21,8 @@ from sdrsic.imagery.variation import vary
 from sdrsic.runtime.devices import from_device, to_busy_device
 from sdrsic.runtime.params import Settings
 
-# Quarter turns, and whether a mirror follows. An encoder caches the first 1, 2, 4 or 8.
+# A view has a number of quarter turns, and may then be mirrored. An encoder caches the first 1, 2, 4 or 8 views.
 VIEWS = ((0, False), (1, True), (2, False), (3, True), (0, True), (1, False), (2, True), (3, False))
-QUEUEING = threading.Lock()  # threads give the device one batch's work at a time, so that it holds only one
 AND = " and "  # between the precisions of features that have several
 
 
@@ -38,9 +37,9 @@ class Preprocessing(Settings):
 
 
 class Encoder:
-    """One network, or several whose features stand side by side. All get the same pixels."""
+    """An encoder is one network, or several whose features stand side by side. All get the same pixels."""
 
-    notes: Notes | None = None  # none for a dataset's images, of which ingest has said how they are read
+    notes: Notes | None = None  # None for a dataset's images, since ingest has already said how they are read
 
     def __init__(
         self,
@@ -49,8 +48,12 @@ class Encoder:
         imagery: Imagery = PLAIN,
         stored: Sequence[EncoderInfo] = (),
     ) -> None:
-        """If ``stored`` gives each network's statistics and pooling, they are used in place of its weights' own."""
+        """Load the networks.
+
+        If ``stored`` gives each network's normalisation and pooling, those are used in place of its weights' own.
+        """
         self.device, self.imagery, self.views, self.varied = device, imagery, settings.views, settings.varied
+        self._device_lock = threading.Lock()  # threads queue one batch at a time, so that the device holds only one
         own, *others = stored or [{}] * len(settings.networks())
         first = FrozenNetwork(settings, settings.image_size, settings.grid, device, own)
         self.size, self.resize = first.size, settings.resize or first.resize
@@ -107,7 +110,7 @@ class Encoder:
         if self.varied:
             turned = (_turned(torch.from_numpy(pixels), *view).numpy() for view in further)
             views = [to_busy_device(np.stack([vary(one) for one in view]), self.device) for view in turned]
-        with QUEUEING:
+        with self._device_lock:
             parts = list[Tensor]()
             for view in chain([images], views):
                 pooled, cells = zip(*(network(view) for network in self.networks), strict=True)
@@ -120,7 +123,7 @@ class Encoder:
 
         They are those after each of the rising ``blocks``, and later blocks are not computed. It must be a SigLIP.
         """
-        with QUEUEING:
+        with self._device_lock:
             tokens = from_device(self.networks[0].patch_map(to_busy_device(pixels, self.device), blocks))
         return tokens()
 

@@ -40,25 +40,31 @@ IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 # `transform_input`; here the preprocessing goes there at once, so the stored mean and std are the true ones.
 INCEPTIONS = ("googlenet", "inception_v3")
 USUAL_SIZE, INCEPTION_SIZE = 224, 299
-TWO_TOWERS = ("clip", "siglip")  # whose vision model loads without their text model, which may be the larger
+TWO_TOWERS = ("clip", "siglip")  # of these, only the vision model is loaded, since the text model may be the larger
 CLASSIFIERS = {"vgg": "classifier.6", "densenet": "classifier"}  # by how the name starts; the others have `fc`
 UNUSED = ("head.fc.", "aux1.", "aux2.", "AuxLogits.")  # timm's VGG classifier, and heads that only help training
 OLD_DENSENET = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])")  # as in torchvision's own files
 TIMM_VGG = {"pre_logits.fc1": "classifier.0", "pre_logits.fc2": "classifier.3"}  # stored as convolutions
 DEVICE_ERROR = re.compile(r"CUDA|CUBLAS|CUDNN|cuDNN|MPS backend|out of memory|allocate memory")
-MIXED = {"mixed bfloat16": torch.bfloat16, "mixed float16": torch.float16}  # a card's precisions, by their products
+MIXED = {"mixed bfloat16": torch.bfloat16, "mixed float16": torch.float16}  # the type that a GPU multiplies in
 
-Seen = tuple[Tensor, Tensor]  # a vector for each image (B, F), and its feature map (B, C, H, W)
-Backbone = Callable[[Tensor], Seen]
+Output = tuple[Tensor, Tensor]  # a vector for each image (B, F), and its feature map (B, C, H, W)
+Backbone = Callable[[Tensor], Output]
 
 
 class FrozenNetwork:
-    """Shapes: B images of S pixels a side, F pooled features, G² cells of C channels."""
+    """A frozen network turns images into pooled features and a grid of cells.
+
+    In the shapes, B images of S pixels a side each give F pooled features and G² cells of C channels.
+    """
 
     def __init__(
         self, settings: NetworkSettings, size: int | None, grid: int, device: torch.device, stored: EncoderInfo
     ) -> None:
-        """``stored`` has the statistics and pooling of earlier features. If it is empty, the weights' own are used."""
+        """Load the weights.
+
+        ``stored`` has the normalisation and pooling of earlier features. If it is empty, the weights' own are used.
+        """
         path = find_weights(settings.weights, settings.revision, settings.architecture)
         self.about: EncoderInfo = settings.origin() | {"weights_sha256": settings.require_hash(path)}
         inputs = stored or _own_inputs(settings, path)
@@ -75,7 +81,7 @@ class FrozenNetwork:
         if config:
             pooled_grid = grid if settings.cells == "head" else 0
             self._tower = tower = siglip.ImageTower(_siglip_blocks(path, config, device, dtype), size, pooled_grid)
-            self._see: Backbone = by_threads(tower) if device.type == "cpu" else tower
+            self._backbone: Backbone = by_threads(tower) if device.type == "cpu" else tower
             self.layout = Layout(2 * tower.width, grid, tower.width * bool(grid))
             return
         if settings.cells == "head":
@@ -83,12 +89,12 @@ class FrozenNetwork:
                 f"`cells: head` needs SigLIP's attention head, which {settings.weights} lacks. Remove it."
             )
         if settings.architecture in LIBRARIES:
-            self._see, probed = _from_library(settings.architecture, path, size, device, dtype)
+            self._backbone, probed = _from_library(settings.architecture, path, size, device, dtype)
             mean_alone = "pooling" in stored if stored else _lacks_summary(*probed)
             if mean_alone:
                 self.about["pooling"] = "mean"
         else:
-            self._see = _from_torchvision(settings.architecture, path, device)
+            self._backbone = _from_torchvision(settings.architecture, path, device)
         pooled, cells = self(torch.zeros(1, size, size, 3, dtype=torch.uint8, device=device))
         self.layout = Layout(pooled.shape[1], grid, cells.shape[2])
 
@@ -96,13 +102,13 @@ class FrozenNetwork:
     def __call__(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Turn (B, S, S, 3) bytes into (B, F) and (B, G², C). Nothing here waits for a GPU."""
         with self._autocast():
-            pooled, found = self._see(self._normalised(pixels))
+            pooled, maps = self._backbone(self._normalised(pixels))
         if "pooling" in self.about:
-            pooled = found.float().mean((2, 3))
+            pooled = maps.float().mean((2, 3))
         if not self.grid:
             return pooled.float(), self._mean.new_empty(len(pooled), 0, 0)
-        found = found.cpu() if found.is_mps else found  # which pools only maps that the grid divides
-        cells = F.adaptive_avg_pool2d(found.float(), self.grid).flatten(2).mT.to(self.device)
+        maps = maps.cpu() if maps.is_mps else maps  # MPS pools only maps whose side the grid divides
+        cells = F.adaptive_avg_pool2d(maps.float(), self.grid).flatten(2).mT.to(self.device)
         limit = torch.finfo(torch.float16).max
         stored = cells.clamp(-limit, limit).half().float()
         return pooled.float(), stored.where(cells.isfinite(), torch.nan)
@@ -160,14 +166,14 @@ def _own_inputs(settings: NetworkSettings, weights: Path) -> EncoderInfo:
 
 
 def _processor_inputs(config: dict[str, Any], folder: Path) -> EncoderInfo:
-    """Read the same from transformers' image processor. If it crops, the size is that of the crop."""
+    """Read the size, filter, mean and deviation from transformers' image processor. A crop's size comes first."""
     if config.get("do_flip_channel_order") or config.get("rescale_offset"):
         raise SdrsicError(f"{folder} wants its channels flipped or offset, which is not done here. Try timm's copy.")
     crop = None if config.get("do_center_crop") is False else config.get("crop_size")
     size = crop or config.get("size")
     side = size.get("height") or size.get("shortest_edge") if isinstance(size, dict) else size
     mean, std = (config["image_mean"], config["image_std"]) if config.get("do_normalize", True) else (0, 1)
-    # What its own preprocessing makes of white. Ours makes 1.
+    # This is the value that its own preprocessing gives to white. Ours gives 1.
     white = 255 if config.get("do_rescale") is False else 255 * config.get("rescale_factor", 1 / 255)
     statistics = {name: [x / white for x in _per_channel(values)] for name, values in (("mean", mean), ("std", std))}
     model = read_json(folder / CONFIG)
@@ -180,12 +186,12 @@ def _per_channel(values: float | list[float]) -> list[float]:
     return np.broadcast_to(np.asarray_chkfinite(values), 3).astype(float).tolist()
 
 
-def _lacks_summary(pooled: Tensor, found: Tensor) -> bool:
+def _lacks_summary(pooled: Tensor, maps: Tensor) -> bool:
     """Tell whether a transformer's summary is only its first patch (I-JEPA), or their mean again (Swin)."""
-    if pooled.shape[1] != 2 * found.shape[1]:
+    if pooled.shape[1] != 2 * maps.shape[1]:
         return False
-    summary, found = pooled[:, : found.shape[1]].float(), found.float()
-    return any((summary - other).norm() < 0.02 * other.norm() for other in (found[..., 0, 0], found.mean((2, 3))))
+    summary, maps = pooled[:, : maps.shape[1]].float(), maps.float()
+    return any((summary - other).norm() < 0.02 * other.norm() for other in (maps[..., 0, 0], maps.mean((2, 3))))
 
 
 def _from_torchvision(architecture: str, weights: Path, device: torch.device) -> Backbone:
@@ -196,7 +202,14 @@ def _from_torchvision(architecture: str, weights: Path, device: torch.device) ->
         network.get_submodule("avgpool").register_forward_pre_hook(lambda _, inputs: maps.append(inputs[0]))
     else:  # DenseNet pools with a function
         network.get_submodule("features").register_forward_hook(lambda _, __, output: maps.append(output.relu()))
-    return lambda images: (network(images), maps.pop())
+
+    def backbone(images: Tensor) -> Output:
+        try:
+            return network(images), maps[0]
+        finally:
+            maps.clear()  # also if the classifier runs out of memory
+
+    return backbone
 
 
 def plain_network(architecture: str, weights: Path) -> nn.Module:
@@ -256,7 +269,7 @@ def _siglip_blocks(
 
 def _from_library(
     library: str, weights: Path, size: int, device: torch.device, dtype: torch.dtype
-) -> tuple[Backbone, Seen]:
+) -> tuple[Backbone, Output]:
     """Return the backbone and its output for a trial image, so that a model that does not suit fails at once."""
     folder = weights.parent
     try:
@@ -309,7 +322,7 @@ def _from_transformers(weights: Path, size: int, device: torch.device, dtype: to
     options = {"interpolate_pos_encoding": True} if resizes else {}
     patch = getattr(model.config, "patch_size", None)
 
-    def see(images: Tensor) -> Seen:
+    def backbone(images: Tensor) -> Output:
         output = model(pixel_values=images.to(dtype), **options)
         tokens, pooled = output.last_hidden_state, output.get("pooler_output") if has_pooler else None
         if tokens.ndim == 4:
@@ -318,7 +331,7 @@ def _from_transformers(weights: Path, size: int, device: torch.device, dtype: to
         side = min(side, size // patch) if isinstance(patch, int) else side  # the others are class and register tokens
         return _with_patches(tokens[:, 0] if pooled is None else pooled, tokens[:, -side * side :])
 
-    return see
+    return backbone
 
 
 def _from_timm(weights: Path, size: int, device: torch.device, dtype: torch.dtype) -> Backbone:
@@ -334,7 +347,7 @@ def _from_timm(weights: Path, size: int, device: torch.device, dtype: torch.dtyp
     model: Any = timm.create_model(f"local-dir:{weights.parent}", pretrained=True, **options)
     model = model.eval().requires_grad_(False).to(device, dtype)
 
-    def see(images: Tensor) -> Seen:
+    def backbone(images: Tensor) -> Output:
         tokens = model.forward_features(images.to(dtype))
         pooled = model.forward_head(tokens, pre_logits=True)
         if tokens.ndim == 3:
@@ -342,10 +355,10 @@ def _from_timm(weights: Path, size: int, device: torch.device, dtype: torch.dtyp
         channels_last = getattr(model, "output_fmt", None) == "NHWC"
         return pooled, tokens.permute(0, 3, 1, 2) if channels_last else tokens
 
-    return see
+    return backbone
 
 
-def _with_patches(summary: Tensor, patches: Tensor) -> Seen:
+def _with_patches(summary: Tensor, patches: Tensor) -> Output:
     """Pool a transformer's output as its own summary (B, F), followed by the mean of its patches (B, H * W, C)."""
     side = math.isqrt(patches.shape[1])
     return torch.cat([summary.float(), patches.float().mean(1)], 1), patches.mT.unflatten(2, (side, side))

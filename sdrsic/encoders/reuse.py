@@ -33,7 +33,7 @@ class Identity(NamedTuple):
 
     weights: tuple[str, str, str | None]  # the architecture, its weights' hash and its pooling, which decide its width
     preprocessing: EncoderInfo
-    cells: str | None  # what pools them, if not the mean
+    cells: str | None  # how a cell's patches are pooled, or None for their mean
 
 
 class Reusable(NamedTuple):
@@ -43,7 +43,7 @@ class Reusable(NamedTuple):
     network: int  # its place in the encoder
     columns: Columns  # in the file
     images: np.ndarray  # their places in the image list, increasing
-    rows: np.ndarray  # and in the file
+    rows: np.ndarray  # their rows in the file
 
 
 class Reuse:
@@ -118,7 +118,7 @@ class Reuse:
             return []
         images, order = np.flatnonzero(np.isin(hashes, theirs)), theirs.argsort(kind="stable")
         rows = order[np.searchsorted(theirs, hashes[images], sorter=order)]
-        if np.array_equal(theirs, hashes):  # each keeps its own row, though a twin's may be rounded otherwise
+        if np.array_equal(theirs, hashes):  # identical images keep their own rows, which may differ by rounding
             rows = images
         return [Reusable(file, network, columns, images, rows) for network, columns in shared.items()]
 

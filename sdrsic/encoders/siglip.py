@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sdrsic.encoders.blocks import DEFAULTS, Blocks
+from sdrsic.encoders.blocks import DEFAULTS, TransformerBlocks
 
 
 def tower_config(config: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -22,7 +22,7 @@ def tower_config(config: Mapping[str, Any]) -> dict[str, Any] | None:
     return own if suits and config.get("model_type") in ("siglip", "siglip_vision_model") else None
 
 
-class TorchBlocks(Blocks[Tensor]):
+class TorchBlocks(TransformerBlocks[Tensor]):
     def linear(self, x: Tensor, name: str) -> Tensor:
         return F.linear(x, self[f"{name}.weight"], self[f"{name}.bias"])
 
@@ -30,7 +30,10 @@ class TorchBlocks(Blocks[Tensor]):
         return F.layer_norm(x, x.shape[-1:], self[f"{name}.weight"], self[f"{name}.bias"], self.epsilon)
 
     def gelu(self, x: Tensor) -> Tensor:
-        """SigLIP was trained with the tanh form. The exact one differs by under 0.0005, and is faster in bfloat16."""
+        """Apply GELU in the tanh form that SigLIP was trained with, except in bfloat16 on a CPU.
+
+        There the exact form is faster, and it differs by under 0.0005.
+        """
         return F.gelu(x, approximate="none" if x.dtype == torch.bfloat16 and x.is_cpu else "tanh")
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -39,10 +42,10 @@ class TorchBlocks(Blocks[Tensor]):
 
 
 class ImageTower:
-    """The tower for images of one size. At another size than its own, its learnt positions are interpolated."""
+    """This encodes images of one size. At another size than its own, its learnt positions are interpolated."""
 
     def __init__(self, blocks: TorchBlocks, size: int, grid: int = 0) -> None:
-        """With a ``grid``, the attention head also pools each cell's patches, as it does the whole image's."""
+        """Prepare the tower. With a ``grid``, the attention head pools each cell's patches as well as the image's."""
         self.blocks, self._grid = blocks, grid
         self._kernel = blocks["embeddings.patch_embedding.weight"]
         self.width, self.side = len(self._kernel), size // self._kernel.shape[2]
@@ -58,8 +61,8 @@ class ImageTower:
         """Return each image's summary and mean patch (B, 2W), and the map of its cells or else of its patches."""
         patches = self.patches(images)
         pooled = self.pool(patches)
-        found, side = (pooled[:, 1:], self._grid) if self._grid else (patches, self.side)
-        return torch.cat([pooled[:, 0].float(), patches.float().mean(1)], 1), found.mT.unflatten(2, (side, side))
+        cells, side = (pooled[:, 1:], self._grid) if self._grid else (patches, self.side)
+        return torch.cat([pooled[:, 0].float(), patches.float().mean(1)], 1), cells.mT.unflatten(2, (side, side))
 
     def tokens(self, images: Tensor, depth: int) -> Tensor:
         """Turn normalised images (B, 3, S, S) into their patches' tokens (B, P², W) after ``depth`` blocks."""

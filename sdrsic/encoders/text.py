@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sdrsic.encoders.blocks import DEFAULTS, Array, Blocks, NumpyBlocks
-from sdrsic.encoders.tokens import TOKENIZER, token_ids
+from sdrsic.encoders.blocks import DEFAULTS, Array, NumpyBlocks, TransformerBlocks
+from sdrsic.encoders.tokens import TOKENIZER, TextTokenizer
 from sdrsic.encoders.weights import CONFIG, find_model, is_hub_name, shards
 from sdrsic.runtime.devices import has_bfloat16
 from sdrsic.runtime.errors import SdrsicError
@@ -34,11 +34,11 @@ STORED_TYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}  # NumPy has no bfloa
 def fetch_tokenizer(network: EncoderInfo) -> None:
     """Download and prepare what a search by words needs besides the weights."""
     if is_hub_name(network["weights"]) and (tower := TextTower.of(network)):
-        tower.token_ids([""])
+        tower.tokenizer.ids([""])
 
 
 class TextTower:
-    """Its vectors lie in the space of the image tower's summary, which is the first ``width`` pooled features."""
+    """This turns texts into vectors in the space of the image's summary, which is its first ``width`` features."""
 
     def __init__(self, encoder: EncoderInfo, config: dict[str, Any], device: torch.device | None) -> None:
         self._weights, self._device = (encoder["weights"], encoder.get("revision")), device
@@ -55,20 +55,23 @@ class TextTower:
 
     def vectors(self, texts: Sequence[str]) -> np.ndarray:
         """Return a unit row for each text from NumPy, which suits queries. A text that is too long is refused."""
-        rows = np.concatenate(self._run(self._numpy_blocks, np.asarray, self.token_ids(texts)))
+        rows = np.concatenate(self._run(self._numpy_blocks, np.asarray, self.tokenizer.ids(texts)))
         return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
     def __call__(self, texts: Sequence[str]) -> torch.Tensor:
         """Return the same rows from torch, which suits a dataset's captions. A long one is cut, with a message."""
         import torch
 
-        parts = self._run(self._torch_blocks, self._tensor, self.token_ids(texts, shorten=True))
+        parts = self._run(self._torch_blocks, self._tensor, self.tokenizer.ids(texts, shorten=True))
         return torch.nn.functional.normalize(torch.cat(parts).float())
 
-    def token_ids(self, texts: Sequence[str], shorten: bool = False) -> np.ndarray:
-        return token_ids(self._file.parent, texts, self._config.get("max_position_embeddings", 64), shorten)
+    @cached_property
+    def tokenizer(self) -> TextTokenizer:
+        return TextTokenizer(self._file.parent, self._config.get("max_position_embeddings", 64))
 
-    def _run(self, blocks: Blocks[Array], convert: Callable[[np.ndarray], Array], ids: np.ndarray) -> list[Array]:
+    def _run(
+        self, blocks: TransformerBlocks[Array], convert: Callable[[np.ndarray], Array], ids: np.ndarray
+    ) -> list[Array]:
         """Return the texts' vectors in batches. Of the table of words, only the texts' own rows are read from disk."""
         batches = []
         for start in range(0, len(ids), BATCH):
@@ -96,7 +99,7 @@ class TextTower:
         return NumpyBlocks(self._layers(np.asarray), self._config, self._file.parent)
 
     @cached_property
-    def _torch_blocks(self) -> Blocks[torch.Tensor]:
+    def _torch_blocks(self) -> TransformerBlocks[torch.Tensor]:
         from sdrsic.encoders.siglip import TorchBlocks
 
         return TorchBlocks(self._layers(self._tensor), self._config, self._file.parent)

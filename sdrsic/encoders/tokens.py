@@ -8,6 +8,7 @@ builds a tokenizer from just the rows that its texts can use.
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -24,43 +25,61 @@ TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
 LARGE = 8 << 20  # the size in bytes from which a tokenizer's file is too slow to load whole
 
 
-def token_ids(folder: Path, texts: Sequence[str], length: int, shorten: bool = False) -> np.ndarray:
-    """Return ``length`` ids for each text, in lower case and padded, which is how SigLIP was trained.
+class TextTokenizer:
+    """This is the tokenizer in a folder. Its files are read once, when the first text needs them."""
 
-    A longer text is refused. With ``shorten``, its end is left out, and the user is told.
-    """
-    file, config = (folder / name for name in TOKENIZER)
-    lowered = [text.encode(errors="replace").decode().lower() for text in texts]
-    try:
-        tokenizer = _pruned(file, lowered) if file.stat().st_size >= LARGE else Tokenizer.from_file(str(file))
-        pad = read_json(config)["pad_token"]
-        tokenizer.enable_padding(pad_id=tokenizer.token_to_id(pad), length=length)
-    except SdrsicError:
-        raise
-    except Exception as error:  # the library raises no narrower kind
-        raise SdrsicError(f"The tokenizer in {folder} is damaged ({error}). Download or save it again.") from None
-    tokenizer.enable_truncation(length)
-    encodings = [tokenizer.encode(text) for text in lowered]
-    if long := [text for text, encoding in zip(texts, encodings, strict=True) if encoding.overflowing]:
-        limit = wording(f"The encoder reads {length - 1} words, parts of words and punctuation marks")
-        if not shorten:
-            raise SdrsicError(f"{limit}, and the text that begins {long[0][:40]!r} has more. Shorten it.")
-        say(f"{limit}, so it leaves out the end of {len(long):,} of these {len(texts):,} texts.")
-    return np.array([encoding.ids for encoding in encodings])
+    def __init__(self, folder: Path, length: int) -> None:
+        self._folder, self._length = folder, length
+        self._file, self._config = (folder / name for name in TOKENIZER)
 
+    def ids(self, texts: Sequence[str], shorten: bool = False) -> np.ndarray:
+        """Return ``length`` ids for each text, in lower case and padded, which is how SigLIP was trained.
 
-def _pruned(file: Path, texts: Sequence[str]) -> Tokenizer:
-    """Build a tokenizer that gives these texts the same ids as the whole one."""
-    tables = _cached_tables(file)
-    definition = json.loads(tables["definition"].tobytes())
-    tokens = tables["tokens"].view(f"S{tables['tokens'].shape[1]}")[:, 0]
-    normalised = "\n".join(map(Tokenizer.from_str(json.dumps(definition)).normalizer.normalize_str, texts))
-    usable = np.strings.find(normalised.encode(), tokens) >= 0
-    vocabulary = {int(number): tokens[number].decode() for number in np.flatnonzero(usable)}
-    merges = tables["merges"][usable[tables["merges"][:, 2]]]
-    definition["model"]["vocab"] |= {token: number for number, token in vocabulary.items()}
-    definition["model"]["merges"] = [(vocabulary[left], vocabulary[right]) for left, right, _ in merges.tolist()]
-    return Tokenizer.from_str(json.dumps(definition))
+        A longer text is refused. With ``shorten``, its end is left out, and the user is told.
+        """
+        lowered = [text.encode(errors="replace").decode().lower() for text in texts]
+        try:
+            tokenizer = self._pruned(lowered) if self._file.stat().st_size >= LARGE else self._whole
+        except SdrsicError:
+            raise
+        except Exception as error:  # the library raises no narrower kind
+            raise SdrsicError(
+                f"The tokenizer in {self._folder} is damaged ({error}). Download or save it again."
+            ) from None
+        encodings = [tokenizer.encode(text) for text in lowered]
+        if long := [text for text, encoding in zip(texts, encodings, strict=True) if encoding.overflowing]:
+            limit = wording(f"The encoder reads {self._length - 1} words, parts of words and punctuation marks")
+            if not shorten:
+                raise SdrsicError(f"{limit}, and the text that begins {long[0][:40]!r} has more. Shorten it.")
+            say(f"{limit}, so it leaves out the end of {len(long):,} of these {len(texts):,} texts.")
+        return np.array([encoding.ids for encoding in encodings])
+
+    @cached_property
+    def _whole(self) -> Tokenizer:
+        return self._of_fixed_length(Tokenizer.from_file(str(self._file)))
+
+    @cached_property
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return _cached_tables(self._file)
+
+    def _pruned(self, texts: Sequence[str]) -> Tokenizer:
+        """Build a small tokenizer that gives these texts the same ids as the whole one."""
+        tables = self._arrays
+        definition = json.loads(tables["definition"].tobytes())
+        tokens = tables["tokens"].view(f"S{tables['tokens'].shape[1]}")[:, 0]
+        normalised = "\n".join(map(Tokenizer.from_str(json.dumps(definition)).normalizer.normalize_str, texts))
+        usable = np.strings.find(normalised.encode(), tokens) >= 0
+        vocabulary = {int(number): tokens[number].decode() for number in np.flatnonzero(usable)}
+        merges = tables["merges"][usable[tables["merges"][:, 2]]]
+        definition["model"]["vocab"] |= {token: number for number, token in vocabulary.items()}
+        definition["model"]["merges"] = [(vocabulary[left], vocabulary[right]) for left, right, _ in merges.tolist()]
+        return self._of_fixed_length(Tokenizer.from_str(json.dumps(definition)))
+
+    def _of_fixed_length(self, tokenizer: Tokenizer) -> Tokenizer:
+        pad = read_json(self._config)["pad_token"]
+        tokenizer.enable_padding(pad_id=tokenizer.token_to_id(pad), length=self._length)
+        tokenizer.enable_truncation(self._length)
+        return tokenizer
 
 
 def _cached_tables(file: Path) -> dict[str, np.ndarray]:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:  # that module imports torch, which a search does without
 HUB_FILE, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 CONFIG, PREPROCESSOR, PROCESSOR = "config.json", "preprocessor_config.json", "processor_config.json"
 LIBRARIES = {"transformers": (CONFIG, PREPROCESSOR), "timm": (CONFIG,)}  # what each needs beside its weights
-INSTEAD = {HUB_FILE: SHARD_INDEX, PREPROCESSOR: PROCESSOR}  # what serves where the first is absent
+INSTEAD = {HUB_FILE: SHARD_INDEX, PREPROCESSOR: PROCESSOR}  # the second file is used if the first is absent
 HUB_NAME = re.compile(r"[\w-]+/[\w.-]+")
 TORCHVISION_NAME = re.compile(r"IMAGENET1K_V\d")
 SHARD_NAME = re.compile(r"[\w.-]+\.safetensors")
@@ -53,7 +53,7 @@ Architecture = Literal[
 
 
 class NetworkSettings(Settings):
-    """One network and its weights."""
+    """These settings name one network and its weights."""
 
     architecture: Literal[Architecture, "transformers", "timm"]
     weights: str = Field(min_length=1)  # torchvision's name for them, a Hugging Face repository, or a local path
@@ -84,7 +84,7 @@ class NetworkSettings(Settings):
 
 
 class EncoderSettings(NetworkSettings):
-    """params.yaml's ``encoders.NAME``: its first network, and what all its networks share."""
+    """These settings are an entry of ``encoders`` in params.yaml: a first network, and what all its networks share."""
 
     image_size: int | None = Field(default=None, ge=32, le=2048)  # by default, that of the first network's weights
     resize: Filter | None = None  # by default, the filter of the first network's weights
@@ -119,7 +119,7 @@ class EncoderSettings(NetworkSettings):
         return [self, *self.join]
 
     def expects(self) -> EncoderInfo:
-        """Return the attributes that their features must have. Those that the weights decide are left out."""
+        """Return the attributes that this encoder's features must have, apart from those that the weights decide."""
         layout = {"grid": self.grid or None, "views": self.views if self.views > 1 else None, "varied": self.varied}
         joined = [network.origin() for network in self.join]
         given = {"size": self.image_size, "resize": self.resize}
@@ -143,7 +143,7 @@ def find_weights(weights: str, revision: str | None = None, architecture: str = 
     if architecture in LIBRARIES:
         return find_model(weights, revision, LIBRARIES[architecture])
     if TORCHVISION_NAME.fullmatch(weights):
-        return _from_torchvision(weights, architecture)
+        return _torchvision_file(weights, architecture)
     if is_hub_name(weights):
         return find_model(weights, revision, ())
     path = Path(weights).expanduser()
@@ -211,7 +211,7 @@ def read_configuration(settings: NetworkSettings, weights: Path) -> dict[str, An
     raise SdrsicError(f"{path} is damaged: it should hold an object of settings.")
 
 
-def _from_torchvision(weights: str, architecture: str) -> Path:
+def _torchvision_file(weights: str, architecture: str) -> Path:
     """Find the weights in torchvision's own cache, and download them into it if they are not there."""
     import torch.hub
     from torchvision.models import get_model_weights
@@ -321,7 +321,10 @@ def with_weights(encoder: EncoderInfo, copies: Sequence[str], folder: Path) -> E
 
 
 def _locate(weights: str, folder: Path) -> str:
-    """A relative path in params.yaml is relative to the workspace, which is one of the model's parent folders."""
+    """Find the weights that a model names.
+
+    A relative path in params.yaml is relative to the workspace, which is one of the model's parent folders.
+    """
     for root in (*folder.resolve().parents, Path()):
         if (path := root / Path(weights).expanduser()).exists():
             return str(path.absolute())

@@ -1,6 +1,8 @@
 import json
 import os
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
 import h5py
@@ -15,6 +17,7 @@ from safetensors.torch import load_file, save_file
 
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.extract import extract
+from sdrsic.encoders.speedups import by_threads
 from sdrsic.encoders.weights import EncoderSettings, require_origin
 from sdrsic.formats.dataset import write_image_list
 from sdrsic.formats.features import Features, write_features
@@ -220,9 +223,25 @@ def test_siglip_shared_among_threads_keeps_each_images_features(tmp_path, monkey
     assert torch.cdist(rows, exact).argmin(1).tolist() == list(range(11))
 
 
+def test_threads_that_encode_use_one_core_each_and_leave_other_threads_theirs():
+    both_started = threading.Barrier(2, timeout=60)
+
+    def network(_):
+        both_started.wait()
+        with ThreadPoolExecutor(1) as other:
+            return torch.tensor([torch.get_num_threads()]), torch.tensor([other.submit(torch.get_num_threads).result()])
+
+    torch.set_num_threads(2)
+    try:
+        own, others = by_threads(network)(torch.zeros(2))
+    finally:
+        torch.set_num_threads(1)
+    assert (own.tolist(), others.tolist()) == ([1, 1], [2, 2])
+
+
 def test_a_cell_that_overflows_is_not_passed_off_as_a_large_one(tmp_path, weights):
     encoder = encoder_of(weights, "resnet18", grid=1)
-    encoder.networks[0]._see = lambda _: (torch.ones(2, 1), torch.tensor([1e9, torch.inf]).view(2, 1, 1, 1))
+    encoder.networks[0]._backbone = lambda _: (torch.ones(2, 1), torch.tensor([1e9, torch.inf]).view(2, 1, 1, 1))
     assert np.array_equal(encoder.encode(PIXELS[:2])[:, 1], [65504, np.nan], equal_nan=True)
 
 

@@ -8,10 +8,12 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, normalizers, processors, trainers
 
+from sdrsic.decoding.matching import Matcher, measure_recall
 from sdrsic.encoders import tokens
 from sdrsic.encoders.text import TextTower
+from sdrsic.formats.features import Features, write_features
 from sdrsic.runtime.errors import SdrsicError
-from tests.helpers import CPU, VIT
+from tests.helpers import ABOUT, CPU, VIT
 
 TEXTS = ["Swimming pools", "a road  by a\nriver", "", "café 屋根", "roofs <eos> roofs"]
 LENGTH = 32
@@ -59,6 +61,19 @@ def test_numpy_and_torch_both_give_transformers_vectors(tmp_path, monkeypatch, d
     np.testing.assert_allclose(tower(TEXTS), expected, atol=1e-5)
 
 
+def test_recall_cuts_a_long_caption_of_a_small_split_though_such_a_query_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("SDRSIC_FLOAT32", "1")
+    tower, long = TextTower.of(save_towers(tmp_path)[0], CPU), "#" * 2 * LENGTH
+    matcher, captions = Matcher(tower, None, tower.width), {"first": [long], "second": ["a pool"]}
+    rows = tower.vectors([long[: LENGTH - 1], "a pool"])
+    write_features(tmp_path / "features.h5", ABOUT, rows.shape, captions, [rows])
+    assert (
+        measure_recall(matcher, Features(tmp_path / "features.h5", list(captions), CPU), captions)["mean_recall"] == 100
+    )
+    with pytest.raises(SdrsicError, match="Shorten it"):
+        matcher.texts([long] * 20)
+
+
 def test_a_query_imports_neither_torch_nor_transformers(tmp_path):
     code = f"""import sys
 from sdrsic.encoders.text import TextTower
@@ -72,12 +87,15 @@ def test_a_large_tokenizer_gives_the_same_ids_from_its_cached_tables(tmp_path, m
     monkeypatch.setattr(tokens, "user_cache_path", lambda name: tmp_path / name)
     save_tokenizer(tmp_path)
     expected = transformers_ids(tmp_path)
-    assert tokens.token_ids(tmp_path, TEXTS, LENGTH).tolist() == expected
+    assert tokens.TextTokenizer(tmp_path, LENGTH).ids(TEXTS).tolist() == expected
     [cached] = (tmp_path / "sdrsic" / "tokenizers").iterdir()
     cached.write_bytes(b"cut short")
-    assert tokens.token_ids(tmp_path, TEXTS, LENGTH).tolist() == expected
+    assert tokens.TextTokenizer(tmp_path, LENGTH).ids(TEXTS).tolist() == expected
     monkeypatch.setattr(tokens, "_tables", None)
-    assert [tokens.token_ids(tmp_path, [text], LENGTH)[0].tolist() for text in TEXTS] == expected
+    tokenizer = tokens.TextTokenizer(tmp_path, LENGTH)
+    for text, ids in zip(TEXTS, expected, strict=True):
+        assert tokenizer.ids([text]).tolist() == [ids]
+        monkeypatch.setattr(tokens, "remembered_sha256", None)  # only the first text hashes the file
 
 
 def test_long_texts_and_damaged_files_are_refused_by_name(tmp_path, capsys):
