@@ -14,11 +14,11 @@ from sdrsic.metrics.confidence import content_words
 from sdrsic.models.layers import State
 from sdrsic.models.tagged import Phrases
 
-OMISSION = 6.0  # comes off a caption's log-probability for each tag that it was told to name and did not
+OMISSION_PENALTY = 6.0  # a caption loses this much log-probability for each wanted tag that it does not name
 
 
 class Naming:
-    """A model's tags, with the phrases of its vocabulary that name them."""
+    """This holds a model's tags, with the phrases of its vocabulary that name them."""
 
     def __init__(self, names: Sequence[str], vocabulary: Vocabulary, device: torch.device) -> None:
         self.names, self.device, self._places = names, device, {name: place for place, name in enumerate(names)}
@@ -37,7 +37,10 @@ class Naming:
         return torch.tensor(rows, dtype=torch.float32, device=self.device).reshape(len(tags), len(self.names))
 
     def sure(self, probabilities: Sequence[float], threshold: float) -> list[str]:
-        """Return the tags that a caption may name, the likeliest first. There is always at least one."""
+        """Return the tags that reach the threshold, the likeliest first, or else the likeliest one alone.
+
+        Only tags that the vocabulary can name count, so the list is empty if it can name none.
+        """
         ranked = sorted(zip(self.names, probabilities, strict=True), key=lambda tag: -tag[1])
         nameable = [(name, probability) for name, probability in ranked if name in self._nameable]
         least = min([threshold, *(probability for _, probability in nameable[:1])])
@@ -67,7 +70,7 @@ class Naming:
             goes_on = (would_name == just_named) & (would_name != alone)  # as "trees" does after "palm"
             allowed = unnamed.gather(1, would_name) | (would_name == len(self.names)) | goes_on
             log_probs, rest = step(words, state[3:])
-            log_probs[:, END] -= OMISSION * left.sum(1)
+            log_probs[:, END] -= OMISSION_PENALTY * left.sum(1)
             log_probs.scatter_(1, torch.cat([finder.endings * ~allowed, self._repeats(written)], 1), -torch.inf)
             return log_probs, (written, unnamed, left, *rest)
 
@@ -77,9 +80,10 @@ class Naming:
         return constrained, (written, unnamed.bool(), left, *first)
 
     def _repeats(self, written: Tensor) -> Tensor:
-        """Return the words that may not come next, among padding: those that would repeat a word or a pair of words.
+        """Return the words that may not come next because they would repeat a word or a pair, with PAD between them.
 
-        A word may come again if it is as empty as "a" or helps to name a thing, and a pair if both words are empty.
+        A word may come again if it is a filler, such as "a", or helps to name a thing. A pair may come again if both
+        its words are fillers.
         """
         before, after = written[:, :-1], written[:, 1:]
         pair = (before == written[:, -1:]) & ~(self._filler[before] & self._filler[after])
@@ -88,6 +92,6 @@ class Naming:
 
 
 def worth_naming(tags: Sequence[str]) -> list[str]:
-    """Leave out each tag that another implies. A kind of roof does not count, since its buildings need a noun."""
+    """Leave out each tag that another implies, except that a kind of roof keeps "buildings", which is its noun."""
     kept = most_specific(tag for tag in tags if not tag.endswith(" roofs"))
     return [tag for tag in tags if tag in kept or tag.endswith(" roofs")]

@@ -28,7 +28,7 @@ BATCH = 64  # texts decoded at once; each holds a distribution over the whole vo
 
 
 class CoveragePhase(Settings):
-    """The last, short phase of pretraining, which adds the coverage mechanism and its loss."""
+    """These settings are for the last, short phase of pretraining, which adds the coverage mechanism and its loss."""
 
     pairs: int = Field(default=40_000, ge=0)
     weight: float = Field(default=1.0, ge=0)
@@ -59,6 +59,8 @@ class SummarizerSettings(Schedule):
 
 
 class Summarizer:
+    """This summarizes tokenized texts with a pointer-generator network."""
+
     def __init__(self, settings: SummarizerSettings, vocabulary: Vocabulary, device: torch.device) -> None:
         self.settings, self.vocabulary, self.device = settings, vocabulary, device
         network = PointerGenerator(len(vocabulary), settings.embedding, settings.hidden, settings.cutoffs)
@@ -66,7 +68,7 @@ class Summarizer:
 
     @staticmethod
     def batches(texts: Sequence[Sequence[str]], extended: Vocabulary) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Return texts of like length, never cut: their numbers, and their padded ids in the extended vocabulary."""
+        """Yield batches of texts of similar length, as their places and their padded ids. No text is cut."""
         ids = Ragged.of([extended.encode(text) for text in texts])
         ids.values[ids.values < UNKNOWN] = UNKNOWN  # a text may spell out "<pad>" or "<end>"
         for rows in np.split(np.argsort(ids.lengths, kind="stable"), range(BATCH, len(texts), BATCH)):

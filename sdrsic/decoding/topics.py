@@ -18,28 +18,28 @@ from sdrsic.formats.things import ASPECTS, OTHER, tag_called, thing
 from sdrsic.models.tagged import DETAIL
 from sdrsic.models.topic import TopicSettings
 from sdrsic.runtime.devices import to_device
-from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.progress import progress, wording
 from sdrsic.topics.lda import TopicModel
 from sdrsic.topics.presence import found
 
-SUGGESTED = 3  # topics, for an unknown word
-TAGS_OF_ASPECT = 3  # the most that a sentence on one aspect is told to name
+SUGGESTED = 3  # the number of topics that are suggested for an unknown word
+TAGS_OF_ASPECT = 3  # the most tags that a sentence on one aspect is told to name
 PLAIN = {"length_power": 0, "repeat_penalty": 0, "stress": [1], "consensus": 0}  # the paper's search
 
 
 @dataclass(frozen=True)
 class TopicCaption:
-    """One caption of an image, with the topic that it was written under."""
+    """This is one caption of an image, with the topic that it was written under."""
 
     caption: str
     topic: int
-    words: tuple[str, ...]  # the topic's, likeliest first
+    words: tuple[str, ...]  # the topic's words, the likeliest first
     probability: float  # the topic's predicted share of the image's captions, or that of an aspect's likeliest tag
 
 
 class TopicCaptioner:
-    """A captioner that takes a topic, with the LDA model that it was trained on."""
+    """This writes captions with a topic model, and checks them with the LDA model that it was trained on."""
 
     def __init__(self, captioner: Captioner, lda: TopicModel) -> None:
         assert isinstance(captioner.decoder, Topical) and isinstance(captioner.settings, TopicSettings)
@@ -80,16 +80,16 @@ class TopicCaptioner:
         return captions
 
     def _on_topic(self, seen: Tensor, topics: np.ndarray) -> list[str]:
-        """Search at each stress in turn until LDA gives the caption its topic. Failing that, the first try stands."""
+        """Search with each `stress` in turn until LDA gives the caption its topic. If none does, keep the first."""
         captions: dict[int, str] = {}
-        astray = np.arange(len(topics))
+        off_topic = np.arange(len(topics))
         for stress in self.settings.stress:
-            rows, wanted = (to_device(array, seen.device) for array in (astray, topics[astray]))
+            rows, wanted = (to_device(array, seen.device) for array in (off_topic, topics[off_topic]))
             texts = [one.caption for one in self.captioner.search(self.decoder.about(seen[rows], wanted, stress))]
-            fits = topics[astray] == self.lda.label(texts)
-            tried = zip(astray.tolist(), texts, fits, strict=True)
+            fits = topics[off_topic] == self.lda.label(texts)
+            tried = zip(off_topic.tolist(), texts, fits, strict=True)
             captions |= {row: text for row, text, fit in tried if fit or row not in captions}
-            if not len(astray := astray[~fits]):
+            if not len(off_topic := off_topic[~fits]):
                 break
         return list(captions.values())
 
@@ -121,7 +121,7 @@ class TopicCaptioner:
 
 
 class AspectCaptioner:
-    """A captioner that follows tags, whose topics are the aspects of a scene, such as its water or its transport."""
+    """This writes captions with a model that follows tags. Its topics are a scene's aspects, such as its water."""
 
     def __init__(self, captioner: Captioner) -> None:
         assert captioner.tagger
@@ -163,13 +163,18 @@ class AspectCaptioner:
 
 
 def topics_of(captioner: Captioner) -> list[tuple[str, ...]]:
-    """Return each topic's words. For a model that follows tags, that is the name of an aspect."""
-    aspects = {thing(tag).aspect for tag in captioner.tag_names if captioner.follows_tags}
+    """Return each topic's words. For a model that can name its tags, a topic's one word is the name of an aspect."""
+    aspects = {thing(tag).aspect for tag in captioner.tag_names if captioner.follows_tags and captioner.naming.phrases}
     return list(captioner.topics) or [(aspect,) for aspect in (*ASPECTS, OTHER) if aspect in aspects]
 
 
 def topic_captioner(captioner: Captioner, folder: Path) -> TopicCaptioner | AspectCaptioner:
-    """Return what writes under topics for the model in this folder."""
+    """Return the object that writes captions under topics for the model in this folder."""
+    if captioner.follows_tags and not captioner.naming.phrases:
+        raise SdrsicError(
+            "This model has no topics, because its training captions name none of its tags "
+            f"({some(captioner.tag_names)}). Train it on captions that name the things in the `tags` column."
+        )
     if not topics_of(captioner):
         raise SdrsicError(
             f"This model is a `{captioner.settings.architecture}` that has no topics. "
@@ -179,7 +184,7 @@ def topic_captioner(captioner: Captioner, folder: Path) -> TopicCaptioner | Aspe
 
 
 def without_repeats(captions: Sequence[TopicCaption]) -> list[TopicCaption]:
-    """Where several topics give one caption, the first keeps it."""
+    """Keep each distinct caption once, under the first topic that gave it."""
     distinct: dict[str, TopicCaption] = {}
     for caption in captions:
         distinct.setdefault(caption.caption, caption)

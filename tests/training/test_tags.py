@@ -1,5 +1,7 @@
 """Tags, captions that keep to them, their confidence and their corrections, on generated features of four things."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -10,7 +12,7 @@ from sdrsic.data.tokenizer import VocabularySettings, tokenize_dataset
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.decoding.heads.confidence import TagConfidence, WordConfidence
 from sdrsic.decoding.heads.tags import tags_to_learn
-from sdrsic.decoding.topics import topic_captioner
+from sdrsic.decoding.topics import topic_captioner, topics_of
 from sdrsic.formats.dataset import read_by_image, read_captions, write_captions
 from sdrsic.formats.features import Features, write_features
 from sdrsic.formats.things import named_in, with_implied
@@ -147,6 +149,22 @@ def test_corrections_take_while_unlike_images_keep_their_tags_and_their_confiden
     assert np.mean([one["caption"] == other["caption"] for one, other in unseen]) > 0.95
     assert np.mean([one["tags"] == other["tags"] for one, other in unseen]) > 0.9
     assert abs(np.median([other["confidence"] - one["confidence"] for one, other in unseen])) < 0.02
+
+
+def test_each_of_many_faintly_alike_corrections_reaches_its_target(scenes):
+    folder, _, features, truth = scenes
+    captioner, captions = Captioner.load(folder / "first/model", CPU), {name: ["a pool"] for name in truth}
+    lesson = SimpleNamespace(captioner=captioner, train=captions, weighed=captions, features_of=lambda _: features)
+    captioner.tagger._correct(lesson)
+    assert captioner.tagger.probabilities(features)[:, captioner.tag_names.index("swimming pool")].min() > 0.92
+
+
+def test_a_model_whose_captions_name_none_of_its_tags_has_no_topics(scenes):
+    folder, old, _, _ = scenes
+    captioner = Captioner(old.settings, Vocabulary(["nothing"]), old.encoder, old.width, CPU, tag_names=["houses"])
+    assert topics_of(captioner) == []
+    with pytest.raises(SdrsicError, match=r"name none of its tags \(houses\)"):
+        topic_captioner(captioner, folder)
 
 
 def test_a_users_own_captions_add_tags_and_words_and_erase_no_tag(scenes):

@@ -28,9 +28,11 @@ WIDTH, DROPOUT = 512, 0.2
 RATE, WARM_RATE = 0.001, 0.0005
 FEWEST_IMAGES, MOST_TAGS = 2, 500  # a tag is learnt if this many training images have it, and it is among the commonest
 LISTED = 0.05  # a row lists the tags that have at least this probability
-PULL = 10.0  # keeps a handful of validation images from moving the calibration far
+PRIOR_STRENGTH = 10.0  # keeps a handful of validation images from moving the calibration far
 CONFIRMED, OMITTED = 0.95, 0.25  # the probabilities of a thing that a correction names, and of one that it leaves out
-REACH, FAINT = 0.15, 0.03  # a correction's weight falls by e with each such drop in the cosine, and ends at this weight
+BANDWIDTH = 0.15  # a correction's weight falls by a factor of e each time that the cosine drops by this much
+CUTOFF = 0.03  # a smaller weight counts as 0
+RIDGE = 0.03  # lets corrections of nearly equal images disagree
 
 
 def labels_of(captions: Sequence[str], marks: Sequence[str] | None, names: Sequence[str]) -> tuple[set[str], set[str]]:
@@ -39,7 +41,7 @@ def labels_of(captions: Sequence[str], marks: Sequence[str] | None, names: Seque
 
 
 def tags_to_learn(train: Captions, marks: Mapping[str, Sequence[str]], known: Sequence[str] = ()) -> list[str]:
-    """Return the ``known`` tags of the start, and then the others that enough training images have."""
+    """Return the ``known`` tags of the model that training starts from, and then others that enough images have."""
     counts = Counter[str]()
     for name, captions in train.items():
         if name in marks or not marks:
@@ -49,6 +51,8 @@ def tags_to_learn(train: Captions, marks: Mapping[str, Sequence[str]], known: Se
 
 
 class Tagger(Standardizer, Head):
+    """This head gives each tag's probability, and keeps the corrections that users have made."""
+
     name = "tags"
     columns = ("tags",)
     calibration: Tensor
@@ -71,7 +75,9 @@ class Tagger(Standardizer, Head):
             for other in with_implied([tag])
             if other in self.names
         ]
-        self.implying = nn.Buffer(torch.tensor(sorted(implying)).T, persistent=False)  # each tag above one it implies
+        self.implying = nn.Buffer(
+            torch.tensor(sorted(implying)).T, persistent=False
+        )  # (2, ·) a tag, and one it implies
 
     def forward(self, features: Tensor) -> Tensor:
         """Return the logits (B, K), before calibration."""
@@ -85,12 +91,12 @@ class Tagger(Standardizer, Head):
 
     def logits(self, features: Tensor) -> Tensor:
         """Return the calibrated logits (B, K), with the corrections of similar images."""
-        nearness = F.threshold(self._nearness(features, self.corrected), FAINT, 0)
-        return self(features) * self.calibration[0] + self.calibration[1] + nearness @ self.shifts.T
+        corrections = self._kernel(features, self.corrected) @ self.shifts.T
+        return self(features) * self.calibration[0] + self.calibration[1] + corrections
 
     @torch.no_grad()
     def probabilities(self, features: Tensor) -> Tensor:
-        """Return (B, K). A tag is at least as likely as any that implies it."""
+        """Return the tags' probabilities (B, K). A tag is at least as likely as any that implies it."""
         own, (specific, general) = self.logits(features).sigmoid(), self.implying
         return own.scatter_reduce(1, general.expand(len(own), -1), own[:, specific], "amax")
 
@@ -98,9 +104,10 @@ class Tagger(Standardizer, Head):
         ranked = (sorted(zip(self.names, row, strict=True), key=lambda tag: -tag[1]) for row in reading.tags.tolist())
         return [[{name: round(chance, 3) for name, chance in row if chance >= LISTED} for row in ranked]]
 
-    def _nearness(self, features: Tensor, corrected: Tensor) -> Tensor:
-        """Return a Gaussian kernel (B, C), which is 1 between an image and itself."""
-        return ((F.normalize(self.standardize(features)) @ corrected.T - 1) / REACH).exp()
+    def _kernel(self, features: Tensor, corrected: Tensor) -> Tensor:
+        """Return a Gaussian kernel (B, C), which is 1 between an image and itself, and 0 between unlike images."""
+        cosines = F.normalize(self.standardize(features)) @ corrected.T
+        return F.threshold(((cosines - 1) / BANDWIDTH).exp(), CUTOFF, 0)
 
     @classmethod
     def fit(cls, lesson: Lesson) -> Self | None:
@@ -145,15 +152,15 @@ class Tagger(Standardizer, Head):
         )
         with torch.no_grad():
             known = ~val_targets.isnan()
-            signs = F.pad(val_logits()[known][:, None], (0, 1), value=1)
-            slope, shift = logistic(signs, val_targets[known], signs.new_tensor([1, 0]), PULL)
+            predictors = F.pad(val_logits()[known][:, None], (0, 1), value=1)
+            slope, shift = logistic(predictors, val_targets[known], predictors.new_tensor([1, 0]), PRIOR_STRENGTH)
             self.calibration, self.shifts = self.calibration * slope + F.pad(shift[None], (1, 0)), self.shifts * slope
 
     def _targets(self, lesson: Lesson, captions: Captions, before: "Tagger | None") -> Tensor:
         """Return each image's probability of each tag, with NaN where it is unknown.
 
-        Captions omit things, and a new `tags` column may know nothing of the start's tags. There the start's own
-        probabilities stand, so that it forgets nothing.
+        Captions omit things, and a new `tags` column may lack the tags of the model that training starts from. In those
+        cases the target is that model's own probability, so that nothing is forgotten.
         """
         labels = [labels_of(texts, lesson.marks.get(name), self.names) for name, texts in captions.items()]
         present, unsure = (lesson.captioner.naming.marked(part) for part in zip(*labels, strict=True))
@@ -186,7 +193,7 @@ class Tagger(Standardizer, Head):
         now, (confirmed, omitted) = self.logits(features), features.new_tensor([CONFIRMED, OMITTED]).logit()
         wanted = torch.where(named.bool(), now.maximum(confirmed), torch.where(now > 0, omitted, now))
         corrected = F.normalize(self.standardize(features))
-        kernel = self._nearness(features, corrected) + FAINT * torch.eye(len(features), device=features.device)
+        kernel = self._kernel(features, corrected) + RIDGE * torch.eye(len(features), device=features.device)
         self.corrected = torch.cat([self.corrected, corrected])
         self.shifts = torch.cat([self.shifts, torch.linalg.solve(kernel, wanted - now).T], 1)
 
