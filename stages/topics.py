@@ -3,7 +3,7 @@
 from sdrsic.formats.dataset import read_captions
 from sdrsic.runtime.files import write_csv, write_json
 from sdrsic.runtime.params import param
-from sdrsic.topics.lda import Assignments, LdaSettings, describe, fit_lda
+from sdrsic.topics.lda import Assignments, LdaSettings, fit_lda, topic_figures
 from sdrsic.workspace.paths import METRICS, TOKENS, TOPICS
 from stages import run
 
@@ -13,7 +13,7 @@ def main(dataset: str) -> None:
     captions = [text for texts in train.values() for text in texts]
     model = fit_lda(captions, dataset, LdaSettings.parse(param("topics"), "topics"))
     known = Assignments.of(model, train)
-    rows, overall = describe(model, known, captions)
+    rows, overall = topic_figures(model, known, captions)
 
     model.save(TOPICS / dataset)
     known.save(TOPICS / dataset)

@@ -19,7 +19,7 @@ from sdrsic.topics.presence import f1, one_recall, present
 
 
 class Group(NamedTuple):
-    """The references of one image that share a topic."""
+    """A group holds the references of one image that share a topic."""
 
     image: str
     topic: int
@@ -28,7 +28,7 @@ class Group(NamedTuple):
 
 @dataclass
 class ByTopicScorer:
-    """Scores captions against each group of a split's references."""
+    """This scores captions against each group of a split's references."""
 
     model: TopicModel
     references: Captions
@@ -44,14 +44,15 @@ class ByTopicScorer:
         self.grouping = {"groups_per_image": len(self.groups) / len(self.references)}
 
     def single(self, captions: dict[str, str]) -> dict[str, float]:
-        """A model with one caption per image repeats it for every group."""
+        """Score a model that writes one caption for an image, by repeating it for each of the image's groups."""
         return _rounded(self._scores([captions[group.image] for group in self.groups]) | self.grouping)
 
     def several(self, rows: list[dict[str, Any]]) -> dict[str, float]:
-        """A topic model is given each group's topic. ``rows`` are its predictions, by image and topic.
+        """Score a topic model, whose ``rows`` hold a caption for each image and topic.
 
-        For the ``predicted_`` scores it is not: a group whose topic it missed gets its likeliest topic's caption.
-        The ``plain_`` scores are of its search without aids.
+        For the main scores, the model is given each group's topic. For the ``predicted_`` scores it is not, and a group
+        whose topic it missed gets its likeliest topic's caption. The ``plain_`` scores are those of its search without
+        aids.
         """
         under = {(row["file_name"], row["topic"]): row for row in rows}
         given = [under[image, topic] for image, topic, _ in self.groups]
@@ -72,16 +73,17 @@ class ByTopicScorer:
         )
 
     def _scores(self, captions: list[str]) -> dict[str, float]:
-        """Of one caption per group."""
+        """Score one caption for each group, and add the percentage that LDA gives their group's topic."""
         kept = (label == group.topic for label, group in zip(self.model.label(captions), self.groups, strict=True))
         scores = self.scorer.score(captions, [group.references for group in self.groups])
         return scores | {"topic_consistency": 100 * fmean(kept)}
 
 
 def diversity(images: Sequence[Sequence[str]]) -> dict[str, float]:
-    """From each image's captions, one per topic found.
+    """Measure how varied each image's captions are, given one caption for each topic that was found.
 
-    Self-BLEU scores each against the image's others, so lower is more varied. It needs an image with two topics.
+    Self-BLEU scores each caption against the image's others, so lower is more varied. It is left out if no image has
+    two topics.
     """
     figures = {
         "topics_per_image": fmean(map(len, images)),

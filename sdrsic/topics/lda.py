@@ -26,22 +26,18 @@ from sdrsic.runtime.progress import say
 
 FORMAT = 1
 ABOUT, MATRIX = "topics.json", "topic_word.safetensors"
-ITERATIONS, TOLERANCE = 50, 1e-3  # of inference; gensim's defaults
-CELLS = 1 << 22  # words times topics that are inferred at once
-
-
 CAPTIONS, IMAGES = "caption_topics.json", "image_topics.safetensors"
+ITERATIONS, TOLERANCE = 50, 1e-3  # inference stops at these limits, which are gensim's defaults
+CELLS = 1 << 22  # the number of words times topics that are inferred at once
 TIED = 0.01  # a caption's two best topics are nearly tied within this much probability
-
-
-SHOWN = 10  # words that describe a topic
+SHOWN = 10  # the number of words that describe a topic
 
 Count = Annotated[int, Field(ge=2, le=1000)]
 
 
 @dataclass
 class TopicModel:
-    """K topics over L terms."""
+    """This is a fitted LDA model, with K topics over L terms. A term is the lemma of a content word."""
 
     terms: list[str]
     lexicon: dict[str, int]  # word -> its term; stop words have none
@@ -53,10 +49,11 @@ class TopicModel:
         return len(self.counts)
 
     def bag(self, caption: str) -> tuple[int, ...]:
+        """Return the sorted numbers of a caption's terms, without the words that the model does not know."""
         return tuple(sorted(self.lexicon[word] for word in caption.split() if word in self.lexicon))
 
     def infer(self, captions: Sequence[str]) -> np.ndarray:
-        """(len(captions), K): each caption's distribution over the topics.
+        """Return each caption's distribution over the topics, as (captions, K).
 
         This is gensim's variational inference, started from equal weights where gensim draws random ones. So a
         caption's topics depend on its words alone, and not on the call or on the captions beside it.
@@ -72,11 +69,11 @@ class TopicModel:
         return np.array([found[bag] for bag in bags]).reshape(len(bags), len(self))
 
     def label(self, captions: Sequence[str]) -> list[int]:
-        """Each caption's likeliest topic. One without a known term has topic 0, which is the largest."""
+        """Return each caption's likeliest topic. A caption without a known term gets topic 0, which is the largest."""
         return list(self.infer(captions).argmax(1).tolist())
 
     def label_images(self, captions: Mapping[str, Sequence[str]]) -> list[list[int]]:
-        """The same for each image's captions."""
+        """Return, for each image, the likeliest topic of each of its captions."""
         labels = iter(self.label([text for texts in captions.values() for text in texts]))
         return [list(islice(labels, len(texts))) for texts in captions.values()]
 
@@ -98,7 +95,10 @@ class TopicModel:
 
 
 def _posterior(affinity: np.ndarray, alpha: float) -> np.ndarray:
-    """(D, K) from the (D, T, K) affinities of D captions' T terms. Each caption stops when it has settled."""
+    """Return the topic distributions (D, K) of D captions, from the affinities (D, T, K) of their T terms.
+
+    Each caption is updated until its own distribution settles.
+    """
     gamma = np.ones((len(affinity), affinity.shape[2]))
     moving = np.arange(len(gamma))
     for _ in range(ITERATIONS):
@@ -112,7 +112,7 @@ def _posterior(affinity: np.ndarray, alpha: float) -> np.ndarray:
 
 @dataclass
 class Assignments:
-    """The topics of the training captions and images."""
+    """This holds the topics that LDA gives to the training captions and images."""
 
     captions: dict[str, list[int]]  # image name -> the topic of each of its captions
     images: np.ndarray  # (images, K) the mean distribution of each image's captions, in the same order
@@ -148,7 +148,7 @@ def _english() -> tuple[set[str], dict[str, str]]:
 
 
 def term(word: str) -> str | None:
-    """A tokenized word's lemma, or None for a stop word or a symbol."""
+    """Return a tokenized word's lemma, or None for a stop word or a symbol."""
     stop_words, lemmas = _english()
     lemma = lemmas.get(word, word).lower()
     is_word = word[0].isalnum() and any(map(str.isalpha, word))
@@ -160,7 +160,7 @@ def terms(caption: str) -> list[str]:
 
 
 def lexicon(words: Iterable[str]) -> dict[str, str]:
-    """These words' terms, each under every word that stands for it. With this, inference does without spaCy."""
+    """Map these words to their terms, and every other English form of those terms too, so inference needs no spaCy."""
     own = {word: lemma for word in words if (lemma := term(word))}
     known = set(own.values())
     return own | {word: lemma for word in (*_english()[1], *known) if (lemma := term(word)) and lemma in known}
@@ -176,7 +176,7 @@ class LdaSettings(Settings):
 
 
 def fit_lda(captions: Sequence[str], dataset: str, settings: LdaSettings) -> TopicModel:
-    """Topics, numbered from the largest down.
+    """Fit topics to the captions, and number them from the largest down.
 
     The fit is in batch mode and on one core: gensim's online fit leaves most captions between two topics, and its
     multicore fit varies under a fixed seed.
@@ -215,19 +215,23 @@ def fit_lda(captions: Sequence[str], dataset: str, settings: LdaSettings) -> Top
 
 
 def _spellings(captions: Sequence[str]) -> dict[str, str]:
-    """Each term's commonest word. A lemma can mislead: that of "building" is "build"."""
+    """Return each term's commonest word, since a lemma can mislead: that of "building" is "build"."""
     counts = Counter(word for caption in captions for word in caption.split())
     return {lemma: word for word, _ in reversed(counts.most_common()) if (lemma := term(word))}
 
 
 def _likeliest(counts: np.ndarray, beta: float) -> list[int]:
-    """The best term, and those after it that the topic has used at least once."""
+    """Return a topic's likeliest terms. After the first, only those that it has used at least once are listed."""
     best, *rest = np.argsort(-counts, kind="stable")[:SHOWN].tolist()
     return [best, *(index for index in rest if counts[index] >= 1 + beta)]
 
 
 def coherence(model: TopicModel, captions: Sequence[str]) -> list[float | None]:
-    """The mean NPMI of each topic's pairs of words: -1 if they never share a caption, 0 by chance, 1 if always."""
+    """Return each topic's mean normalised pointwise mutual information (NPMI) over the pairs of its words.
+
+    It is -1 for words that never share a caption, 0 if they do so by chance, and 1 if they always do. A topic of one
+    word has None.
+    """
     from gensim.corpora import Dictionary
     from gensim.models import CoherenceModel
 
@@ -247,15 +251,16 @@ def coherence(model: TopicModel, captions: Sequence[str]) -> list[float | None]:
     return [round(float(next(values)), 3) if len(words) > 1 else None for words in model.words]
 
 
-def describe(
-    model: TopicModel, known: Assignments, captions: Sequence[str]
+def topic_figures(
+    model: TopicModel, assignments: Assignments, captions: Sequence[str]
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    """One row per topic, and figures for the whole model."""
-    sizes, scores = Counter(topic for topics in known.captions.values() for topic in topics), coherence(model, captions)
+    """Return a row with each topic's size, coherence and words, and the figures of the whole model."""
+    sizes = Counter(topic for topics in assignments.captions.values() for topic in topics)
+    scores = coherence(model, captions)
     rows = [
         {"topic": topic, "captions": sizes[topic], "coherence": score, "words": " ".join(words)}
         for topic, (score, words) in enumerate(zip(scores, model.words, strict=True))
     ]
     measured = [score for topic, score in enumerate(scores) if sizes[topic] and score is not None]
     mean = round(fmean(measured), 3) if measured else None
-    return rows, {"topics": len(model), "used": len(sizes), "coherence": mean, "tied_captions": known.tied}
+    return rows, {"topics": len(model), "used": len(sizes), "coherence": mean, "tied_captions": assignments.tied}

@@ -1,38 +1,17 @@
 """Fitting a retrieval model, and choosing on validation as for the decoders."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from sdrsic.decoding.captioner import Captioner
+from sdrsic.decoding.heads.base import Exercise
 from sdrsic.models.retrieval import LinearRetriever, Nearest, NearestSettings, VectorRetriever
 from sdrsic.training.fit import History, Turn, fit
 from sdrsic.training.likelihood import CaptionTask
 from sdrsic.training.run import Method
 
-PASSES = 10  # of word2vec
-
-
-@dataclass
-class RetrievalTask:
-    """Its examples are the training images."""
-
-    base: CaptionTask
-    model: LinearRetriever
-
-    def batches(self, size: int, rng: np.random.Generator) -> list[np.ndarray]:
-        return np.array_split(rng.permutation(len(self.base.features)), -(-len(self.base.features) // size))
-
-    def loss(self, rows: np.ndarray) -> Tensor:
-        return self.model.loss(self.base.features[rows], rows.tolist())
-
-    def words(self, rows: np.ndarray) -> float:
-        return len(rows)
-
-    def validate(self) -> dict[str, float]:
-        return self.base.validate()
+PASSES = 10  # word2vec reads the captions this many times
 
 
 class Retrieval(Method):
@@ -47,7 +26,11 @@ def fit_retriever(task: CaptionTask, turn: Turn) -> History:
     if isinstance(network, VectorRetriever):
         network.set_vectors(_word_vectors(task.captioner, network, turn.seed))
     assert isinstance(network, LinearRetriever)
-    return fit(RetrievalTask(task, network), settings, turn)
+
+    def loss(images: np.ndarray) -> Tensor:
+        return network.loss(task.features[images], images.tolist())
+
+    return fit(Exercise(network, len(task.features), loss, task.validate), settings, turn)
 
 
 def _choose_neighbours(task: CaptionTask, nearest: Nearest, counts: list[int], turn: Turn) -> History:

@@ -1,6 +1,6 @@
 """Self-critical training (Rennie et al. 2017): a trained decoder learns from the CIDEr of its own samples.
 
-A sample's baseline is the mean reward of its image's other samples (Luo 2020). Two things guard against broken
+A sample's baseline is the mean reward of its image's other samples (Luo 2020). Two things guard aadvantagest broken
 endings: the end token counts as a word of the n-grams, and a caption that stops in mid-phrase earns nothing.
 """
 
@@ -33,12 +33,16 @@ class TuningSettings(Schedule):
 
 
 class SelfCriticalTask:
-    """Its examples are groups of pairs, each weighted as its captions are together. By default a group is an image."""
+    """This task rewards a decoder's own samples.
+
+    An example is a group of image-caption pairs, which weighs as much as its captions do together. By default, a group
+    holds one image's pairs.
+    """
 
     def __init__(self, base: CaptionTask, samples: int, groups: np.ndarray | None = None) -> None:
         pairs, self.base, self.samples = base.pairs, base, samples
         self.groups = pairs.images if groups is None else groups  # (P,)
-        self.rarity = Rarity.of(Texts(pairs.captions.padded(np.arange(len(pairs))), pairs.images))
+        self.rarity = Rarity.of(Texts(pairs.captions.padded(), pairs.images))
         self.weights, self.endings = np.bincount(self.groups, pairs.weights), EndingChecker(pairs.texts)
         self.captioner = base.captioner.searching(base.captioner.settings.selecting())
 
@@ -51,7 +55,7 @@ class SelfCriticalTask:
         return np.array_split(groups, -(-len(groups) // size))
 
     def embed(self, groups: np.ndarray) -> tuple[Tensor, Tensor | float]:
-        """Return what the decoder is told of each group, and the sum of any further loss that they have."""
+        """Return the decoder's embedding of each group, and the sum of any other loss that the groups have."""
         return self.base.captioner.decoder.embed(self.base.view()[groups]), 0
 
     def rewards(self, captions: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -66,13 +70,14 @@ class SelfCriticalTask:
         return END in ids and not self.endings.is_broken(self.base.captioner.vocabulary.decode(ids[: ids.index(END)]))
 
     def loss(self, rows: np.ndarray) -> Tensor:
-        """Samples are drawn from the very distribution that is differentiated: the same dropout, the same words.
+        """Draw samples for these groups, and return their cross-entropy weighted by how far each beats the others.
 
-        Otherwise the decoder learns to make bad samples unlikely only where it is trained, and falls apart.
+        The samples come from exactly the distribution that is differentiated, with no dropout and the same words ruled
+        out. Otherwise the decoder learns to make bad samples unlikely only where it is trained, and falls apart.
         """
         captioner, device = self.captioner, self.base.features.device
         decoder = captioner.decoder.train()
-        images, further = self.embed(rows)
+        images, extra_loss = self.embed(rows)
         for module in decoder.modules():
             module.training = isinstance(module, nn.RNNBase)  # cuDNN has no backward pass otherwise
         draws = torch.rand(len(rows), self.samples, captioner.search_settings.max_length).to(device)
@@ -80,13 +85,13 @@ class SelfCriticalTask:
             captions = sample(*captioner.steps(images), draws)[0].cpu().numpy()
 
         rewards = self.rewards(captions, rows.repeat(self.samples)).reshape(len(rows), -1)
-        gains = (rewards - rewards.mean(1, keepdims=True)) * self.weights[rows, None] / (self.samples - 1)
+        advantages = (rewards - rewards.mean(1, keepdims=True)) * self.weights[rows, None] / (self.samples - 1)
         (owners, steps), send = np.nonzero(captions != PAD), self.base.send
         words = send(preceding(captions))
         logits = decoder(images.repeat_interleave(self.samples, 0), words)
         logits = words_only(logits.clone(), unpadded(words, words), captioner.vocabulary.sources)
-        surprise = F.cross_entropy(logits, send(captions[owners, steps]), reduction="none")
-        return (surprise @ send(gains.flatten()[owners].astype(np.float32)) + further) / self.words(rows)
+        losses = F.cross_entropy(logits, send(captions[owners, steps]), reduction="none")
+        return (losses @ send(advantages.flatten()[owners].astype(np.float32)) + extra_loss) / self.words(rows)
 
     def words(self, rows: np.ndarray) -> float:
         return float(self.weights[rows].sum())
@@ -96,7 +101,7 @@ class SelfCriticalTask:
 
 
 def tune(settings: TuningSettings, task: SelfCriticalTask, turn: Turn) -> History:
-    """The untuned weights are epoch 0, and are kept unless an epoch beats them on validation."""
+    """Fine-tune a decoder. The untuned weights count as epoch 0, and are kept unless an epoch beats them."""
     decoder, scores = task.model.eval(), from_first(task.validate)
     untuned, before = copy.deepcopy(decoder.state_dict()), scores["val_cider"]
     history = fit(task, settings, turn.phase("tuning"))

@@ -29,7 +29,10 @@ ARRAYS = ("target_probs", "top_words", "top_probs")
 
 @dataclass
 class Summaries:
-    """Step k's distribution follows the summarizer's own greedy prefix, and is zero past the summary's end."""
+    """This holds each training image's summary, and the summarizer's probabilities at each step of it.
+
+    The distribution at step k follows the summarizer's own first k words. It is zero past the summary's end.
+    """
 
     texts: dict[str, str]  # image name -> summary
     words: list[str]  # what the ids in `top_words` stand for
@@ -54,6 +57,7 @@ def stack(captions: list[str]) -> list[str]:
 
 @torch.no_grad()
 def summarize_captions(summarizer: Summarizer, captions: Captions) -> Summaries:
+    """Summarize each image's captions greedily, and record at each step the probabilities that the loss reads."""
     stacks = [stack(texts) for texts in captions.values()]
     words = summarizer.vocabulary.extended(word for text in stacks for word in text)
     pairs = fold(captions, words)
@@ -98,10 +102,10 @@ def random_references(captions: Captions, seed: int) -> Summaries:
     Step k gives all its probability to the drawn caption's word k. A repeated caption is likelier to be drawn.
     """
     rng = np.random.default_rng(seed)
-    drawn = {name: texts[rng.integers(len(texts))] if texts else "" for name, texts in captions.items()}
+    drawn = {name: texts[rng.integers(len(texts))] for name, texts in captions.items()}
     words = Vocabulary(word for texts in captions.values() for text in texts for word in text.split())
     pairs = fold(captions, words)
-    chosen = Ragged.of([[*words.encode(text.split()), END] for text in drawn.values()]).padded(np.arange(len(drawn)))
+    chosen = Ragged.of([[*words.encode(text.split()), END] for text in drawn.values()]).padded()
     chosen = np.pad(chosen, [(0, 0), (0, pairs.captions.lengths.max() - chosen.shape[1])], constant_values=PAD)
 
     pair = np.repeat(np.arange(len(pairs)), pairs.captions.lengths)
@@ -111,8 +115,8 @@ def random_references(captions: Captions, seed: int) -> Summaries:
     return Summaries(drawn, words.words, hits.astype(np.float32), top.astype(np.int32), (top != PAD).astype(np.float32))
 
 
-def describe(summaries: Summaries, captions: Captions) -> dict[str, float]:
-    """Say how long the summaries are, and the percentage that only drop words from their image's first caption."""
+def summary_figures(summaries: Summaries, captions: Captions) -> dict[str, float]:
+    """Return the summaries' mean length, and the percentage that only drop words from their image's first caption."""
     first_only, lengths = [], []
     for name, texts in captions.items():
         first, summary = iter(texts[0].split()), summaries.texts[name].split()

@@ -37,7 +37,7 @@ def over_vocabulary(model: TopicModel, vocabulary: Vocabulary, train: Captions) 
 
 @dataclass
 class TopicTask:
-    """A ``CaptionTask`` with topics. Shapes: P pairs, K topics."""
+    """This task trains each caption under its topic. In the shapes, P counts the pairs and K the topics."""
 
     base: CaptionTask
     captioner: TopicCaptioner
@@ -51,23 +51,26 @@ class TopicTask:
         cls,
         base: CaptionTask,
         model: TopicModel,
-        known: Assignments,
+        assignments: Assignments,
         train: Captions,
         val: Captions,
         features: Features,
     ) -> "TopicTask":
-        """``features`` are those of all of ``val``, on which the threshold is chosen."""
+        """Give the decoder LDA's topics, and each pair its topic.
+
+        ``features`` are those of all the validation images, on which the threshold is chosen.
+        """
         captioner = TopicCaptioner(base.captioner, model)
         decoder = captioner.decoder
         assert isinstance(decoder, TopicDecoder)
         decoder.phi.copy_(torch.as_tensor(over_vocabulary(model, base.captioner.vocabulary, train)))
         with torch.no_grad():  # start from each topic's share, or the first steps would be spent on learning it
-            decoder.predictor.bias.copy_(torch.as_tensor(known.images.mean(0)).logit(1e-6))
+            decoder.predictor.bias.copy_(torch.as_tensor(assignments.images.mean(0)).logit(1e-6))
         topic_of = {
-            text: topic for name in train for text, topic in zip(train[name], known.captions[name], strict=True)
+            text: topic for name in train for text, topic in zip(train[name], assignments.captions[name], strict=True)
         }
         topics = np.array([topic_of[text] for text in base.pairs.texts])
-        return cls(base, captioner, topics, known.images, features, present(model.label_images(val), len(model)))
+        return cls(base, captioner, topics, assignments.images, features, present(model.label_images(val), len(model)))
 
     @property
     def model(self) -> TopicDecoder:
@@ -78,7 +81,7 @@ class TopicTask:
         return self.base.batches(size, rng)
 
     def loss(self, rows: np.ndarray) -> Tensor:
-        """Return Eq. 15 per word. Each pair adds the cross-entropy of its image's topics (Eq. 6) to its words'."""
+        """Return Eq. 15 per word. It adds the cross-entropy of each pair's topics (Eq. 6) to that of its words."""
         base, images = self.base, self.base.pairs.images[rows]
         seen = self.model.see(base.view()[images])
         batch = base.read(rows, self.model.about(seen, base.send(self.topics[rows])))
@@ -102,9 +105,9 @@ class TopicTask:
 
 
 class TopicCritic(SelfCriticalTask):
-    """A sample is drawn under one of its image's topics, and scored against the captions that have that topic.
+    """This task draws each sample under one of its image's topics, and scores it against that topic's captions.
 
-    The predictor reads the LSTM that is being tuned, so its loss is kept.
+    The topic predictor reads the LSTM that is being tuned, so its loss is kept.
     """
 
     def __init__(self, task: TopicTask, samples: int) -> None:
@@ -116,23 +119,25 @@ class TopicCritic(SelfCriticalTask):
     def embed(self, groups: np.ndarray) -> tuple[Tensor, Tensor]:
         task, images, send = self.task, self.images[groups], self.base.send
         seen = task.model.see(self.base.view()[images])
-        further = task.prediction_loss(seen, images) @ send(self.weights[groups].astype(np.float32))
-        return task.model.about(seen, send(self.topics[groups])), further
+        topic_loss = task.prediction_loss(seen, images) @ send(self.weights[groups].astype(np.float32))
+        return task.model.about(seen, send(self.topics[groups])), topic_loss
 
     def validate(self) -> dict[str, float]:
         return self.task.validate()
 
 
 class ByTopic(Method):
+    """This method trains a topic model, and saves its LDA model beside it."""
+
     def __init__(self, job: Job, lda: Path) -> None:
         super().__init__(job)
-        self.lda, self.known = TopicModel.load(lda), Assignments.load(lda)
+        self.lda, self.assignments = TopicModel.load(lda), Assignments.load(lda)
         self.topics, self.reads = self.lda.words, sorted(lda.iterdir())
 
     def fit(self, task: CaptionTask, turn: Turn) -> History:
         train, val = (read_captions(self.job.tokens / f"{split}.json") for split in ("train", "val"))
-        known, features = self.known, task.features
-        self.task = TopicTask.of(task, self.lda, known, train, val, Features(features.path, list(val), features.device))
+        val_features = Features(task.features.path, list(val), task.features.device)
+        self.task = TopicTask.of(task, self.lda, self.assignments, train, val, val_features)
         return fit(self.task, task.captioner.settings, turn)
 
     def critic(self, task: CaptionTask, samples: int) -> TopicCritic:

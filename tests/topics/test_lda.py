@@ -5,7 +5,7 @@ import pytest
 from gensim.models import LdaModel
 
 from sdrsic.runtime.errors import SdrsicError
-from sdrsic.topics.lda import Assignments, LdaSettings, TopicModel, describe, fit_lda, terms
+from sdrsic.topics.lda import Assignments, LdaSettings, TopicModel, fit_lda, terms, topic_figures
 
 THEMES = ["boats harbor docked water", "planes airport runway terminal", "buildings roofs street cars"]
 RNG = Random(0)
@@ -61,7 +61,7 @@ def test_an_image_has_its_captions_mean_and_the_table_counts_and_ranks_topics(mo
     assert known.tied == 20
 
     mixed = TopicModel(**vars(model) | {"words": [model.words[0], ["boats", "planes"], ["cars"]]})
-    rows, overall = describe(mixed, Assignments.of(model, {"all": CAPTIONS}), CAPTIONS)
+    rows, overall = topic_figures(mixed, Assignments.of(model, {"all": CAPTIONS}), CAPTIONS)
     assert [row["captions"] for row in rows] == [60, 40, 20]
     assert rows[0]["coherence"] > 0.3 > -0.8 > rows[1]["coherence"]
     assert rows[2]["coherence"] is None
@@ -71,7 +71,7 @@ def test_an_image_has_its_captions_mean_and_the_table_counts_and_ranks_topics(mo
 def test_more_topics_than_words_work_and_no_words_are_refused():
     captions = ["a river", "the river", "un río"]
     model = fit_lda(captions, "tiny", LdaSettings())
-    rows, _ = describe(model, Assignments.of(model, {"a": captions}), captions)
+    rows, _ = topic_figures(model, Assignments.of(model, {"a": captions}), captions)
     assert (len(rows), sum(row["captions"] for row in rows)) == (len(model), 3)
     with pytest.raises(SdrsicError, match="only stop words"):
         fit_lda(["there are two", "3"], "tiny", SETTINGS)

@@ -5,7 +5,7 @@ import torch
 from sdrsic.formats.vocabulary import END, START, UNKNOWN, Vocabulary
 from sdrsic.training.fit import Turn, fit
 from sdrsic.training.guidance import GuidanceSettings, common_vocabulary, guide, measure_guidance, warm_up
-from sdrsic.training.summaries import TOP, Summaries, describe, stack, summarize_captions
+from sdrsic.training.summaries import TOP, Summaries, stack, summarize_captions, summary_figures
 from tests.helpers import TRAIN, VOCABULARY, assert_same_loss_and_gradients, caption_task, summarizer
 
 
@@ -122,7 +122,7 @@ def test_summary_reads_the_whole_stack(teacher, summaries):
 
 def test_share_of_summaries_drawn_from_the_first_caption(summaries):
     summaries.texts = {"a": "a roof", "b": "planes two", "c": "a river", "d": "a forest"}
-    assert describe(summaries, TRAIN) == {"words_per_summary": 2, "first_caption_only": 50}
+    assert summary_figures(summaries, TRAIN) == {"words_per_summary": 2, "first_caption_only": 50}
 
 
 @pytest.mark.parametrize(("size", "words"), [(0, ["a", "b"]), (7, ["a", "b", "x"]), (99, ["a", "b", "x", "y"])])
