@@ -21,7 +21,7 @@ from sdrsic.models.summarizer import PointerGenerator
 
 
 def cell_of(lstm: nn.LSTM) -> Callable[[Tensor, State | None], State]:
-    """An ``nn.LSTMCell`` that shares the LSTM's weights."""
+    """Return an ``nn.LSTMCell`` that shares the LSTM's weights."""
     cell = nn.LSTMCell(lstm.input_size, lstm.hidden_size, device="meta")
     for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh"):
         setattr(cell, name, lstm.get_parameter(f"{name}_l0"))
@@ -29,7 +29,7 @@ def cell_of(lstm: nn.LSTM) -> Callable[[Tensor, State | None], State]:
 
 
 def stepped_loss(nic: Nic, features: Tensor, captions: Tensor) -> Tensor:
-    """An LSTM cell stepped in Python over padded captions (B, T)."""
+    """Return the loss of padded captions (B, T), from an LSTM cell that is stepped in Python."""
     cell, images = cell_of(nic.lstm), nic.embed(features)
     context = [images] if nic.every_step else []
     state = cell(torch.cat([images, *context], 1), None)
@@ -42,7 +42,7 @@ def stepped_loss(nic: Nic, features: Tensor, captions: Tensor) -> Tensor:
 
 @torch.no_grad()
 def search_one(nic: Nic, features: Tensor, beam: int, max_length: int) -> list[int]:
-    """Beam search for one image's features (1, D), until no hypothesis can beat the best finished one."""
+    """Run a beam search on one image's features (1, D), until no hypothesis can beat the best finished one."""
     cell, device = cell_of(nic.lstm), features.device
     state = cell(nic.embed(features), None)
     words, scores = torch.full((1, 1), START, device=device), torch.zeros(1, device=device)
@@ -68,7 +68,7 @@ def search_one(nic: Nic, features: Tensor, beam: int, max_length: int) -> list[i
 
 @torch.no_grad()
 def extract_singly(network: nn.Module, paths: Sequence[Path], size: int, out: Path) -> None:
-    """Eager torchvision, one image at a time."""
+    """Extract features with torchvision's network as it comes, one image at a time."""
     normalize = transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
     prepare = transforms.Compose([transforms.Resize((size, size)), transforms.ToTensor(), normalize])
     device = next(network.parameters()).device
@@ -79,7 +79,7 @@ def extract_singly(network: nn.Module, paths: Sequence[Path], size: int, out: Pa
 
 
 def dense_summarizer_loss(model: PointerGenerator, sources: Tensor, targets: Tensor) -> Tensor:
-    """A pointer-generator that builds its distribution over the extended vocabulary at every step."""
+    """Return a pointer-generator's loss by building its distribution over the extended vocabulary at every step."""
     device, size = model.energy.device, model.words
     unknown = [{word: size + n for n, word in enumerate(set(row[row >= size].tolist()))} for row in sources]
     source, target = (

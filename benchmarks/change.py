@@ -23,6 +23,7 @@ from safetensors.numpy import save_file
 
 import sdrsic
 from benchmarks.machine import rounded
+from benchmarks.ranking import auroc
 from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.weights import EncoderSettings
 from sdrsic.imagery.pixels import PLAIN
@@ -76,10 +77,6 @@ def naip_tokens(encoder: Encoder, naip: Path, pairs: Sequence[Pair]) -> tuple[np
 
 def save(stick: Yardstick) -> None:
     save_file({name: np.array(own, order="C") for name, own in stick._asdict().items()}, FITTED)
-
-
-def auroc(changed: np.ndarray, same: np.ndarray) -> float:
-    return float(np.mean(np.sign(changed[:, None] - same) + 1) / 2)
 
 
 def by_size(scores: np.ndarray, pairs: Sequence[Pair]) -> dict[str, float]:

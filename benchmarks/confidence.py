@@ -1,18 +1,19 @@
-"""How well the confidence foretells a right caption, on a workspace's test splits; and what unfamiliar input gets.
+"""Measure how well the confidence predicts a right caption, and what confidence unfamiliar pictures get.
 
-It writes metrics/confidence.json. The second part needs --aerial and --ground, and takes the ready model.
+It writes metrics/confidence.json. The first part reads the test splits of --workspace. The second needs --aerial and
+--ground, and uses the ready model.
 """
 
 import argparse
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.stats import mannwhitneyu
 
 import sdrsic
+from benchmarks.ranking import auroc
 from benchmarks.unfamiliar import KINDS
 from sdrsic.formats.dataset import read_captions
 from sdrsic.imagery.images import ImageLike, walk
@@ -21,16 +22,13 @@ from sdrsic.metrics.confidence import calibration_error, coverage_curve, is_righ
 from sdrsic.runtime.errors import exit_on_error
 from sdrsic.runtime.files import read_json, write_json
 from sdrsic.runtime.params import param
+from sdrsic.runtime.progress import say
 from sdrsic.workspace.grid import Grid, Run
 from sdrsic.workspace.paths import METRICS, PREDICTIONS, TOKENS
 
 CONFIDENCE = METRICS / "confidence.json"
 LOW = 0.3
-GENERATED = 25  # of each kind
-
-
-def auroc(higher: np.ndarray, lower: np.ndarray) -> float:
-    return round(float(mannwhitneyu(higher, lower).statistic) / (len(higher) * len(lower)), 3)
+GENERATED = 25  # the number of generated pictures of each kind
 
 
 def on_test(run: Run) -> dict[str, Any]:
@@ -43,9 +41,20 @@ def on_test(run: Run) -> dict[str, Any]:
     return {
         "mean_confidence": round(float(chances.mean()), 3),
         "calibration_error": round(calibration_error(chances, right), 3),
-        "auroc": auroc(chances[right], chances[~right]),
+        "auroc": round(auroc(chances[right], chances[~right]), 3),
         "by_coverage": {name: {str(k): round(v, 1) for k, v in curve.items()} for name, curve in curves.items()},
     }
+
+
+def on_test_splits(runs: Iterable[Run]) -> dict[str, Any]:
+    """Measure each run that has stored its confidence. Outside predictions and models with tags store none."""
+    found = {}
+    for run in runs:
+        if (PREDICTIONS / run.name / "confidence.json").exists():
+            found[f"{run.dataset} {run.model}"] = on_test(run)
+        else:
+            say(f"{run.name} is left out, because it has stored no confidence.")
+    return found
 
 
 def on_unfamiliar(aerial: Path, ground: Path) -> dict[str, Any]:
@@ -57,7 +66,7 @@ def on_unfamiliar(aerial: Path, ground: Path) -> dict[str, Any]:
     chances = {name: np.array([row["confidence"] for row in model.describe(kinds[name])]) for name in kinds}
     return {
         name: {"images": len(own), "median": round(float(np.median(own)), 3), "low": round(100 * (own < LOW).mean(), 1)}
-        | ({} if name == "aerial" else {"auroc": auroc(chances["aerial"], own)})
+        | ({} if name == "aerial" else {"auroc": round(auroc(chances["aerial"], own), 3)})
         for name, own in chances.items()
     }
 
@@ -71,7 +80,7 @@ def main() -> None:
     found = read_json(CONFIDENCE) if CONFIDENCE.exists() else {"test": {}}
     if args.workspace:
         with contextlib.chdir(args.workspace):
-            found["test"] |= {f"{run.dataset} {run.model}": on_test(run) for run in Grid.of(param("grid")).runs()}
+            found["test"] |= on_test_splits(Grid.of(param("grid")).runs())
     if args.aerial and args.ground:
         found["unfamiliar"] = on_unfamiliar(args.aerial, args.ground)
     write_json(CONFIDENCE, found)

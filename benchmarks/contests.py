@@ -1,4 +1,4 @@
-"""Each job, raced against its baseline. Every function returns its part of speed.json."""
+"""Races of each job against its baseline. Each race returns its part of speed.json."""
 
 import subprocess
 import sys
@@ -37,14 +37,17 @@ Figures = dict[str, Any]
 
 
 def contest(key: str, unit: str, rounds: int, product: Work, baseline: Work, work: float | None = None) -> Figures:
-    """The speed-up under ``key``, and its ``details``. ``work`` is a unit's GFLOP, where torch cannot count them."""
+    """Race the product against its baseline, and return the speed-up under ``key`` with its ``details``.
+
+    ``work`` is the GFLOP in one unit, for a job in which torch cannot count them.
+    """
     seconds = race(key, rounds, {"product": product, "baseline": baseline, "matrix": matrix_products(pick_device())})
     details = compared(unit, rounds, seconds, gflop(product) if work is None else work)
     return {key: seconds["baseline"] / seconds["product"], "details": {key: details}}
 
 
 def compared(unit: str, rounds: int, seconds: dict[str, float], work: float) -> Figures:
-    """A race's medians, and the product's share of the matrix rate."""
+    """Return a race's median times, and the share of the machine's rate of matrix products that sdrsic reaches."""
     return {
         "unit": unit,
         "product_s": seconds["product"],
@@ -56,13 +59,13 @@ def compared(unit: str, rounds: int, seconds: dict[str, float], work: float) -> 
 
 
 def least_cosine(ours: Any, theirs: Any) -> float:
-    """Of two tables of features, row by row."""
+    """Return the lowest cosine between corresponding rows of two tables of features."""
     first, second = (torch.tensor(np.asarray(rows)).double() for rows in (ours, theirs))
     return torch.cosine_similarity(first, second).min().item()
 
 
 def steps(task: Task, schedule: Schedule, count: int, optimizer: torch.optim.Optimizer | None = None) -> Work:
-    """The next ``count`` steps of training, in epochs."""
+    """Return work that takes the next ``count`` steps of training. Its unit is an epoch."""
     batches = task.batches(schedule.batch_size, np.random.default_rng(0))
     upcoming: Iterator[np.ndarray] = cycle(batches)
     chosen = optimizer or make_optimizer(task.model, schedule)
@@ -74,7 +77,7 @@ def steps(task: Task, schedule: Schedule, count: int, optimizer: torch.optim.Opt
 
 @dataclass
 class SteppedTask(CaptionTask):
-    """Every caption, repeats included, padded to the corpus's longest."""
+    """This baseline trains on every caption, repeats included, padded to the length of the longest."""
 
     def __post_init__(self) -> None:
         self.padded = self.pairs.captions.padded(np.arange(len(self.pairs)))
@@ -167,16 +170,16 @@ def summarizer(corpus: Path, settings: SummarizerSettings) -> Figures:
 
 
 def full_softmax_rouge(corpus: Path, settings: SummarizerSettings) -> float:
-    """The ROUGE-1 of the dense baseline's model, pretrained like the product's.
+    """Return the ROUGE-1 of a summarizer with a full softmax, which is pretrained as the product's is.
 
-    It is trained through the sparse loss, which the tests hold equal to the dense one and which takes a third of
-    the time.
+    It is trained through the sparse loss, which the tests hold equal to the dense one and which takes a third of the
+    time.
     """
     return pretrain(headline_task(corpus, settings.model_copy(update={"cutoffs": []}), pick_device()))["rouge1"]
 
 
 def start_up() -> Figures:
-    """In a workspace that is up to date."""
+    """Time `sdrsic --help`, and `dvc repro` in a workspace that is up to date."""
     tools = Path(sys.executable).parent
     rivals = {
         "help_s": once(lambda: subprocess.run([tools / "sdrsic", "--help"], check=True, capture_output=True)),

@@ -1,4 +1,4 @@
-"""How often the bootstrap's interval holds the true difference, in simulated experiments of UCM's size."""
+"""Measure how often the bootstrap's interval holds the true difference, in simulated experiments of UCM's size."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ def _runs(rng: np.random.Generator, seeds: int, spread: float) -> list[Statistic
 
 
 def held(seeds: int, spread: float) -> float:
-    """The percentage of intervals that hold zero, when two models are equally good."""
+    """Return the percentage of intervals that hold zero when two models are equally good."""
     rng, count = np.random.default_rng(0), 0
     for _ in range(EXPERIMENTS):
         found = bootstrap({name: _runs(rng, seeds, spread) for name in "ab"}, replicates=1000)

@@ -22,7 +22,7 @@ def _zipf(rng: np.random.Generator, words: int, size: int | tuple[int, ...]) -> 
 
 
 def write_dataset(folder: Path, images: int) -> None:
-    """Like RSICD: five captions an image of which two differ, 11 words long, from about 2,500 words."""
+    """Write a dataset like RSICD: an image has five captions, two of them distinct, of 11 words from about 2,500."""
     rng = np.random.default_rng(0)
     pictures = []
     for _ in range(KINDS):
@@ -46,7 +46,7 @@ def write_dataset(folder: Path, images: int) -> None:
 
 
 def write_corpus(folder: Path, pairs: int, block: int = 100_000) -> None:
-    """Like Gigaword: 31 words in and 8 out, from 120,000 words. One block of text repeats, to save time."""
+    """Write a corpus like Gigaword: articles of 31 words and titles of 8, from 120,000. One block of text repeats."""
     rows = _zipf(np.random.default_rng(0), 120_000, (block, 31)).tolist()
     folder.mkdir(parents=True)
     for side, length in (("article", 31), ("title", 8)):
@@ -58,7 +58,7 @@ def write_corpus(folder: Path, pairs: int, block: int = 100_000) -> None:
 
 
 class TrivialEncoder(Encoder):
-    """Repeats an image's pixels to ResNet-50's width."""
+    """This encoder only repeats an image's pixels up to the width of ResNet-50's features."""
 
     width = 2048
     layouts = [Layout(width)]

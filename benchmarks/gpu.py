@@ -39,7 +39,7 @@ def random_encoders(folder: Path) -> dict[str, EncoderSettings]:
 
 
 def rates(encoder: Encoder, image_list: Path, images: Path, count: int) -> dict[str, object]:
-    """Images a second: from files to a feature file, and through the network from a batch that is on the device."""
+    """Measure the images a second of a whole extraction, and of the network alone on a batch on the device."""
     (network,), size, scratch = encoder.networks, batch_size(encoder), image_list.parent
     pixels = torch.randint(256, (size, encoder.size, encoder.size, 3), dtype=torch.uint8, device=encoder.device)
     batches = -(-count // size)

@@ -1,60 +1,41 @@
-"""Tiles that people have labelled, on which settings of the encoder are compared."""
+"""Reading the labels that people gave to UCM and NWPU VHR-10. A label is 1, 0, or NaN where the truth is unclear."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
-from sdrsic.data.captions.annotations import read_annotations
-
-VHR_THINGS = [
+VHR_THINGS = (
     *("airplane", "ship", "storage tank", "baseball diamond", "tennis court"),
     *("basketball court", "running track", "harbor", "bridge", "vehicle"),
-]
-TILE = 256  # pixels
+)
 
 
-class Labelled(NamedTuple):
-    """N pictures, and which of K things each one shows."""
-
-    pictures: list[Image.Image]
-    things: list[str]
-    labels: np.ndarray  # (N, K): 1 or 0, or NaN where a tile holds only a small part of the thing
-    groups: np.ndarray  # (N,): the image that each picture was cut from
+def ucm_labels(tags: Path, images: Sequence[str | Path]) -> dict[str, np.ndarray]:
+    """Return, for each of the 17 tags of Chaudhuri et al. (2018), its label in each of these images."""
+    table = pd.read_csv(tags, sep="\t", index_col=0).iloc[[int(Path(image).stem) - 1 for image in images]]
+    return {str(name).replace("-", " "): table[name].to_numpy(float) for name in table}
 
 
-def ucm_tags(folder: Path, tags: Path, count: int) -> Labelled:
-    """Take evenly spaced images of UCM's training split, with the tags of Chaudhuri et al. (2018)."""
-    entries = [entry for entry in read_annotations(folder / "dataset.json") if entry.split == "train"]
-    numbers = np.sort([int(Path(entry.name).stem) for entry in entries])
-    numbers = numbers[np.linspace(0, len(numbers) - 1, count).astype(int)]
-    table = pd.read_csv(tags, sep="\t", index_col=0)
-    pictures = [Image.open(folder / "imgs" / f"{number}.tif").convert("RGB") for number in numbers]
-    things = [name.replace("-", " ") for name in table.columns]
-    return Labelled(pictures, things, table.to_numpy(float)[numbers - 1], numbers)
+def vhr_boxes(folder: Path, image: str | Path) -> np.ndarray:
+    """Return an image's boxes (N, 5), each as its left, top, right and bottom in pixels and its kind, from 1."""
+    text = (folder / "ground_truth" / f"{Path(image).stem}.txt").read_text()
+    return np.array(re.findall(r"\d+", text), int).reshape(-1, 5)
 
 
-def vhr_tiles(folder: Path, count: int) -> Labelled:
-    """Cut tiles from NWPU VHR-10 at random, the same number around each kind of object."""
-    random, pictures, labels, groups = np.random.default_rng(0), [], [], []
-    boxes = {
-        file.stem: np.array(re.findall(r"\d+", file.read_text()), int).reshape(-1, 5)  # two corners, and a kind
-        for file in sorted((folder / "ground_truth").glob("*.txt"))
-    }
-    kinds = range(1, len(VHR_THINGS) + 1)
-    for kind in kinds:
-        names = random.permutation([name for name, own in boxes.items() if kind in own[:, 4]])
-        for name in np.resize(names, count // len(kinds)):
-            image, own = Image.open(folder / "positive_image_set" / f"{name}.jpg"), boxes[name]
-            centre = random.choice(own[own[:, 4] == kind])[:4].reshape(2, 2).mean(0)
-            corner = (centre - random.uniform(0.15, 0.85, 2) * TILE).clip(0, np.array(image.size) - TILE).astype(int)
-            inside = (np.minimum(own[:, 2:4], corner + TILE) - np.maximum(own[:, :2], corner)).clip(0).prod(1)
-            shares = inside / np.minimum((own[:, 2:4] - own[:, :2]).prod(1), TILE**2)
-            most = np.array([shares[own[:, 4] == other].max(initial=0) for other in kinds])
-            pictures.append(image.convert("RGB").crop((*corner, *(corner + TILE))))
-            labels.append(np.select([most >= 0.5, most == 0], [1, 0], np.nan))
-            groups.append(int(name))
-    return Labelled(pictures, VHR_THINGS, np.array(labels), np.array(groups))
+def overlaps(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
+    """Return the area that each box shares with a window, which is given by its left, top, right and bottom."""
+    return (np.minimum(boxes[:, 2:4], window[2:]) - np.maximum(boxes[:, :2], window[:2])).clip(0).prod(1)
+
+
+def vhr_labels(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
+    """Return a window's label for each of ``VHR_THINGS``.
+
+    It is 1 if the window holds half of a box or is half filled by one, 0 if it meets none, and NaN otherwise.
+    """
+    areas = np.minimum((boxes[:, 2:4] - boxes[:, :2]).prod(1), (window[2:] - window[:2]).prod())
+    shares = overlaps(boxes, window) / areas
+    most = np.array([shares[boxes[:, 4] == kind].max(initial=0) for kind in range(1, len(VHR_THINGS) + 1)])
+    return np.select([most >= 0.5, most == 0], [1, 0], np.nan)

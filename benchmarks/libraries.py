@@ -1,6 +1,6 @@
-"""The encoders and `sdrsic caption`, raced against what a user of timm, transformers or a runtime would write.
+"""Races of sdrsic's encoders and commands against what a user of timm, transformers or a runtime would write.
 
-Every function returns its part of speed.json.
+Each race returns its part of speed.json.
 """
 
 import os
@@ -86,7 +86,7 @@ class Images(torch.utils.data.Dataset[Tensor]):
 
 
 def against_timm(settings: EncoderSettings, paths: Sequence[Path], scratch: Path) -> Figures:
-    """From image files to HDF5."""
+    """Race extraction against timm, from image files to an HDF5 file."""
     encoder, ours, theirs = Encoder(settings, pick_device()), scratch / "ours.h5", scratch / "timm.h5"
     network = timm.create_model(settings.architecture)
     network.load_state_dict(load_file(find_weights(settings.weights, settings.revision)))
@@ -115,7 +115,7 @@ def against_timm(settings: EncoderSettings, paths: Sequence[Path], scratch: Path
 
 
 class Tower(nn.Module):
-    """transformers' image tower for images of one size, with its positions interpolated once."""
+    """This is transformers' image tower for images of one size, with its positions interpolated once."""
 
     def __init__(self, folder: Path, dtype: torch.dtype, size: int) -> None:
         super().__init__()
@@ -132,7 +132,7 @@ class Tower(nn.Module):
 
 
 def runtimes(tower: Tower, images: Tensor, scratch: Path) -> dict[str, Backbone]:
-    """Each in the precision that it chooses."""
+    """Export the tower to ONNX Runtime and OpenVINO, and let each choose its own precision."""
     os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true")  # or each reports its use to its maker
     import onnxruntime
     import openvino
@@ -148,7 +148,7 @@ def runtimes(tower: Tower, images: Tensor, scratch: Path) -> dict[str, Backbone]
 
 
 def ready_model(paths: Sequence[Path], tiles: Sequence[Path], scratch: Path) -> Iterator[Figures]:
-    """Race it on the CPU, whatever else the machine has. ``paths`` are captioned, and ``tiles`` are indexed."""
+    """Race the ready model on the CPU, even if there is a GPU. ``paths`` are captioned, and ``tiles`` are indexed."""
     transformers.logging.set_verbosity_error()
     encoder = sdrsic.load(device="cpu").encoder
     folder = find_weights(encoder.about["weights"], encoder.about["revision"], "transformers").parent
@@ -162,7 +162,7 @@ def ready_model(paths: Sequence[Path], tiles: Sequence[Path], scratch: Path) -> 
 
 
 def _backbones(encoder: Encoder, folder: Path, paths: Sequence[Path], scratch: Path) -> tuple[Figures, float]:
-    """One batch whose pixels are in memory. Also return the GFLOP that the product spends on an image."""
+    """Race the encoder on one batch that is in memory. Also return the GFLOP that sdrsic spends on an image."""
     pixels, images = np.stack(list(map(encoder.pixels, paths))), torch.stack(list(Images(paths, encoder)))  # type: ignore[call-overload]
     tower = Tower(folder, torch.float32, encoder.size)
     libraries: dict[str, Backbone] = {"transformers": tower}
@@ -199,7 +199,7 @@ def _first_caption(folder: Path, image: Path, work: float) -> Figures:
 
 
 def _captioning(encoder: Encoder, paths: Sequence[Path], scratch: Path, work: float) -> Figures:
-    """A new process writes a file of captions. Half of the encoder's own turn comes before that, and half after."""
+    """Time a new process that writes captions, against the encoder alone, which is timed half before and half after."""
     pixels, peaks = np.stack(list(map(encoder.pixels, paths))), list[int]()
     batches = np.split(pixels, range(batch_size(encoder), len(paths), batch_size(encoder)))
     rivals = {

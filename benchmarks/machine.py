@@ -1,4 +1,4 @@
-"""What a measurement was made on, and how many digits it deserves."""
+"""Describing the machine that a measurement was made on, and rounding its figures."""
 
 import platform
 import re
@@ -22,7 +22,7 @@ def describe_machine() -> dict[str, Any]:
 
 
 def rounded(value: Any) -> Any:
-    """Four significant digits throughout, but nine decimals for a cosine, whose distance from 1 is the point."""
+    """Round each float to four significant digits. A cosine keeps nine decimals, to show its distance from 1."""
     if isinstance(value, dict):
         return {key: round(item, 9) if key.endswith("cosine") else rounded(item) for key, item in value.items()}
     return float(f"{value:.4g}") if isinstance(value, float) else value

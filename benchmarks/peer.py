@@ -29,7 +29,7 @@ LABELS, TIMES = METRICS / "peer_labels.csv", METRICS / "peer.json"
 PEER, REVISION = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct", "4cde9d208e19519c36917aa170fffc7e381aa0ad"
 PROMPT = "Describe this aerial image in one sentence."
 BATCH, MOST_TOKENS = 8, 50
-KINDS = {  # of scene, from RSICD's own classes
+KINDS = {  # the kinds of scene, which group RSICD's own classes
     "farms, grass and forest": ("farmland", "meadow", "forest", "park"),
     "water and coast": ("river", "pond", "beach", "bridge"),
     "desert and mountains": ("desert", "mountain", "bareland"),
@@ -71,6 +71,11 @@ def judged_images(model: str) -> list[Description]:
     return chosen if model == "ready" else chosen[::6]
 
 
+def shuffled(rows: pd.DataFrame) -> pd.DataFrame:
+    """Put each image's rows together, in a random order that is the same whichever model ran last."""
+    return rows.sort_values(["image", "model"]).sample(frac=1, random_state=0).sort_values("image", kind="stable")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=("ready", "smolvlm"))
@@ -91,7 +96,7 @@ def main() -> None:
     rows = pd.DataFrame({"image": map(image_name, described), "kind": map(kind_of, described), "caption": captions})
     others = pd.read_csv(LABELS).query("model != @args.model")
     both = pd.concat([others, rows.assign(model=args.model)]).convert_dtypes()
-    both.sample(frac=1).sort_values("image", kind="stable").to_csv(LABELS, index=False)
+    shuffled(both).to_csv(LABELS, index=False)
     seconds = read_json(TIMES)["seconds_per_image"] | seconds
     write_json(TIMES, {"machine": describe_machine(), "seconds_per_image": seconds})
 

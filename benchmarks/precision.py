@@ -1,7 +1,8 @@
-"""The ready model's validation CIDEr in the encoder's fastest precision here and in float32; to precision.json."""
+"""Score the ready model in float32 and in this machine's fastest precision, and write metrics/precision.json."""
 
 import argparse
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,15 +21,20 @@ from sdrsic.workspace.paths import METRICS
 PRECISION = METRICS / "precision.json"
 
 
+def cider_statistics(captions: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
+    """Score captions as the model writes them. They are tokenized as the references are, which drops their commas."""
+    return CiderMetric().statistics(list(map(tokenize, captions)), [list(map(tokenize, own)) for own in references])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("annotations", type=Path, help="RSICD's")
-    parser.add_argument("images", type=Path, help="their folder")
+    parser.add_argument("annotations", type=Path, help="RSICD's annotations")
+    parser.add_argument("images", type=Path, help="the folder of their images")
     parser.add_argument("--every", type=int, default=3, help="take one in so many of the validation images")
     args = parser.parse_args()
     keep_freed_memory()
     entries = [entry for entry in read_annotations(args.annotations) if entry.split == "val"][:: args.every]
-    references, captions = [list(map(tokenize, entry.captions)) for entry in entries], {}
+    references, captions = [entry.captions for entry in entries], {}
     for float32 in ("0", "1"):
         os.environ["SDRSIC_FLOAT32"] = float32
         model = sdrsic.load()
@@ -37,7 +43,7 @@ def main() -> None:
     if len(captions) == 1:
         raise SystemExit("float32 is the only precision on this machine.")
 
-    runs = {name: [{"cider": CiderMetric().statistics(own, references)}] for name, own in captions.items()}
+    runs = {name: [{"cider": cider_statistics(own, references)}] for name, own in captions.items()}
     found = bootstrap(runs, ["cider"])
     fast, exact = (own["cider"] for own in found.values())
     estimates = dict(zip([*captions, "difference"], (fast, exact, fast - exact), strict=True))

@@ -1,6 +1,7 @@
-"""Time and peak memory at RSICD's size and ten times that, and of pretraining at Gigaword's; to metrics/scale.json.
+"""Measure time and peak memory on generated data, and write metrics/scale.json.
 
-Each phase runs in a fresh process, so that its peak memory is its own. Its time leaves out the imports.
+The pipeline runs at RSICD's size and at ten times that, and pretraining at Gigaword's size. Each phase runs in a fresh
+process, so that its peak memory is its own. Its time leaves out the imports.
 """
 
 import argparse
@@ -20,7 +21,7 @@ import numpy as np
 from benchmarks import generated
 from benchmarks.machine import describe_machine, rounded
 from sdrsic.data.ingest import ingest
-from sdrsic.data.tokenizer import VocabularySettings, tokenize, tokenize_dataset
+from sdrsic.data.tokenizer import VocabularySettings, tokenize_dataset
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.decoding.summarizer import CoveragePhase, SummarizerSettings
 from sdrsic.encoders.extract import extract
@@ -54,7 +55,7 @@ def writing_features(folder: Path) -> None:
 
 
 def reading_features(folder: Path) -> None:
-    """Every training image's, in random batches of 100."""
+    """Read every training image's features, in random batches of 100."""
     features = Features(folder / "features.h5", list(read_captions(folder / "train.json")), pick_device())
     order = np.random.default_rng(0).permutation(len(features))
     for block in features.blocks(100):
@@ -69,7 +70,7 @@ def one_epoch(folder: Path) -> None:
 
 
 def evaluating(folder: Path) -> None:
-    """Without METEOR, whose start would hide the growth."""
+    """Caption and score the test split. METEOR is left out, because its slow start would hide the growth."""
     references, captioner = read_captions(folder / "test.json"), Captioner.load(folder / "model", pick_device())
     captions = list(captioner.caption_all(Features(folder / "features.h5", list(references), pick_device())))
     with Scorer(set(STANDARD) - {"meteor"}) as scorer:
@@ -77,7 +78,7 @@ def evaluating(folder: Path) -> None:
 
 
 def pretraining(folder: Path) -> None:
-    """Reads the whole corpus and lays out a whole epoch, but takes only 50 steps: each needs the same memory."""
+    """Read the whole corpus and plan a whole epoch, but take only 50 steps, since each needs the same memory."""
     settings = SummarizerSettings(coverage=CoveragePhase(pairs=1280))
     task = headline_task(folder, settings, pick_device())
     epoch = task.batches(settings.batch_size, np.random.default_rng(0))
@@ -87,8 +88,6 @@ def pretraining(folder: Path) -> None:
 
 def _measure(phase: Callable[..., None], *arguments: Any) -> dict[str, float]:
     keep_freed_memory()
-    if phase is tokenizing:
-        tokenize("This imports spaCy.")
     start = time.perf_counter()
     phase(*arguments)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

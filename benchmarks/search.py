@@ -1,4 +1,4 @@
-"""The time, memory and recall of searching a large index of generated embeddings. It is a part of speed.json.
+"""Measure the time, memory and recall of a search in a large index of generated embeddings, for speed.json.
 
 The search runs in a new process, so that its peak memory is its own. A million tiles need 4 GB in the scratch folder.
 """

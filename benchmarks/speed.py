@@ -58,7 +58,7 @@ def nic_task(tokens: Path, features: Path) -> CaptionTask:
 
 
 def with_random_features(annotations: Path, like: Features, scratch: Path) -> tuple[Path, Path]:
-    """Real captions without their images: a step takes the same time whatever the features' values."""
+    """Give real captions random features, since a training step takes the same time whatever their values."""
     entries = read_annotations(annotations)
     splits = {split: {e.name: e.name for e in entries if e.split == split} for split in ("train", "val", "test")}
     write_splits(scratch / "splits.json", {split: dict(names) for split, names in splits.items()})
@@ -70,7 +70,7 @@ def with_random_features(annotations: Path, like: Features, scratch: Path) -> tu
 
 
 def measure_pipeline(rsicd: Path | None, scratch: Path, rouge: bool) -> Iterator[Figures]:
-    """In the workspace, on the first dataset, corpus, encoder and seed of its grid."""
+    """Run the pipeline's races in the workspace, on the first dataset, corpus, encoder and seed of its grid."""
     grid, device = Grid.of(param("grid")), pick_device()
     if "nic" not in grid.models.plain or not grid.corpora:
         raise SdrsicError("The benchmark needs a workspace whose grid has the model nic and a corpus.")

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from benchmarks.descriptions import Description, image_name, marks_of, read_descriptions
+from benchmarks.ranking import average_precision
 from benchmarks.ready import WORKSPACE
 from sdrsic.decoding.captioner import Captioner
 from sdrsic.formats.features import Features
@@ -31,13 +32,8 @@ MAIN = (  # the ten things that people most often ask of a town
     *("grass", "swimming pool", "solar panels", "bare ground", "sports field"),
 )
 PLACES = {"naip": "towns", "rsicd": "scenes", "ucm": "scenes", "fair": "drone"}
-FEWEST = 5  # images with a tag, for its average precision to count
+FEWEST = 5  # a tag's average precision counts only if this many images have it
 LOW, BATCH = 0.3, 16
-
-
-def average_precision(scores: np.ndarray, there: np.ndarray) -> float:
-    ranked = there[np.argsort(-scores, kind="stable")]
-    return float((np.cumsum(ranked) / np.arange(1, len(ranked) + 1))[ranked].mean())
 
 
 def percent(part: float, whole: float = 1) -> float:

@@ -15,7 +15,7 @@ Work = Callable[[], float]  # does some work and says how much, in epochs, image
 
 
 def race(label: str, rounds: int, rivals: Mapping[str, Work], warm_up: bool = True) -> dict[str, float]:
-    """Each rival's median seconds per unit of work, after a round to warm up."""
+    """Return each rival's median seconds per unit of work. By default, a first round warms up and does not count."""
     seconds: dict[str, list[float]] = {name: [] for name in rivals}
     with progress(label, rounds + warm_up) as advance:
         for _ in range(rounds + warm_up):
@@ -28,6 +28,8 @@ def race(label: str, rounds: int, rivals: Mapping[str, Work], warm_up: bool = Tr
 
 
 def once(function: Callable[[], object], amount: float = 1) -> Work:
+    """Return work that calls the function once, and counts as ``amount`` units."""
+
     def work() -> float:
         function()
         return amount
@@ -36,13 +38,13 @@ def once(function: Callable[[], object], amount: float = 1) -> Work:
 
 
 def matrix_products(device: torch.device, size: int = 1536) -> Work:
-    """A rival whose unit is a GFLOP of large float32 matrix products: the machine's limit."""
+    """Return work whose unit is a GFLOP of large float32 matrix products, which shows the machine's limit."""
     left, right = torch.randn(2, size, size, device=device)
     return once(lambda: [(left @ right)[0, 0].item() for _ in range(3)], 3 * 2 * size**3 / 1e9)
 
 
 def gflop(work: Work) -> float:
-    """The GFLOP of matrix products and convolutions that a unit of this work really executes."""
+    """Count the GFLOP of matrix products and convolutions that one unit of this work executes."""
 
     def in_place(_: Any, left: torch.Size, right: torch.Size, **__: Any) -> int:
         return 2 * left[0] * left[1] * right[1]

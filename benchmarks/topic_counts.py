@@ -1,6 +1,7 @@
-"""The topic paper's Fig. 2: train a workspace's topic model with each number of topics, and measure it on validation.
+"""Train a workspace's topic model with each number of topics, as in the topic paper's Fig. 2.
 
-The test split is never decoded. The figures go to metrics/topic_counts.csv, and the picture to docs/.
+It is measured on validation, and the test split is never decoded. The figures go to metrics/topic_counts.csv, and the
+picture to docs/.
 """
 
 import argparse

@@ -28,7 +28,7 @@ def noise(rng: np.random.Generator) -> Image.Image:
 
 
 def cloud(rng: np.random.Generator) -> Image.Image:
-    """Bright and billowing, as a tile is that cloud covers whole: noise whose power falls with its frequency."""
+    """Draw a tile that cloud covers whole, as bright noise whose power falls with its frequency."""
     frequency = np.hypot(*np.meshgrid(np.fft.fftfreq(SIDE), np.fft.fftfreq(SIDE))) + 1 / SIDE
     field = np.fft.ifft2(np.fft.fft2(rng.normal(size=(SIDE, SIDE))) / frequency ** rng.uniform(1.5, 2.2)).real
     shade = rng.uniform(205, 235) + rng.uniform(8, 25) * (field - field.mean()) / field.std()

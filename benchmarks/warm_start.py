@@ -1,4 +1,4 @@
-"""CIDEr against the number of training images, from a base model and from nothing: metrics/warm_start.csv.
+"""Measure CIDEr against the number of training images, with and without a warm start, for metrics/warm_start.csv.
 
 Each run is one member of `best`, with the schedule that `sdrsic train` gives it, and a small consensus without the
 match. Its seed also draws its images. It takes one thread.

@@ -1,13 +1,14 @@
-"""Measure what fewer tokens cost SigLIP 2 on tiles that people have labelled, and write metrics/merging.json.
+"""Measure what a smaller input costs SigLIP 2 on tiles that people have labelled, and write metrics/input_size.json.
 
-The tokens are made fewer by a smaller input or by merging them (Bolya et al. 2023). The same passes compare two ways of
-pooling a cell of the grid: the mean of its patches, and the encoder's own attention head.
+It also compares two ways of pooling a cell of the grid: the mean of its patches, and the encoder's own attention head.
+The file's rows for other settings are kept.
 """
 
 import argparse
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,14 +17,16 @@ from PIL import Image
 from safetensors.torch import load_file
 from torch import Tensor
 
-from benchmarks.labelled import Labelled, ucm_tags, vhr_tiles
+from benchmarks.labelled import VHR_THINGS, ucm_labels, vhr_boxes, vhr_labels
 from benchmarks.machine import describe_machine, rounded
+from benchmarks.ranking import average_precision
+from sdrsic.data.captions.annotations import read_annotations
 from sdrsic.encoders.blocks import DEFAULTS
 from sdrsic.encoders.siglip import ImageTower, TorchBlocks
 from sdrsic.encoders.text import TextTower
 from sdrsic.encoders.weights import find_model
 from sdrsic.runtime.devices import keep_freed_memory
-from sdrsic.runtime.files import write_json
+from sdrsic.runtime.files import read_json, write_json
 from sdrsic.runtime.progress import counted
 from sdrsic.workspace.paths import METRICS
 
@@ -32,58 +35,55 @@ SIGLIP = {
     "weights": "google/siglip2-base-patch16-224",
     "revision": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
 }
-SETTINGS = {  # the input's side in pixels, and how many tokens each block merges away
-    "whole": (224, [0] * 12),
-    "176 pixels": (176, [0] * 12),
-    "160 pixels": (160, [0] * 12),
-    "merging in every block": (224, [13] * 12),
-    "192 pixels, merging in later blocks": (192, [0, 0, 0, 24, 16, 12, 8, 8, 8, 0, 0, 0]),
-}
+FIGURES = METRICS / "input_size.json"
+SIZES = {"whole": 224, "176 pixels": 176, "160 pixels": 160}
 IMAGES, GRID, FOLDS, BATCH = 400, 4, 5, 8  # IMAGES is for each dataset
+TILE = 256  # the side in pixels of a tile that is cut from NWPU VHR-10
 
 Features = dict[str, Tensor]
 
 
-class MergingBlocks(TorchBlocks):
-    """Blocks that merge tokens between attention and the MLP. In the end each patch gets the token that it joined."""
+class Sample(NamedTuple):
+    """A sample holds N pictures, and says which of K things each one shows."""
 
-    counts: Sequence[int]
-
-    def run(self, x: Tensor, depth: int, done: int = 0) -> Tensor:
-        assert not done
-        sizes, places = x.new_ones(x.shape[:2]), torch.arange(x.shape[1]).expand(len(x), -1)
-        for number, count in enumerate(self.counts[:depth]):
-            block = f"encoder.layers.{number}"
-            normalised = self.norm(x, f"{block}.layer_norm1")
-            q, k, v = (self.linear(normalised, f"{block}.self_attn.{part}_proj") for part in "qkv")
-            proportional = sizes.log()[:, None, None] if any(self.counts[:number]) else None
-            x = x + self.linear(self.attend(q, k, v, proportional), f"{block}.self_attn.out_proj")
-            if count:
-                moved = _destinations(k.unflatten(2, (self.heads, -1)).mean(2), count)
-                shares = F.one_hot(moved).mT * sizes[:, None]
-                sizes, places = shares.sum(2), moved.gather(1, places)
-                x = shares / sizes[..., None] @ x
-            x = x + self.mlp(self.norm(x, f"{block}.layer_norm2"), f"{block}.mlp")
-        return x.take_along_dim(places[..., None], 1)
+    pictures: list[Image.Image]
+    things: list[str]
+    labels: np.ndarray  # (N, K): 1 or 0, or NaN where a tile holds only a small part of the thing
+    groups: np.ndarray  # (N,): the image that each picture was cut from
 
 
-def _destinations(keys: Tensor, count: int) -> Tensor:
-    """Return each token's new place. The ``count`` even tokens that are most like an odd one go into that one."""
-    keys = F.normalize(keys, dim=2)
-    likeness, partners = (keys[:, ::2] @ keys[:, 1::2].mT).max(2)
-    ranks = likeness.argsort(dim=1, descending=True, stable=True).argsort(1)
-    kept, places = ranks.shape[1] - count, ranks.new_empty(keys.shape[:2])
-    places[:, ::2] = torch.where(ranks < count, kept + partners, ranks - count)
-    places[:, 1::2] = kept + torch.arange(keys.shape[1] // 2)
-    return places
+def ucm_sample(folder: Path, tags: Path) -> Sample:
+    """Take evenly spaced images of UCM's training split."""
+    entries = [entry for entry in read_annotations(folder / "dataset.json") if entry.split == "train"]
+    numbers = np.sort([int(Path(entry.name).stem) for entry in entries])
+    numbers = numbers[np.linspace(0, len(numbers) - 1, IMAGES).astype(int)]
+    files = [folder / "imgs" / f"{number}.tif" for number in numbers]
+    labels = ucm_labels(tags, files)
+    pictures = [Image.open(file).convert("RGB") for file in files]
+    return Sample(pictures, list(labels), np.column_stack(list(labels.values())), numbers)
 
 
-def encoder_of(size: int, counts: Sequence[int]) -> Callable[[Sequence[Image.Image]], Features]:
+def vhr_sample(folder: Path) -> Sample:
+    """Cut tiles from NWPU VHR-10 at random, the same number around each kind of object."""
+    random, pictures, labels, groups = np.random.default_rng(0), [], [], []
+    boxes = {file.stem: vhr_boxes(folder, file) for file in sorted((folder / "ground_truth").glob("*.txt"))}
+    for kind in range(1, len(VHR_THINGS) + 1):
+        names = random.permutation([name for name, own in boxes.items() if kind in own[:, 4]])
+        for name in np.resize(names, IMAGES // len(VHR_THINGS)):
+            image, own = Image.open(folder / "positive_image_set" / f"{name}.jpg"), boxes[name]
+            centre = random.choice(own[own[:, 4] == kind])[:4].reshape(2, 2).mean(0)
+            corner = (centre - random.uniform(0.15, 0.85, 2) * TILE).clip(0, np.array(image.size) - TILE).astype(int)
+            pictures.append(image.convert("RGB").crop((*corner, *(corner + TILE))))
+            labels.append(vhr_labels(own, np.r_[corner, corner + TILE]))
+            groups.append(int(name))
+    return Sample(pictures, list(VHR_THINGS), np.array(labels), np.array(groups))
+
+
+def encoder_of(size: int) -> Callable[[Sequence[Image.Image]], Features]:
+    """Return SigLIP 2 in float32 for images of this size, with both kinds of cell."""
     file = find_model(SIGLIP["weights"], SIGLIP["revision"], ())
     state = {name.removeprefix("vision_model."): value for name, value in load_file(file).items()}
-    blocks = MergingBlocks(state, DEFAULTS, file.parent)
-    blocks.counts = counts
-    tower = ImageTower(blocks, size, GRID)
+    tower = ImageTower(TorchBlocks(state, DEFAULTS, file.parent), size, GRID)
 
     def encode(pictures: Sequence[Image.Image]) -> Features:
         pixels = torch.tensor(np.array([one.resize((size, size), Image.Resampling.BILINEAR) for one in pictures]))
@@ -97,7 +97,7 @@ def encoder_of(size: int, counts: Sequence[int]) -> Callable[[Sequence[Image.Ima
 
 def features_of(name: str, pictures: Sequence[Image.Image], cache: Path) -> Features:
     if not (file := cache / f"{name}.npz").exists():
-        encode = encoder_of(*SETTINGS[name])
+        encode = encoder_of(SIZES[name])
         parts = [encode(pictures[start : start + BATCH]) for start in counted(name, range(0, len(pictures), BATCH))]
         np.savez(
             file, allow_pickle=False, **{kind: torch.cat([part[kind] for part in parts]).numpy() for kind in parts[0]}
@@ -107,9 +107,9 @@ def features_of(name: str, pictures: Sequence[Image.Image], cache: Path) -> Feat
 
 
 def speeds(pictures: Sequence[Image.Image], rounds: int = 3) -> dict[str, float]:
-    """Return how many times as fast as the whole encoder each setting is, by processor time. They take turns."""
-    encoders = {name: encoder_of(*own) for name, own in SETTINGS.items()}
-    seconds = {name: list[float]() for name in SETTINGS}
+    """Return how many times as fast as the whole encoder each size is, by processor time. They are timed in turns."""
+    encoders = {name: encoder_of(size) for name, size in SIZES.items()}
+    seconds = {name: list[float]() for name in SIZES}
     for _ in range(rounds):
         for name, encode in encoders.items():
             start = time.process_time()
@@ -120,13 +120,14 @@ def speeds(pictures: Sequence[Image.Image], rounds: int = 3) -> dict[str, float]
 
 def precisions(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return each thing's average precision, out of 100. Tiles whose label is NaN are left out."""
-    ranked = np.take_along_axis(labels, (-scores).argsort(0), 0)
-    hits, seen = ranked == 1, (~np.isnan(ranked)).cumsum(0).clip(1)
-    return 100 * (hits * hits.cumsum(0) / seen).sum(0) / np.where(hits.any(0), hits.sum(0), np.nan)
+    return 100 * np.array(list(map(average_precision, scores.T, labels.T)))
 
 
-def held_out(data: Labelled, predict: Callable[[Tensor], Tensor], repeats: int) -> Tensor:
-    """Average the predictions for each picture of fits that saw no picture of its image. ``predict`` gets a mask."""
+def held_out(data: Sample, predict: Callable[[Tensor], Tensor], repeats: int) -> Tensor:
+    """Cross-validate, so that no picture is predicted by a fit that saw any part of its image.
+
+    ``predict`` fits on the pictures of a mask, and returns its predictions for all the pictures.
+    """
     total = torch.zeros(())
     for seed in range(repeats):
         folds = torch.tensor(np.random.default_rng(seed).permutation(data.groups.max() + 1)[data.groups] % FOLDS)
@@ -140,7 +141,7 @@ def standard(x: Tensor) -> Tensor:
     return centred / centred.square().sum(-1).mean().sqrt()
 
 
-def ridge(x: Tensor, targets: Tensor, data: Labelled) -> Tensor:
+def ridge(x: Tensor, targets: Tensor, data: Sample) -> Tensor:
     kernel = x @ x.T
 
     def predict(train: Tensor) -> Tensor:
@@ -150,7 +151,7 @@ def ridge(x: Tensor, targets: Tensor, data: Labelled) -> Tensor:
     return held_out(data, predict, 3)
 
 
-def with_best_cell(x: Tensor, cells: Tensor, data: Labelled) -> Tensor:
+def with_best_cell(x: Tensor, cells: Tensor, data: Sample) -> Tensor:
     """Fit a logistic regression on the pooled features plus the maximum of one over the cells."""
     labels = torch.tensor(data.labels, dtype=torch.float32)
 
@@ -170,7 +171,7 @@ def with_best_cell(x: Tensor, cells: Tensor, data: Labelled) -> Tensor:
     return held_out(data, predict, 1)
 
 
-def readings(own: Features, whole: Features, words: Tensor, data: Labelled) -> dict[str, np.ndarray]:
+def readings(own: Features, whole: Features, words: Tensor, data: Sample) -> dict[str, np.ndarray]:
     """Return the scores (N, K) that each way of reading the features gives."""
     pooled = torch.cat([standard(own["summary"]), standard(own["mean"])], 1)
     corrected = own["summary"] + ridge(pooled, whole["summary"] - own["summary"], data)
@@ -185,7 +186,7 @@ def readings(own: Features, whole: Features, words: Tensor, data: Labelled) -> d
     return {name: values.numpy() for name, values in scores.items()}
 
 
-def loss_interval(own: np.ndarray, whole: np.ndarray, data: Labelled) -> dict[str, float]:
+def loss_interval(own: np.ndarray, whole: np.ndarray, data: Sample) -> dict[str, float]:
     """Return a 95% interval of the mAP that a setting loses, by resampling the images."""
     random, images = np.random.default_rng(0), [np.flatnonzero(data.groups == one) for one in np.unique(data.groups)]
     draws = (np.concatenate([images[n] for n in random.integers(len(images), size=len(images))]) for _ in range(500))
@@ -202,25 +203,24 @@ def main() -> None:
     args = parser.parse_args()
     keep_freed_memory()
     args.cache.mkdir(parents=True, exist_ok=True)
-    datasets = {"ucm": ucm_tags(args.ucm, args.tags, IMAGES), "vhr": vhr_tiles(args.vhr, IMAGES)}
+    datasets = {"ucm": ucm_sample(args.ucm, args.tags), "vhr": vhr_sample(args.vhr)}
     pictures = [picture for data in datasets.values() for picture in data.pictures]
-    features = {name: features_of(name, pictures, args.cache) for name in SETTINGS}
+    features = {name: features_of(name, pictures, args.cache) for name in SIZES}
     figures: dict[str, dict[str, object]] = {name: {"speed": speed} for name, speed in speeds(pictures).items()}
     tower = TextTower.of(SIGLIP)
     assert tower
     for place, (dataset, data) in enumerate(datasets.items()):
         rows, words = slice(place * IMAGES, (place + 1) * IMAGES), torch.tensor(tower.vectors(data.things))
         own = {name: {kind: values[rows] for kind, values in found.items()} for name, found in features.items()}
-        scores = {name: readings(own[name], own["whole"], words, data) for name in SETTINGS}
+        scores = {name: readings(own[name], own["whole"], words, data) for name in SIZES}
         for name, found in scores.items():
             each = {reading: precisions(values, data.labels) for reading, values in found.items()}
             figures[name][dataset] = {reading: float(values.mean()) for reading, values in each.items()} | {
                 "linear_loss": loss_interval(found["linear"], scores["whole"]["linear"], data),
                 "linear_by_thing": dict(zip(data.things, each["linear"].tolist(), strict=True)),
             }
-    write_json(
-        METRICS / "merging.json", rounded({"machine": describe_machine(), "images": IMAGES, "settings": figures})
-    )
+    earlier = read_json(FIGURES)["settings"] if FIGURES.exists() else {}
+    write_json(FIGURES, rounded({"machine": describe_machine(), "images": IMAGES, "settings": earlier | figures}))
 
 
 if __name__ == "__main__":
