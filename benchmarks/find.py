@@ -24,6 +24,7 @@ from sdrsic.indexing.layers import Layer, fit_logistic, forget_layer
 from sdrsic.indexing.parts import FULL, Part
 from sdrsic.indexing.queries import Query
 from sdrsic.indexing.trust import Audit
+from sdrsic.results.rows import Row
 from sdrsic.runtime.files import write_json
 from sdrsic.runtime.progress import counted
 from sdrsic.workspace.paths import METRICS
@@ -61,14 +62,38 @@ def vhr(folder: Path, work: Path, model: str) -> Labelled:
     """Cut all of NWPU VHR-10 into tiles. A tile shows a thing if it holds half of a box, and is unknown if less."""
     index, labels = indexed([folder / "positive_image_set"], work / "vhr", model, VHR_TILE), []
     for row in index.rows():
-        text = (folder / "ground_truth" / f"{Path(row['image']).stem}.txt").read_text()
-        boxes = np.array(re.findall(r"\d+", text), int).reshape(-1, 5)  # two corners, and a kind
-        corner, size = np.array([row["x"], row["y"]]), np.array([row["width"], row["height"]])
-        inside = (np.minimum(boxes[:, 2:4], corner + size) - np.maximum(boxes[:, :2], corner)).clip(0).prod(1)
-        shares = inside / np.minimum((boxes[:, 2:4] - boxes[:, :2]).prod(1), size.prod())
+        boxes = vhr_boxes(folder, row)
+        areas = np.minimum((boxes[:, 2:4] - boxes[:, :2]).prod(1), 1)
+        shares = (overlaps(boxes, (0, 0, 1, 1)) / areas).round(6)
         most = np.array([shares[boxes[:, 4] == kind + 1].max(initial=0) for kind in range(len(VHR_THINGS))])
         labels.append(np.select([most >= 0.5, most == 0], [1, 0], np.nan))
     return Labelled(index, dict(zip(VHR_THINGS, np.transpose(labels), strict=True)))
+
+
+def vhr_boxes(folder: Path, row: Row) -> np.ndarray:
+    """Return the boxes of a tile's image, each as its four edges in fractions of the tile and then its kind."""
+    text = (folder / "ground_truth" / f"{Path(row['image']).stem}.txt").read_text()
+    corner, size = [row["x"], row["y"]] * 2 + [0], [row["width"], row["height"]] * 2 + [1]
+    return (np.array(re.findall(r"\d+", text), int).reshape(-1, 5) - corner) / size
+
+
+def overlaps(boxes: np.ndarray, window: Sequence[float]) -> np.ndarray:
+    """Return the area that each box shares with a window."""
+    return (np.minimum(boxes[:, 2:4], window[2:]) - np.maximum(boxes[:, :2], window[:2])).clip(0).prod(1).round(12)
+
+
+def spots(data: Labelled, folder: Path) -> dict[str, float]:
+    """Return how often a rightly found tile's `spot` meets a box of the thing, and how often any cell would."""
+    side, things = data.index.manifest.encoder["grid"], []
+    cells = [np.array([x, y, x + 1, y + 1]) / side for x in range(side) for y in range(side)]
+    for kind, thing in enumerate(VHR_THINGS, 1):
+        layer, hits = Layer(data.index, thing), []
+        for row in layer.rows([number for number in layer.found() if data.truth[thing][number] == 1]):
+            boxes, spot = vhr_boxes(folder, row), list(map(float, row["spot"].split()))
+            met = [overlaps(boxes[boxes[:, 4] == kind], window).any() for window in (spot, *cells)]
+            hits.append([met[0], np.mean(met[1:])])
+        things.append(np.mean(hits, 0))
+    return dict(zip(("spot", "any_cell"), (100 * np.mean(things, 0)).tolist(), strict=True))
 
 
 def ucm(folder: Path, tags: Path, work: Path, model: str) -> Labelled:
@@ -205,6 +230,7 @@ def main() -> None:
     sets = {"vhr": vhr(args.vhr, args.work, args.model), "ucm": ucm(args.ucm, args.ucm_tags, args.work, args.model)}
     figures = {name: measure(data, AUDITS) for name, data in sets.items()}
     figures |= {f"{name}_without_tags": measure(without_tags(data)) for name, data in sets.items()}
+    figures["spots"] = spots(sets["vhr"], args.vhr)
     figures |= {"absent": absent(chosen_on), "speed": rounds(sets["vhr"].index, args.work / "large")}
     write_json(METRICS / "find.json", rounded(figures | {"machine": describe_machine()}))
 

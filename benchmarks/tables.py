@@ -266,13 +266,15 @@ def find() -> str:
         for key, name in sets.items()
     )
     held = ["{precision_covered:.0f}% and {missed_covered:.0f}%".format(**figures[key]) for key in ("vhr", "ucm")]
-    absent, speed = dict(figures["absent"]), figures["speed"]
+    absent, speed, spots = dict(figures["absent"]), figures["speed"], figures["spots"]
     town = absent.pop("tiles")
     return markdown(["Tiles of", "Tiles", *titles.values()], rows) + (
         f"\nAn audit of 30 tiles gave intervals that held the true precision and the number missed in {held[0]} of "
         f"the trials on VHR-10, and in {held[1]} on UCM. In {town} tiles of an inland town, {len(absent)} things that "
         f"it does not have gave {sum(absent.values())} tiles in all. On {speed['tiles']:,} tiles, a layer takes "
         f"{_time(speed['start_s'])} to begin and {_time(speed['round_s'])} for each round of labels.\n"
+        f"\nOf the tiles of VHR-10 that the words alone rightly find, {spots['spot']:.0f}% have a `spot` that meets a "
+        f"box of the thing. A cell that is drawn at random meets one in {spots['any_cell']:.0f}%.\n"
     )
 
 

@@ -8,11 +8,10 @@ from sdrsic.api.arguments import Place, as_paths
 from sdrsic.api.indexes import open_output, write_index_rows
 from sdrsic.results.rows import Row, columns_of
 from sdrsic.results.writing import TABLES, Format
-from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError, plural
 from sdrsic.runtime.progress import say
 
 if TYPE_CHECKING:
-    from sdrsic.indexing.layers import Layer
     from sdrsic.results.reading import RowSource
 
 FIND_COLUMNS = ("image", "probability", "label", "caption", "confidence", "x", "y", "width", "height", "date", "tags")
@@ -37,14 +36,16 @@ def find(
 
     ``labels`` are rows with a ``label`` that is true or false, as a list, a GeoDataFrame or a file. They are added to
     the layer called ``name``, which is by default the text, and are kept with the index. ``learn_from`` is another
-    index, whose layer of that name lends its labels.
+    index, whose layer of that name adds its labels to this one.
 
     With ``ask``, it returns that many unlabelled rows that are most worth labelling. With ``audit``, it returns that
     many drawn at random; label those too, and ``trust`` tells how good the layer is. The rows are also written to the
     file ``output``, or printed if that is ``"-"``.
     """
     from sdrsic.indexing.index import Index
-    from sdrsic.indexing.layers import Layer, describe_trust, text_of
+    from sdrsic.indexing.layers import Layer, text_of
+    from sdrsic.indexing.trust import describe_trust
+    from sdrsic.results.reading import read_rows
 
     if not 0 <= min_probability <= 1:
         raise SdrsicError(f"--min-probability is {min_probability}: it should be from 0 to 1.")
@@ -53,64 +54,31 @@ def find(
     if (count := audit if ask is None else ask) is not None and count < 1:
         raise SdrsicError(f"The number of tiles to label is {count}: it should be at least 1.")
     out = open_output(output, format, overwrite, "find")
-    lender = Index(learn_from, weights=as_paths(weights)) if learn_from else None
-    layer = Layer(
-        Index(folder, weights=as_paths(weights)), name or text, text_of(lender, name or text) if lender else text
-    )
-    if lender:
-        layer.adopt(lender)
+    index, title = Index(folder, weights=as_paths(weights)), name or text
+    if learn_from:
+        other = Index(learn_from, weights=as_paths(weights))
+        layer = Layer(index, title, text_of(other, title))
+        layer.adopt(other)
+    else:
+        layer = Layer(index, title, text)
     if labels is not None:
-        _add_labels(layer, labels)
-    elif name:
-        layer.label({})
+        layer.label_rows(read_rows(labels))
+    if name:
+        layer.label({})  # which saves the layer, even if it has no label yet
 
     if ask:
         rows = layer.rows(layer.ask(ask))
-    elif audit:  # without the probability, which would sway whoever labels them
-        drawn = layer.index.rows(layer.audit(audit, min_probability))
-        rows = [row | {"audit": True} for row in drawn]
+    elif audit:  # these rows have no probability, which would sway whoever labels them
+        rows = [row | {"audit": True} for row in index.rows(layer.audit(audit, min_probability))]
     else:
         rows = layer.rows(layer.found(min_probability))
         if out:
-            say(
-                f"{len(rows):,} of {len(layer.index):,} tiles are in the layer, which has {len(layer.labels):,} labels."
-            )
+            tiles, known = plural(len(index), "tile"), plural(len(layer.labels), "label")
+            say(f"The layer holds {len(rows):,} of {tiles}, and has {known}.")
             trust = layer.trust(min_probability) if layer.labels else None
             say(describe_trust(trust) + ("" if trust else " To find out, label the tiles that --audit 30 gives."))
     write_index_rows(out, rows, [*FIND_COLUMNS, "audit" if audit else "spot"])
     return rows
-
-
-def _add_labels(layer: "Layer", labels: "RowSource") -> None:
-    from sdrsic.results.reading import read_rows
-
-    rows = read_rows(labels)
-    given = [row for row in rows if row.get("label") is not None]
-    if rows and not given:
-        raise SdrsicError(
-            "None of the labels' rows has a `label`. Put yes or no in that column for each tile you checked."
-        )
-    numbers = layer.index.lookup(given) if all("image" in row for row in given) else [None]
-    if None in numbers:
-        row = given[numbers.index(None)]
-        tile = f"{row.get('image', 'without an image')}" + (f" at x={row['x']}, y={row['y']}" if "x" in row else "")
-        raise SdrsicError(
-            f"{numbers.count(None):,} of the labelled rows are not in {layer.index.folder}, such as {tile}. "
-            "Label rows that `find` or `search` gave for this index, and keep their image, x and y."
-        )
-    answers: dict[int, Row] = {}
-    for number, row in zip(numbers, given, strict=True):
-        assert number is not None
-        if answers.setdefault(number, row)["label"] != row["label"]:
-            raise SdrsicError(f"A tile of {row['image']} is labelled both yes and no. Keep one of its rows.")
-    for is_audit in (False, True):
-        own = {n: row["label"] for n, row in answers.items() if _is_true(row.get("audit")) == is_audit}
-        if changed := {n: label for n, label in own.items() if layer.labels.get(n) != label}:
-            layer.label(changed, is_audit)
-
-
-def _is_true(cell: object) -> bool:
-    return str(cell).strip().lower() not in ("none", "nan", "", "false", "0", "0.0", "no")
 
 
 def trust(folder: Place, name: str, *, min_probability: float = 0.5) -> dict[str, Any] | None:
@@ -144,6 +112,7 @@ def layers(
     out, index = open_output(output, format, overwrite, "layers"), Index(folder)
     if forget is not None:
         forget_layer(index, forget)
+        say(f"Deleted the layer {forget!r} and its labels.")
     rows = layers_table(index)
     write_index_rows(out, rows, [name for name in columns_of(rows) if name not in ("content", "geometry")])
     return rows
@@ -182,7 +151,7 @@ def overview(
 
 
 def _as_line(row: Row) -> str:
-    """Begin a zone's sentences with its first column, which is usually its name."""
+    """Return the summary as one line. A zone's line begins with its first column, which is usually its name."""
     name = next(name for name in row if name != "geometry")
     return row["summary"] if name == "tiles" else f"{row[name]}: {row['summary']}"
 

@@ -7,6 +7,7 @@ import typer
 
 from sdrsic.api import indexes as api
 from sdrsic.cli import options
+from sdrsic.runtime.errors import plural
 from sdrsic.runtime.progress import say
 
 
@@ -76,4 +77,4 @@ def search(
         folder, text, like=like or None, bbox=options.box(bbox), top=top, model=model, weights=weights, **writing
     )
     if output or not rows:
-        say(f"Found {len(rows):,}" + (f", now in {output}." if output else "."))
+        say(f"Wrote {plural(len(rows), 'result')} to {output}." if output else "The search found nothing.")

@@ -18,16 +18,14 @@ from scipy.optimize import minimize
 
 from sdrsic.indexing.index import Index
 from sdrsic.indexing.queries import Query, logit, sigmoid
-from sdrsic.indexing.trust import Audit, describe_trust
+from sdrsic.indexing.trust import Audit
 from sdrsic.results.rows import COLUMNS, Row
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import exclusive, read_versioned, write_json
 
-__all__ = ["Layer", "describe_trust", "forget_layer", "layer_names", "layers_table", "saved_layers", "text_of"]
-
 FORMAT, FOLDER = 1, "layers"
 PLACE = ("image", "content", "x", "y")  # the columns by which a label finds its row
-# The prior deviations of the regression's weights: the embedding's, the starting log-odds', and the offset's.
+# The standard deviations of the prior on the regression's weights: for the embedding, the first guess and the bias.
 EMBEDDING, START, BIAS = 8.0, 0.6, 1.5
 SAMPLE = 2000  # rows from which the mean embedding is taken
 ALIKE = 0.5  # how strongly `ask` passes over a tile that resembles one that it has chosen
@@ -50,6 +48,7 @@ class Layer:
         self._learn(stored.get("labels", []))
 
     def _learn(self, records: list[dict[str, Any]]) -> None:
+        """Fit the regression to the saved labels, and set every row's probability."""
         self._records, self._numbers = records, self.index.lookup(records)
         known = [(number, record) for number, record in zip(self._numbers, records, strict=True) if number is not None]
         self.labels: dict[int, bool] = {number: record["label"] for number, record in known}
@@ -71,20 +70,45 @@ class Layer:
         return _decoded(record["embedding"]) if number is None else self.index.own_embeddings(np.array([number]))[0]
 
     def label(self, labels: Mapping[int, bool | None], audit: bool = False) -> None:
-        """Save labels by their rows' numbers, and learn from them. None removes a label. An audit's do not teach."""
+        """Save labels, which are given by their rows' numbers, and learn from them. None removes a label.
+
+        The labels of an ``audit`` measure the layer and do not teach it. That still holds when one is corrected later.
+        """
         given = np.array([number for number, label in labels.items() if label is not None], int)
         embeddings = list(self.index.own_embeddings(given)) if len(given) else []
         new = [
             {name: row[name] for name in PLACE if name in row}
             | {
                 "label": bool(labels[number]),
-                "audit": audit,
+                "audit": audit or number in self._audited,
                 "start": float(self._start[number]),
                 "embedding": _encoded(own),
             }
             for number, row, own in zip(given.tolist(), self.index.rows(given), embeddings, strict=True)
         ]
         self._save(new, set(labels))
+
+    def label_rows(self, rows: Sequence[Row]) -> None:
+        """Save the ``label`` of each row that has one. The rows may have passed through a spreadsheet."""
+        given = [row for row in rows if row.get("label") is not None]
+        if rows and not given:
+            raise SdrsicError(
+                "None of the labels' rows has a `label`. Put yes or no in that column for each tile that you checked."
+            )
+        numbers = self.index.lookup([{"image": ""} | row for row in given])
+        answers: dict[int, Row] = {}
+        for number, row in zip(numbers, given, strict=True):
+            if number is None:
+                raise SdrsicError(
+                    f"{self.index.folder} lacks {numbers.count(None):,} of the labelled rows, such as {_name(row)}. "
+                    "Label rows that `find` or `search` gave for this index, and keep their image, x and y."
+                )
+            if answers.setdefault(number, row)["label"] != row["label"]:
+                raise SdrsicError(f"{_name(row)} is labelled both yes and no. Keep one of its rows.")
+        changed = {number: row for number, row in answers.items() if self.labels.get(number) != row["label"]}
+        for audit in (False, True):
+            if labels := {n: row["label"] for n, row in changed.items() if _is_true(row.get("audit")) == audit}:
+                self.label(labels, audit)
 
     def adopt(self, other: Index) -> None:
         """Learn from the labels of another index's layer of this name. Labels that are already here count first."""
@@ -129,6 +153,7 @@ class Layer:
         return sorted(self._audit(min_probability).next_rows(count), key=self._ranks.__getitem__)
 
     def trust(self, min_probability: float = 0.5) -> dict[str, Any] | None:
+        """Return the audit's estimates of the precision and the misses, or None if there has been no audit."""
         return self._audit(min_probability).estimate()
 
     def _audit(self, threshold: float) -> Audit:
@@ -137,7 +162,7 @@ class Layer:
 
     @cached_property
     def _ranks(self) -> np.ndarray:
-        """A random number for each row, which depends on its tile and not on its place in the index."""
+        """Give each row a random number that depends on its tile, and not on its position in the index."""
         seed, places = zlib.crc32(_plain(self.name).encode()), zip(*map(self.index.column, PLACE[1:]), strict=True)
         digests = (
             hashlib.blake2b(f"{seed} {content} {x:.0f} {y:.0f}".encode(), digest_size=8) for content, x, y in places
@@ -155,6 +180,7 @@ class Layer:
         return rows
 
     def _spots(self, numbers: np.ndarray) -> list[str | None]:
+        """Return each row's cell that fits the words best, as its four edges in fractions of the picture."""
         wanted = [own for own, term in zip(self._query.directions, self._query.terms, strict=True) if term.wanted]
         if not (self.index.has_cells and wanted and len(numbers)):
             return [None] * len(numbers)
@@ -176,8 +202,12 @@ def fit_logistic(inputs: np.ndarray, offsets: np.ndarray, labels: np.ndarray) ->
     return minimize(loss_and_gradient, np.zeros(inputs.shape[1]), jac=True, method="L-BFGS-B", tol=1e-12).x
 
 
+def layer_files(index: Index) -> list[Path]:
+    return list((index.folder / FOLDER).glob("*.json"))
+
+
 def layer_names(index: Index) -> list[str]:
-    return sorted(_read(path)["name"] for path in (index.folder / FOLDER).glob("*.json"))
+    return sorted(_read(path)["name"] for path in layer_files(index))
 
 
 def text_of(index: Index, name: str) -> str:
@@ -202,12 +232,12 @@ def saved_layers(index: Index) -> dict[str, np.ndarray]:
 
 
 def layers_table(index: Index) -> list[Row]:
-    """Return all the rows, with a column of probabilities for each saved layer."""
-    columns = {column_for(name): own.round(4).tolist() for name, own in saved_layers(index).items()}
+    """Return all the rows, with a column of probabilities for each saved layer, which never replaces a known one."""
+    columns = {_column_for(name): own.round(4).tolist() for name, own in saved_layers(index).items()}
     return [row | {name: own[number] for name, own in columns.items()} for number, row in enumerate(index.rows())]
 
 
-def column_for(name: str) -> str:
+def _column_for(name: str) -> str:
     return f"{name} layer" if name.lower() in COLUMNS else name
 
 
@@ -216,7 +246,7 @@ def _plain(text: str) -> str:
 
 
 def _path(folder: Path, name: str) -> Path:
-    """Any text may name a layer, so its file gets the name's plain letters and a hash."""
+    """Return a layer's file. Any text may name a layer, so the file is named by its plain letters and a hash."""
     letters = re.sub(r"[^a-z0-9]+", "-", _plain(name))[:40].strip("-")
     digest = hashlib.sha256(ascii(_plain(name)).encode())
     return folder / FOLDER / f"{letters or 'layer'}-{digest.hexdigest()[:8]}.json"
@@ -224,6 +254,14 @@ def _path(folder: Path, name: str) -> Path:
 
 def _read(path: Path) -> dict[str, Any]:
     return read_versioned(path, FORMAT) if path.exists() else {}
+
+
+def _name(row: Row) -> str:
+    return row.get("image", "a row without an image") + (f" at x={row['x']}, y={row.get('y')}" if "x" in row else "")
+
+
+def _is_true(cell: object) -> bool:
+    return str(cell).strip().lower() not in ("none", "nan", "", "false", "0", "0.0", "no")
 
 
 def _place(record: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from sdrsic.formats.things import most_specific
 from sdrsic.indexing.index import Index
 from sdrsic.indexing.layers import saved_layers
 from sdrsic.results.rows import Row
-from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError, plural
 
 PRESENT = 0.5  # the probability from which a tile counts as having a tag or being in a layer
 THEMES, TILES_A_THEME, CLUSTERED = (
@@ -105,7 +105,7 @@ def summary_of(figures: Mapping[str, Any]) -> str:
     if not tiles:
         return "No tile lies here."
     when = f" from {dates[0]}" + (f" to {dates[-1]}" if len(dates) > 1 else "") if dates else ""
-    sentences = [f"The area has {tiles:,} tile{'s' * (tiles > 1)}{when}."]
+    sentences = [f"The area has {plural(tiles, 'tile')}{when}."]
     common = most_specific(name for name, share in tags.items() if share >= COMMON)
     others = most_specific(name for name, share in tags.items() if RARE <= share < COMMON)
     for opening, names in (("Most tiles show", common), ("Some show", others[:8])):

@@ -10,12 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from sdrsic.runtime.errors import plural
+
 NEAR = 0.2  # the share of the rows outside the layer that form the second stratum
 TURNS = (0, 1, 0, 1, 2)  # the strata from which an audit draws, in turn
 DRAWS, LEVEL = 4000, 0.95
+JEFFREYS, LOWER_BOUND = (0.5, 0.5), (1e-9, 1.0)  # the yes and the no that each prior adds to a sample
 
 
 class Audit:
+    """The three strata of one layer, and the labels that have been given to their samples."""
+
     def __init__(
         self,
         probabilities: np.ndarray,
@@ -24,7 +29,7 @@ class Audit:
         taught: Mapping[int, bool],
         audited: Mapping[int, bool],
     ) -> None:
-        """``probabilities`` have learnt from the labels ``taught``, and must not have learnt from those ``audited``."""
+        """The ``probabilities`` must have learnt only from the ``taught`` labels, and not from the ``audited`` ones."""
         self._taught, self._audited = taught, audited
         unknown = np.setdiff1d(np.arange(len(probabilities)), list(taught))
         best_first = unknown[np.argsort(-probabilities[unknown], kind="stable")]
@@ -58,34 +63,47 @@ class Audit:
 
         Every labelled row counts as it was labelled. Among a stratum's other rows, the share that shows the thing has
         the Jeffreys posterior of its sample, and the last stratum's share is taken to be no higher than the second's.
+
+        Jeffreys' prior adds half a yes to a sample, which among thousands of rows would stand for many misses that
+        nobody has seen. So the fewest misses come from Clopper and Pearson's lower bound, which adds a no instead, and
+        so does the last stratum's part of the estimate.
         """
         samples, rng = list(map(self._sample, self._strata)), np.random.default_rng(0)
         if any(len(stratum) and not sample for stratum, sample in zip(self._strata, samples, strict=True)):
             return None
-        shares = [rng.beta(sum(sample) + 0.5, len(sample) - sum(sample) + 0.5, DRAWS) for sample in samples]
-        shares[2] = np.minimum(shares[2], shares[1])
         unlabelled = [len(np.setdiff1d(stratum, list(self._audited))) for stratum in self._strata]
-        right, near, far = map(rng.binomial, unlabelled, shares)
+
+        def draw(yes: float, no: float) -> list[np.ndarray]:
+            """Draw how many unlabelled rows of each stratum show the thing, under a beta prior with these counts."""
+            shares = [rng.beta(sum(sample) + yes, len(sample) - sum(sample) + no, DRAWS) for sample in samples]
+            return list(map(rng.binomial, unlabelled, [*shares[:2], np.minimum(shares[2], shares[1])]))
+
+        (right, near, far), (_, fewest_near, fewest_far) = draw(*JEFFREYS), draw(*LOWER_BOUND)
         sure = sum(self._taught.values()) + sum(self._audited.values())
-        expected = sure + unlabelled[0] * np.mean(samples[0] or [False])
-        size = sure + unlabelled[0]
+        expected, size = sure + unlabelled[0] * np.mean(samples[0] or [False]), sure + unlabelled[0]
         return {
-            "precision": _interval(expected / size, (sure + right) / size, 3) if size else None,
-            "missed": _interval(float(np.median(near + far)), near + far, None),
+            "precision": _interval(expected / size, (sure + right) / size, (sure + right) / size, 3) if size else None,
+            "missed": _interval(np.median(near + fewest_far), fewest_near + fewest_far, near + far, None),
             "audited": sum(map(len, samples)),
         }
 
 
-def _interval(value: float, draws: np.ndarray, decimals: int | None) -> dict[str, float]:
-    low, high = np.quantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).tolist()
-    ends = {"value": float(value), "low": min(low, float(value)), "high": max(high, float(value))}
-    return {name: round(number, decimals) for name, number in ends.items()}
+def _interval(value: Any, lower: np.ndarray, upper: np.ndarray, decimals: int | None) -> dict[str, float]:
+    """Return a value with its interval. The low end comes from the ``lower`` draws, and the high from the ``upper``."""
+    low, high = np.quantile(lower, (1 - LEVEL) / 2), np.quantile(upper, (1 + LEVEL) / 2)
+    ends = {"value": value, "low": min(low, value), "high": max(high, value)}
+    return {name: round(float(number), decimals) for name, number in ends.items()}
 
 
 def describe_trust(trust: Mapping[str, Any] | None) -> str:
+    """Return the sentences that tell a user what ``Audit.estimate`` found."""
     if not trust:
         return "Nobody has audited this layer as it is now, so its precision and its misses are unknown."
-    missed = "About {value:,} tiles were missed (95% interval: {low:,} to {high:,}).".format(**trust["missed"])
     right = "About {value:.0%} of the layer is right (95% interval: {low:.0%} to {high:.0%}). "
-    source = f"This is from {trust['audited']:,} tiles drawn at random."
-    return f"{right.format(**trust['precision']) if trust['precision'] else ''}{missed} {source}"
+    value, low, high = (trust["missed"][end] for end in ("value", "low", "high"))
+    missed = f"about {plural(value, 'tile')}" if value else "probably no tile"
+    return (
+        f"{right.format(**trust['precision']) if trust['precision'] else ''}"
+        f"The layer has missed {missed} (95% interval: {low:,} to {high:,}). "
+        f"These figures come from {plural(trust['audited'], 'tile')} drawn at random."
+    )

@@ -21,7 +21,7 @@ from sdrsic.indexing.parts import EMPTY, FEATURES, FULL, HASH, LAYER, Part, Span
 from sdrsic.indexing.version1 import read_version1
 from sdrsic.inference.loop import Failures, Finished, Job, count_tiles, run_jobs
 from sdrsic.runtime.devices import keep_freed_memory, rank
-from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError, plural
 from sdrsic.runtime.files import PARTIAL, exclusive, write_bytes
 from sdrsic.runtime.progress import progress, say
 from sdrsic.runtime.torchrun import from_first
@@ -171,7 +171,7 @@ class Writer:
         self._delete_all_but(names)
         inventory.save_stamps()
         if bare:
-            say(f"{bare:,} rows are from a release that kept no features. Index their imagery to renew them.")
+            say(f"An earlier release kept no features for {plural(bare, 'row')}. Index the imagery again to add them.")
         counts = inventory.counts(self._failures.by_file)
         errors = list(self._failures.by_file.values())
         return {"rows": rows, "added": self._added, "described": self._described, **counts, "errors": errors}

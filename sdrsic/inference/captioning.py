@@ -16,7 +16,7 @@ from sdrsic.inference.model import open_model
 from sdrsic.results.rows import Row
 from sdrsic.results.writing import FORMATS, TABLES, Format, Output
 from sdrsic.runtime.devices import keep_freed_memory, rank
-from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError, plural
 from sdrsic.runtime.progress import say
 from sdrsic.runtime.torchrun import from_first
 
@@ -97,7 +97,7 @@ def caption_files(asked: Request) -> tuple[list[Row], list[str]]:
         say(f"{'Tiles' if options.tiled else 'Images'}: {listed}")
     if (least := options.min_confidence) is not None:
         unsure = sum(not row["caption"] for row in rows)
-        say(f"Left {unsure:,} of {len(rows):,} captions empty, with a confidence below {least:g}.")
+        say(f"Left {unsure:,} of {plural(len(rows), 'caption')} empty, with a confidence below {least:g}.")
     return rows, list(run.failures.by_file.values())
 
 

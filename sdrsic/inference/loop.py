@@ -16,7 +16,7 @@ from sdrsic.imagery.plan import Piece, Scene, Source, find_imagery
 from sdrsic.imagery.sources import is_url
 from sdrsic.results.rows import Row
 from sdrsic.runtime.devices import rank, workers, world
-from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError, plural
 from sdrsic.runtime.progress import say
 from sdrsic.runtime.torchrun import from_all
 
@@ -160,7 +160,7 @@ class Failures:
         results = {name: result for name, result in outcomes.items() if not isinstance(result, SdrsicError)}
         if needs_one and outcomes and not results:
             first, *others = outcomes.values()
-            raise SdrsicError(f"{first}" + (f" Nor can the other {len(others):,} files be used." if others else ""))
+            raise SdrsicError(f"{first}" + (f" {plural(len(others), 'other file')} failed too." if others else ""))
         for name, error in outcomes.items():
             if name not in results:
                 self.add(name, error)

@@ -15,8 +15,9 @@ from pydantic import BaseModel, Field, FiniteFloat
 
 from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.indexing.index import Index
-from sdrsic.indexing.layers import Layer, describe_trust, layer_names
+from sdrsic.indexing.layers import Layer, layer_files, layer_names
 from sdrsic.indexing.queries import BACKGROUND
+from sdrsic.indexing.trust import describe_trust
 from sdrsic.maps.browsing import Collection, Numbers
 from sdrsic.maps.mosaic import filled, meeting
 from sdrsic.maps.results import read_results
@@ -183,9 +184,7 @@ class IndexCollection(Collection):
         return layer
 
     def _layers_stamp(self) -> set[tuple[int, int]]:
-        return {
-            (status.st_ino, status.st_mtime_ns) for status in map(Path.stat, self._index.folder.glob("layers/*.json"))
-        }
+        return {(status.st_ino, status.st_mtime_ns) for status in map(Path.stat, layer_files(self._index))}
 
     def _allowed(self, question: Question) -> np.ndarray:
         """Return whether each row has the date and meets the box."""

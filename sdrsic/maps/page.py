@@ -18,7 +18,7 @@ from sdrsic.report.standalone import render_page
 from sdrsic.results.ownership import OwnedFile
 from sdrsic.results.reading import ImageFinder, remember_images
 from sdrsic.results.rows import COLUMNS, Row, tile_of
-from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError, plural
 from sdrsic.runtime.progress import say
 
 ASSETS = Path(__file__).parent / "assets"
@@ -65,14 +65,16 @@ class MapPage:
         for problem in problems[:TOLD]:
             say(f"Warning: {problem}")
         if problems:
-            say(f"{len(problems):,} of {len(every):,} images could not be drawn, so their results lack pictures.")
+            say(
+                f"{len(problems):,} of {plural(len(every), 'image')} could not be drawn, so some results lack pictures."
+            )
         placed = sum("geometry" in row for row in data["rows"])
         counts = {"on the map": placed, "without a place, in the gallery": len(rows) - placed}
         where = " and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
         say(f"Wrote {self._output} ({self._output.stat().st_size / 1e6:,.1f} MB). Results: {where}.")
         sound = (row for row in data["rows"] if not data["images"][row.get("after", row.get("image"))]["problem"])
         if bare := sum("picture" not in row for row in sound):
-            say(f"{self._budget:g} MB leave no room for {bare:,} of the pictures. Raise --budget to see them.")
+            say(f"A --budget of {self._budget:g} MB leaves no room for {bare:,} of the pictures. Raise it.")
 
     def _data(self, rows: list[Row], files: list[dict[str, File]], drawn: dict[str, Drawn]) -> dict[str, Any]:
         """Return what assets/results.js reads. A row names its images and its pictures by their numbers."""

@@ -14,7 +14,7 @@ from sdrsic.indexing.layers import Layer, fit_logistic
 from sdrsic.indexing.manifest import Manifest
 from sdrsic.indexing.parts import Part
 from sdrsic.indexing.queries import terms_of
-from sdrsic.indexing.trust import Audit
+from sdrsic.indexing.trust import Audit, describe_trust
 from tests.indexing.scenes import BLUE, GREEN, RED, write_scene
 
 pytestmark = pytest.mark.usefixtures("stub")
@@ -104,6 +104,15 @@ def test_a_spreadsheet_carries_labels_and_an_audit_to_the_command(invoke, index)
     assert sdrsic.trust("index", "green")["missed"] == {"value": 0, "low": 0, "high": 0}
 
 
+def test_an_audits_label_that_is_corrected_still_measures_the_layer_and_does_not_teach_it(index):
+    layer = Layer(sdrsic.Index("index"), "green")
+    first, *_ = drawn = layer.audit(6)
+    layer.label(dict.fromkeys(drawn, True), audit=True)
+    before = np.delete(layer.probabilities, first)
+    layer.label({first: False})
+    assert layer.trust()["audited"] == 6 and (np.delete(layer.probabilities, first) == before).all()
+
+
 def test_two_processes_keep_each_others_labels_and_one_can_be_undone(index):
     first, second = (Layer(sdrsic.Index("index"), "../a layer", "red") for _ in range(2))
     first.label({0: True, 1: False})
@@ -131,8 +140,9 @@ def test_the_regression_finds_the_likeliest_weights():
     assert inputs.T @ (labels - 1 / (1 + np.exp(-offsets - inputs @ weights))) == pytest.approx(weights, abs=1e-3)
 
 
-@pytest.mark.parametrize(("tiles", "share", "noise"), [(100, 0.3, 0.6), (2000, 0.05, 0.4), (2000, 0.2, 1.5)])
-def test_an_audits_intervals_hold_the_truth(tiles, share, noise):
+@pytest.mark.parametrize(("tiles", "share", "noise"), [(100, 0.3, 0.6), (1000, 0.05, 0.4), (1000, 0.2, 1.5)])
+def test_an_audits_intervals_hold_the_truth(tiles, share, noise, monkeypatch):
+    monkeypatch.setattr("sdrsic.indexing.trust.DRAWS", 500)
     rng, covered = np.random.default_rng(0), []
     for _ in range(100):
         truth, ranks = rng.random(tiles) < share, rng.permutation(tiles)
@@ -145,6 +155,15 @@ def test_an_audits_intervals_hold_the_truth(tiles, share, noise):
         covered.append([trust[name]["low"] <= value <= trust[name]["high"] for name, value in true.items()])
         assert trust["audited"] == 30 and trust["missed"]["high"] < 0.8 * tiles
     assert np.mean(covered, 0).min() >= 0.88
+
+
+def test_an_audit_that_saw_no_miss_allows_for_none_however_large_the_index():
+    probabilities, ranks = np.linspace(0.55, 0, 10_000), np.arange(10_000)
+    drawn = Audit(probabilities, 0.5, ranks, {}, {}).next_rows(30)
+    trust = Audit(probabilities, 0.5, ranks, {}, {row: probabilities[row] >= 0.5 for row in drawn}).estimate()
+    assert trust["missed"]["low"] == 0 and trust["missed"]["value"] < 50 and trust["missed"]["high"] > 500
+    trust["missed"] = {"value": 1, "low": 0, "high": 1200}
+    assert "has missed about 1 tile (95% interval: 0 to 1,200)" in describe_trust(trust)
 
 
 def test_an_overview_counts_tags_and_layers_in_the_whole_and_in_each_zone(invoke, index):
@@ -164,10 +183,11 @@ def test_mistakes_are_named(index):
     (row, *_), stranger = sdrsic.find("index", "red", name="roofs"), {"image": "nowhere.tif", "label": True}
     for arguments, message in [
         ({"labels": [row]}, "None of the labels' rows has a `label`"),
-        ({"labels": [stranger]}, r"1 of the labelled rows are not in .* such as nowhere\.tif"),
+        ({"labels": [stranger]}, r"index lacks 1 of the labelled rows, such as nowhere\.tif"),
+        ({"labels": [{"label": True}]}, "such as a row without an image"),
         ({"labels": [row | {"label": True}, row | {"label": False}]}, "both yes and no"),
-        ({"labels": [{"image": "in/a.tif", "label": True}]}, "not in"),
-        ({"labels": [row | {"width": 32, "label": True}]}, "not in"),
+        ({"labels": [{"image": "in/a.tif", "label": True}]}, "lacks 1"),
+        ({"labels": [row | {"width": 32, "label": True}]}, "lacks 1"),
         ({"name": "roofs"}, "is for 'red'"),
         ({"learn_from": "index"}, "has no layer 'blue'. It has: roofs"),
         ({"ask": 0}, "at least 1"),
