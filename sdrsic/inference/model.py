@@ -54,7 +54,7 @@ class Model:
 
     def caption_many(self, images: Iterable[ImageLike]) -> list[str]:
         """Caption several images, in order. This is faster than one at a time."""
-        if isinstance(images, str) or getattr(images, "ndim", 4) < 4:
+        if _is_single(images):
             raise TypeError("caption_many() takes several images; see caption()")
         return [row["caption"] for row in self._rows(images, self.describer())]
 
@@ -184,7 +184,9 @@ class Model:
 
 
 def _is_single(image: object) -> bool:
-    return isinstance(image, str | os.PathLike | Image.Image) or (isinstance(image, np.ndarray) and image.ndim < 4)
+    """Tell one image from several. An array of paths, such as a table's column, is several."""
+    is_pixels = isinstance(image, np.ndarray) and image.ndim < 4 and image.dtype.kind in "biuf"
+    return is_pixels or isinstance(image, str | os.PathLike | Image.Image)
 
 
 def _single(image: ImageLike, method: str) -> ImageLike:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import rasterio
 from PIL import Image
@@ -38,6 +39,12 @@ def test_an_array_is_read_with_its_bands_last_or_first(model):
         model.caption(RED[0, 0])
     model.encoder.imagery = Imagery(bands=[3, 2, 1], scale=[0, 2550])
     assert model.caption(10 * RED.astype(np.uint16)) == "30 10 200"
+
+
+def test_a_tables_column_of_paths_is_several_images(model):
+    Image.fromarray(RED).save("red.png")
+    for paths in (pd.Series(["red.png"] * 2), np.array(["red.png"] * 2), np.array([Path("red.png")] * 2)):
+        assert model.caption_many(paths) == [row["caption"] for row in model.describe(paths)] == ["200 10 30"] * 2
 
 
 def test_describe_names_paths_empties_unsure_captions_and_owns_up_to_an_uncalibrated_model(model, tmp_path, capsys):
