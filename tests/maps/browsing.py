@@ -4,11 +4,11 @@ import io
 
 from PIL import Image
 
-PHONE = {"width": 390, "height": 760}
+DESKTOP, PHONE = {"width": 1200, "height": 700}, {"width": 390, "height": 760}
 SETTLED = """async () => {
   await new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)));
   const tiles = [...document.querySelectorAll('.leaflet-tile')];
-  return tiles.every((tile) => tile.style.opacity === '1' && tile.complete !== false);
+  return tiles.every((tile) => tile.classList.contains('leaflet-tile-loaded'));
 }"""
 
 
@@ -36,4 +36,4 @@ def spot(page, longitude, latitude):
 def screen(page):
     """Return a screenshot, once the map is drawn."""
     assert any(page.evaluate(SETTLED) for _ in range(2000))
-    return Image.open(io.BytesIO(page.screenshot()))
+    return Image.open(io.BytesIO(page.screenshot(type="jpeg", quality=95, caret="initial")))

@@ -23,7 +23,8 @@ def show(tab, tmp_path):
     page.context.set_offline(True)
 
     def open_map(rows, size=None, **options):
-        page.set_viewport_size(size or {"width": 1200, "height": 700})
+        if size:
+            page.set_viewport_size(size)
         page.goto(sdrsic.map(rows, tmp_path / "map.html", **options).as_uri())
         return page
 
@@ -110,8 +111,9 @@ def correct(page, number, caption):
 
 def test_corrections_outlast_the_page(show, found):
     correct(page := show(found), 1, "first")
-    correct(page := show(found), 2, "second")
     page.reload()
+    correct(page, 2, "second")
+    show(found)  # which writes the page anew
     assert page.text_content("#saved") == "2 corrections are kept in this browser."
     assert [row["caption"] for row in csv.DictReader(io.StringIO(saved(page, "#corrections")))][1:3] == [
         "second",
@@ -149,7 +151,8 @@ def test_the_date_that_is_filtered_for_is_the_one_that_is_drawn(tmp_path, show):
     for choose in (lambda date: page.select_option("#date", date), lambda date: page.fill("#words", date)):
         for date, colour in years.items():
             choose(date)
-            assert all(is_near(screen(page).getpixel(spot(page, west + by, north)), colour) for by in (0, 1e-4))
+            shot = screen(page)
+            assert all(is_near(shot.getpixel(spot(page, west + by, north)), colour) for by in (0, 1e-4))
         page.select_option("#date", "")
 
 
@@ -261,6 +264,14 @@ def test_results_without_a_place_are_a_gallery(tmp_path, show):
     assert (header, lines) == ("image,caption,confidence,model_caption", ["a.png,b,,a", "a.png,c,0.5,c"])
     page.click("#undo")
     assert (listed(page), page.is_hidden("#corrections")) == (["a", "c"], True)
+
+
+def test_a_spot_is_drawn_on_its_part_of_a_wide_picture(tmp_path, show):
+    Image.new("RGB", (80, 20)).save(photo := tmp_path / "a.png")
+    page = show([{"image": photo, "caption": "a", "probability": 0.9, "spot": "0.5 0 1 0.5"}])
+    page.click("#list button")
+    frame, box = (page.locator(part).bounding_box() for part in ("#picture", "#picture path[d]"))
+    assert (box["y"] - frame["y"], box["height"]) == pytest.approx([frame["width"] * n / 8 for n in (3, 1)], abs=9)
 
 
 def test_arrows_move_by_rows_in_the_gallery(show):

@@ -9,8 +9,10 @@ import pytest
 from PIL import ExifTags, Image
 from rasterio import Affine
 from shapely.geometry import shape
+from typer.testing import CliRunner
 
 import sdrsic as api
+from sdrsic.cli import app
 from sdrsic.imagery.finding import source_of
 from sdrsic.maps import pictures, results
 from tests.maps.scenes import BLUE, RED, YELLOW, data_of, decoded, is_near, quartered, square, tile, write_raster
@@ -128,14 +130,16 @@ def test_rows_that_no_page_can_show_are_refused(draw, monkeypatch, rows, message
         draw(rows)
 
 
-def test_the_command_reports_unreadable_images_and_keeps_their_footprints(tmp_path, sdrsic):
+def test_the_command_reports_unreadable_images_and_keeps_their_footprints(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     write_raster(tmp_path / "small.tif", quartered(32))
     write_raster(tmp_path / "good.tif", quartered(32))
     rows = [tile("gone.tif", 0, 0, 9, geometry=square(1, 2)), tile("small.tif", 0, 0, 64), tile("good.tif", 0, 0, 16)]
     (tmp_path / "found.json").write_text(json.dumps(rows))
-    said = sdrsic("map", "found.json", "--output", "map.html", "--bands", "3,2,1", "--basemap", cwd=tmp_path).stderr
-    assert "gone.tif does not exist" in said
-    assert "small.tif has no tile of 64 × 64" in said
+    done = CliRunner().invoke(app, ["map", "found.json", "--output", "map.html", "--bands", "3,2,1", "--basemap"])
+    assert done.exit_code == 0
+    assert "gone.tif does not exist" in done.stderr
+    assert "small.tif has no tile of 64 × 64" in done.stderr
     data = data_of(tmp_path / "map.html")
     assert [("geometry" in row, "picture" in row) for row in data["rows"]] == [(True, False)] * 2 + [(True, True)]
     assert is_near(decoded(data["pictures"][0]).getpixel((8, 8)), BLUE)

@@ -95,9 +95,9 @@ class Patch {
         );
         const [right, down] = [b.add(d).subtract(a).subtract(c), c.add(d).subtract(a).subtract(b)];
         const centre = a.add(b).add(c).add(d).divideBy(4);
-        const reach = 0.25 + (0.5 + a.add(d).distanceTo(b.add(c)) / 4) / Math.hypot(right.x, right.y);
+        const half = 0.25 + (0.5 + a.add(d).distanceTo(b.add(c)) / 4) / Math.hypot(right.x, right.y);
         pen.setTransform(right.x, right.y, down.x, down.y, centre.x, centre.y);
-        pen.drawImage(this.image, column * width, row * height, width, height, -reach, -reach, 2 * reach, 2 * reach);
+        pen.drawImage(this.image, column * width, row * height, width, height, -half, -half, 2 * half, 2 * half);
       }
     }
   }
@@ -221,7 +221,7 @@ class ResultMap {
   constructor(element, rows, choose, covered) {
     Object.assign(this, { choose, covered });
     const moving = !matchMedia("(prefers-reduced-motion: reduce)").matches;
-    const map = (this.map = L.map(element, { minZoom: 1, maxZoom: CLOSEST, preferCanvas: true, zoomAnimation: moving }));
+    const map = (this.map = L.map(element, { minZoom: 1, maxZoom: CLOSEST, preferCanvas: true, zoomAnimation: moving, fadeAnimation: moving }));
     ["picture", "earlier", "footprints"].forEach((name, at) => (map.createPane(name).style.zIndex = 210 + at));
     this.all = DATA.corners ? [{ box: L.bounds(DATA.corners.flatMap((corner) => project([corner]))) }] : rows;
     this.fit(this.all);

@@ -179,14 +179,16 @@ function divider(moved) {
 }
 
 // Draws over the picture where the thing most likely is, or else the outline of what has changed.
-function outlineOver(row) {
+function outlineOver(row, image) {
   const svg = (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
   const [frame, path] = [svg("svg"), svg("path")];
   if (row.spot) {
-    const [width, height] = [row.width ?? 1, row.height ?? 1];
-    const [left, top, right, bottom] = row.spot.map((edge, at) => edge * (at % 2 ? height : width));
-    frame.setAttribute("viewBox", `0 0 ${width} ${height}`);
-    path.setAttribute("d", `M${left},${top}H${right}V${bottom}H${left}Z`);
+    image.onload = () => {
+      const { naturalWidth: width, naturalHeight: height } = image; // a whole image's row does not give its shape
+      const [left, top, right, bottom] = row.spot.map((edge, at) => edge * (at % 2 ? height : width));
+      frame.setAttribute("viewBox", `0 0 ${width} ${height}`);
+      path.setAttribute("d", `M${left},${top}H${right}V${bottom}H${left}Z`);
+    };
   } else {
     const [side, centre] = [sideOf(row.box), row.box.getCenter()];
     const ring = (points) => `M${project(points).map(({ x, y }) => [(x - centre.x) / side, (y - centre.y) / side]).join("L")}Z`;
@@ -199,10 +201,11 @@ function outlineOver(row) {
 
 function showPicture(row) {
   const earlier = row.before && make("div", "earlier", picture(row, "earlier"));
+  const image = picture(row);
   $("picture").replaceChildren(
-    picture(row),
+    image,
     ...(earlier ? [earlier] : []),
-    ...((row.spot && row.probability >= 0.5) || (row.outline && row.box) ? [outlineOver(row)] : []),
+    ...((row.spot && row.probability >= 0.5) || (row.outline && row.box) ? [outlineOver(row, image)] : []),
     ...(earlier ? [divider((share) => (earlier.style.clipPath = `inset(0 ${100 - 100 * share}% 0 0)`))] : []),
   );
 }
