@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sdrsic.api.arguments import Place, Scale
+from sdrsic.api.arguments import Place, Scale, as_imagery
 
 if TYPE_CHECKING:
     from sdrsic.results.reading import RowSource
@@ -31,11 +31,10 @@ def draw_map(
     online one: OpenStreetMap if it is true, or the tiles at an address with ``{z}``, ``{x}`` and ``{y}``. A file that
     this function did not write, or that was edited since, is replaced only if ``overwrite`` is true.
     """
-    from sdrsic.imagery.pixels import ImagerySettings
     from sdrsic.maps.page import MapPage
     from sdrsic.maps.results import read_results
 
-    imagery = ImagerySettings.parse({"bands": bands, "scale": scale, "nodata": nodata}, "", Path("map()"))
+    imagery = as_imagery("map()", bands, scale, nodata)
     page = MapPage(Path(output), budget, basemap, overwrite)
     page.write(read_results(results), imagery, title)
     return Path(output)

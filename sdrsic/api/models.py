@@ -83,7 +83,7 @@ def caption(
     from sdrsic.imagery.ground import Box
     from sdrsic.results.writing import Format, Output
 
-    file = None if output in (None, "-") else Path(output or "")
+    file = Path(output) if output and output != "-" else None
     if references and format not in (None, Format.COCO):
         raise SdrsicError("--references gives the images their ids in COCO's results. Use it with --format coco.")
     out = Output(file, Format.COCO if references else format, overwrite, command="caption")

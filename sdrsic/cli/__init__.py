@@ -14,13 +14,6 @@ from sdrsic.runtime.errors import exit_on_error
 from sdrsic.runtime.release import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(pipeline.train)
-app.command()(pipeline.init)
-app.command()(data.add)
-app.command()(data.audit)
-app.command()(data.download)
-app.command()(pipeline.preset)
-app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(pipeline.repro)
 app.command()(caption.caption)
 app.command()(search.index)
 app.command()(search.search)
@@ -30,6 +23,13 @@ app.command()(layers.overview)
 app.command()(change.change)
 app.command("map")(draw_map)
 app.command()(explore)
+app.command()(pipeline.train)
+app.command()(pipeline.init)
+app.command()(data.add)
+app.command()(data.audit)
+app.command()(data.download)
+app.command()(pipeline.preset)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(pipeline.repro)
 app.command()(scores.score)
 app.command()(scores.compare)
 
@@ -44,7 +44,7 @@ def _print_version(asked: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
-    """Train, score and run models that caption aerial and satellite images."""
+    """Caption, search and compare aerial and satellite images, and train the models that do it."""
 
 
 def main() -> None:

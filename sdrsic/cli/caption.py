@@ -7,13 +7,12 @@ import typer
 
 from sdrsic.api import models as api
 from sdrsic.cli import options
-from sdrsic.results.writing import Format
 
 
 def caption(
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Images, scenes, their URLs, or folders.")],
     model: options.Model = None,
-    style: Annotated[Format | None, typer.Option("--format", help="By default, --output's suffix, or text.")] = None,
+    style: options.TextStyle = None,
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write here. Run again to resume, or add new files.")
     ] = None,
@@ -38,8 +37,8 @@ def caption(
         bool, typer.Option("--tags", help="Add the things in each image, with their probabilities.")
     ] = False,
     attention: Annotated[Path | None, typer.Option(metavar="DIR", help="Draw here where each word looked.")] = None,
-    topics: Annotated[bool, typer.Option("--topics", help="One caption for each topic found.")] = False,
-    topic: Annotated[str | None, typer.Option(metavar="NUMBER|WORD", help="The caption under this topic.")] = None,
+    topics: Annotated[bool, typer.Option("--topics", help="Write a caption for each topic found.")] = False,
+    topic: Annotated[str | None, typer.Option(metavar="NUMBER|WORD", help="Write the caption for this topic.")] = None,
     tile: options.Tile = None,
     overlap: options.Overlap = None,
     bbox: options.Bbox = None,

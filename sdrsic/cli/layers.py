@@ -7,7 +7,6 @@ import typer
 
 from sdrsic.api import layers as api
 from sdrsic.cli import options
-from sdrsic.results.writing import Format
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="An index.")]
 
@@ -73,7 +72,7 @@ def layers(
 def overview(
     folder: Folder,
     by: Annotated[Path | None, typer.Option(metavar="ZONES", help="A layer of polygons, to describe each.")] = None,
-    style: Annotated[Format | None, typer.Option("--format", help="By default, --output's suffix, or text.")] = None,
+    style: options.TextStyle = None,
     output: options.Output = None,
     overwrite: options.Overwrite = False,
 ) -> None:

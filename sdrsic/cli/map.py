@@ -21,9 +21,7 @@ def draw_map(
     budget: Annotated[float, typer.Option(metavar="MB", help="The most that the imagery may take.")] = api.MAP_BUDGET,
     basemap: Basemap = False,
     basemap_url: BasemapUrl = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace --output even if you made or edited it.")
-    ] = False,
+    overwrite: options.Overwrite = False,
     bands: options.Bands = None,
     scale: options.Scale = None,
     nodata: options.Nodata = None,
@@ -33,23 +31,21 @@ def draw_map(
     There you can filter them, export them, and correct captions for `sdrsic train`. Results without a place become a
     gallery. An unreadable image is reported, and its results are shown without a picture.
     """
-    from sdrsic.imagery.pixels import ImagerySettings
-
-    given = ImagerySettings.from_flags(bands, scale, nodata).model_dump()
+    given = options.imagery(bands, scale, nodata)
     api.draw_map(
         results, output, title=title, budget=budget, basemap=basemap_url or basemap, overwrite=overwrite, **given
     )
 
 
 def explore(
-    path: Annotated[Path, typer.Argument(metavar="DIR", help="An index, or a table such as `sdrsic change` writes.")],
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="An index, or a table such as `sdrsic change` writes.")],
     port: Annotated[
         int, typer.Option(metavar="N", min=0, max=65535, help="By default, any free port.", show_default=False)
     ] = 0,
     browser: Annotated[bool, typer.Option(help="Open the link in your browser.")] = True,
     basemap: Basemap = False,
     basemap_url: BasemapUrl = None,
-    model: Annotated[Path | None, typer.Option(metavar="DIR", help="An older index's model, if it has moved.")] = None,
+    model: options.MovedModel = None,
     weights: options.Weights = None,
     bands: options.Bands = None,
     scale: options.Scale = None,
@@ -57,7 +53,9 @@ def explore(
 ) -> None:
     """Open an index in your browser: find all of something, mark tiles right or wrong, correct captions and export.
 
-    The server listens only on this machine, and needs the link that it prints. Every click is saved with the index.
+    A table, such as the rows of `sdrsic change`, can be browsed and corrected too, but not searched by meaning.
+
+    The server listens only on this machine, and needs the link that it prints. Your work is saved as you go.
     """
     from sdrsic.imagery.pixels import ImagerySettings
     from sdrsic.maps.finding import open_collection

@@ -27,8 +27,8 @@ CaptionColumns = Annotated[
 CaptionSeparator = Annotated[
     str | None, _flag("--caption-separator", "TEXT", "What separates captions in one cell; or newline, or none.")
 ]
-Sheet = Annotated[str | None, _flag("--sheet", "NAME", "The workbook's sheet.")]
-Encoding = Annotated[str | None, _flag("--encoding", "NAME", "The text's, if not Unicode or Windows-1252.")]
+Sheet = Annotated[str | None, _flag("--sheet", "NAME", "The sheet to read, in a workbook.")]
+Encoding = Annotated[str | None, _flag("--encoding", "NAME", "The text's encoding, if it is guessed wrongly.")]
 Split = Annotated[
     str | None,
     _flag("--split", "HOW", "auto: make one if none is given. fill: complete the given one. new: replace it."),
@@ -51,15 +51,17 @@ Scale = Annotated[str | None, _flag("--scale", "LOW,HIGH", "The values that beco
 Nodata = Annotated[str | None, _flag("--nodata", "VALUE", "The value of pixels that hold no data.")]
 
 Model = Annotated[Path | None, _flag("--model", "DIR", "A model folder. Default: the ready model.")]
+MovedModel = Annotated[Path | None, _flag("--model", "DIR", "The model that made an index of sdrsic 0.1, if it moved.")]
 Weights = Annotated[
-    list[Path] | None, _flag("--weights", "PATH", "A local copy of the encoder's weights; one per network.")
+    list[Path] | None, _flag("--weights", "PATH", "A local copy of the encoder's weights. Give one for each network.")
 ]
-Tile = Annotated[int | None, _flag("--tile", "PIXELS", "A tile's side; by default, as trained.")]
-Overlap = Annotated[int | None, typer.Option(metavar="PIXELS", min=0, help="What neighbouring tiles share.")]
-Bbox = Annotated[str | None, _flag("--bbox", "W,S,E,N", "Only what meets this box, in degrees.")]
+Tile = Annotated[int | None, _flag("--tile", "PIXELS", "The side of a tile. Default: what suits the model.")]
+Overlap = Annotated[int | None, typer.Option(metavar="PIXELS", min=0, help="How far neighbouring tiles overlap.")]
+Bbox = Annotated[str | None, _flag("--bbox", "W,S,E,N", "Keep only what meets this box, in degrees.")]
+TextStyle = Annotated[Format | None, typer.Option("--format", help="By default, --output's suffix, or text.")]
 Style = Annotated[Format | None, typer.Option("--format", help="By default, --output's suffix, or json.")]
 Output = Annotated[Path | None, _flag("--output", "FILE", "Write the rows here, in place of printing them.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace --output even if it is not this command's own.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace --output even if you made or edited it.")]
 
 CheckContent = Annotated[
     bool,
@@ -68,7 +70,7 @@ CheckContent = Annotated[
 
 
 def given(settings: "type[Settings]", **flags: Any) -> dict[str, Any]:
-    """The flags that were given, checked."""
+    """Check the flags against these settings, and return those that the user gave."""
     from pydantic import ValidationError
 
     values = {name: value for name, value in flags.items() if value is not None and value != []}
@@ -91,6 +93,7 @@ def imagery(bands: str | None, scale: str | None, nodata: str | None) -> dict[st
 
 
 def box(text: str | None) -> tuple[float, ...] | None:
+    """Return the four numbers of --bbox, or None if it was not given."""
     if text is None:
         return None
     from sdrsic.imagery.ground import Box

@@ -63,9 +63,7 @@ def search(
     style: options.Style = None,
     output: options.Output = None,
     overwrite: options.Overwrite = False,
-    model: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The model of a version 1 index, if it has moved.")
-    ] = None,
+    model: options.MovedModel = None,
     weights: options.Weights = None,
 ) -> None:
     """Rank the images or tiles of an index by some words or by examples, or list those in a box.

@@ -1,4 +1,4 @@
-"""What an index is bound to. Its encoder and its tiling never change, and any model of that encoder may describe it."""
+"""An index is bound to one encoder and one tiling, which never change. Any model of that encoder may describe it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -73,7 +73,7 @@ def _require_same_encoder(recorded: Manifest, encoder: EncoderInfo, model: Model
 def _require_same_text_space(
     old: Manifest, encoder: EncoderInfo, model: ModelRecord, folder: Path, device: str | None
 ) -> None:
-    """Rows without features can stay beside another model's only if the same words still find them."""
+    """Refuse a model under which a search by words would no longer find the old rows, which have no features."""
     former = old.encoder or with_its_model(old, folder, None, model.weights, device)[0].encoder
     if former["weights_sha256"] != encoder["weights_sha256"] or not TextTower.of(encoder):
         raise _other_encoder(old, model, folder)

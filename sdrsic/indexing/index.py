@@ -1,4 +1,4 @@
-"""An index as it was when it was opened: its rows, their features, and a search by words, example or place."""
+"""An open index gives its rows and their features, and searches them by words, by example or by place."""
 
 import os
 from collections import defaultdict
@@ -19,7 +19,7 @@ from sdrsic.indexing.manifest import Manifest, absolute
 from sdrsic.indexing.parts import COARSE_STEP, UNIT, File, Part, pending_parts
 from sdrsic.indexing.queries import BACKGROUND, Query
 from sdrsic.indexing.ranking import best_places, products
-from sdrsic.indexing.space import Space, checked
+from sdrsic.indexing.space import Space, require_text
 from sdrsic.indexing.version1 import read_version1, with_its_model
 from sdrsic.results.reading import CONTENT, read_rows
 from sdrsic.results.rows import Row, tile_of
@@ -28,11 +28,11 @@ from sdrsic.runtime.errors import SdrsicError
 
 TOP = 10
 TAG_WEIGHT = 0.03  # of the log-probability that the tags give a row, beside its cosine with a search's words
-ROUNDING = 2 * COARSE_STEP  # seven deviations of the error that an embedding's first bytes alone leave in a score
+ROUNDING = 2 * COARSE_STEP  # the most that a rough score is taken to be off: seven standard deviations of its error
 
 
 class Index:
-    """An index folder, open for asking. Keep one to search many times: it loads what it needs only once.
+    """This opens an index's folder. Keep one to search many times, since it loads what it needs only once.
 
     It does not see updates that end after it was opened. ``weights`` are local copies of the encoder's weights, and
     ``model`` says where the model of a version 1 index is, if that has moved.
@@ -72,10 +72,10 @@ class Index:
             numbers = np.flatnonzero(self._within(bbox))
             order = np.argsort(-self.column("confidence")[numbers], kind="stable")[: min(top or len(self), len(self))]
             return [{"image": row["image"], "score": None} | row for row in self.rows(numbers[order])]
-        Box.of(bbox)  # a mistake in it is told before anything is loaded
+        Box.of(bbox)  # so that a wrong box is refused before any weights are loaded
         if text is None:
             return self.rank(self._mean_embedding(like), bbox, top or TOP)
-        query = Query(self, checked(text))
+        query = Query(self, require_text(text))
         return self.rank(
             self.space.texts([query.wanted or BACKGROUND])[0], bbox, top or TOP, TAG_WEIGHT * query.penalties()
         )
@@ -112,7 +112,7 @@ class Index:
         return self._gather(Part.embeddings, numbers)
 
     def own_embeddings(self, numbers: np.ndarray) -> np.ndarray:
-        """Return the encoder's own part of some rows' embeddings as unit vectors, which no change of model alters."""
+        """Return some rows' embeddings by the encoder alone, as unit vectors. They stay the same under any model."""
         tower = self.space.tower
         return unit(self.embeddings(numbers)[:, : tower.width if tower else None])
 
@@ -121,7 +121,7 @@ class Index:
         return self.scores(vector) / self.space.own_length
 
     def scores(self, vector: np.ndarray, rough: bool = False) -> np.ndarray:
-        """Return the product of every row's embedding with a vector, of which a shorter one meets the first numbers.
+        """Return the product of every row's embedding with a vector. A shorter vector uses the first dimensions.
 
         ``rough`` takes half the time, and is right to within ``ROUNDING`` for a unit vector.
         """
@@ -131,7 +131,7 @@ class Index:
 
     @property
     def has_cells(self) -> bool:
-        """Whether every row has a grid of cells that words can be compared with."""
+        """Tell whether every row has a grid of cells that words can be compared with."""
         return self.manifest.encoder.get("cells") == "head" and all(part.has_features for part in self.parts)
 
     def cell_scores(self, vector: np.ndarray, numbers: np.ndarray | None = None) -> np.ndarray:
@@ -154,7 +154,7 @@ class Index:
 
     @cached_property
     def bounds(self) -> np.ndarray:
-        """Every row's west, south, east and north, which are NaN if it has no place."""
+        """Return every row's west, south, east and north. They are NaN for a row that has no place."""
         return np.concatenate([part.array("bounds") for part in self.parts])
 
     def meeting(self, box: Box) -> np.ndarray:
@@ -236,7 +236,7 @@ class Index:
 
     @property
     def imagery(self) -> Imagery:
-        """How the index's files are read."""
+        """Return the settings by which the index's files are read."""
         return self.manifest.plan().imagery
 
     @cached_property

@@ -26,7 +26,7 @@ STAMPS = "stamps.json"  # each file's content by its size, times and inode, whic
 
 
 class Inventory:
-    """The state of every file at the start of one update."""
+    """This works out, at the start of an update, which files are new, unchanged, moved or missing."""
 
     def __init__(self, asked: "Request", manifest: Manifest | None, parts: Sequence[Part], failures: Failures) -> None:
         self._folder, self._stamps, spans = asked.folder, dict[str, str](), _spans_by_file(parts)
@@ -69,6 +69,7 @@ class Inventory:
         return sources, searched
 
     def _identify(self, failures: Failures) -> dict[str, str]:
+        """Return each source's content hash. A file is read only if its stamp has changed since the last run."""
         with suppress(SdrsicError):  # without it, every file is read
             self._stamps = read_json(self._folder / STAMPS)
 
@@ -107,6 +108,7 @@ class Inventory:
         return versions
 
     def tiles_to_do(self, name: str, total: int) -> Sequence[int]:
+        """Return the numbers of a file's tiles that no part accounts for yet."""
         done = [range(span.start, span.stop) for span in self._done[name][self.contents[name]]]
         return sorted(set(range(total)).difference(*done)) if done else range(total)
 

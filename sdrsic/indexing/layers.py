@@ -1,4 +1,4 @@
-"""A layer: every tile that shows a thing, found from its words and from yes and no labels.
+"""A layer holds every tile that shows a thing. It is found from some words, and from yes and no labels.
 
 It is a logistic regression on the rows' embeddings, which starts from what the words and tags say. Each label is kept
 in `DIR/layers` with its tile's features, so it still teaches after the tile has gone, and in another index.
@@ -32,7 +32,7 @@ ALIKE = 0.5  # how strongly `ask` passes over a tile that resembles one that it 
 
 
 class Layer:
-    """One layer of an open index. Threads may not share it."""
+    """This fits, saves and audits one layer of an open index. Threads may not share it."""
 
     def __init__(self, index: Index, name: str, text: str | None = None) -> None:
         """Open the saved layer of this name, or begin one for ``text``, which is by default the name."""

@@ -1,4 +1,4 @@
-"""index.json, which says how an index was made and which parts it consists of.
+"""The manifest, index.json, says how an index was made and which parts it consists of.
 
 An update writes new parts beside the old ones and then replaces this file, so a reader sees the index either before
 the update or after it.
@@ -75,11 +75,11 @@ class Manifest(Settings):
 
     @property
     def pending(self) -> str:
-        """The prefix in the names of the parts that the next update has written and not yet listed."""
+        """Return the prefix that names the parts which an update has written but not yet listed here."""
         return f"pending{self.updates + 1}-"
 
     def plan(self, flags: bool = True) -> "Plan":
-        """Return the plan that reads and tiles the index's files. ``flags`` heeds its bands, scale and nodata."""
+        """Return the plan for the index's files. Without ``flags`` it ignores their bands, scale and nodata."""
         from sdrsic.imagery.plan import Plan
 
         preprocessing = self.encoder.get("preprocessing", {"size": 224})
@@ -113,7 +113,7 @@ def essentials(encoder: Any) -> Any:
 
 
 def absolute(given: str) -> str:
-    """Return one name however it is spelt. A link to a file stays a link, as the files that place it lie beside it."""
+    """Return a path's absolute form. A link to a file is not followed, since its side files lie beside the link."""
     if is_url(given):
         return given
     path = Path(given)

@@ -1,4 +1,4 @@
-"""What an area holds: the share of its tiles with each tag and layer, its main themes, and sentences made of those."""
+"""An overview gives the share of an area's tiles with each tag and layer, its main themes, and a few sentences."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,16 +16,15 @@ from sdrsic.results.rows import Row
 from sdrsic.runtime.errors import SdrsicError, plural
 
 PRESENT = 0.5  # the probability from which a tile counts as having a tag or being in a layer
-THEMES, TILES_A_THEME, CLUSTERED = (
-    6,
-    15,
-    20_000,
-)  # the most themes, the fewest tiles for each, and the most tiles clustered
+THEMES, TILES_A_THEME = 6, 15  # the most themes, and the fewest tiles for each
+CLUSTERED = 20_000  # the most tiles from which the themes are found
 NAMED = 3  # the tags in a theme's name, and the themes in a sentence
 COMMON, RARE = 0.5, 0.02  # the shares from which a sentence calls a tag common, and mentions it at all
 
 
 class Overview:
+    """This finds an index's tags, layers and themes once, and then sums them up for any set of its rows."""
+
     def __init__(self, index: Index) -> None:
         self._index, self._dates = index, index.column("date")
         self._tags = {name: index.tag(name) >= PRESENT for name in index.manifest.tags}

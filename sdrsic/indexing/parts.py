@@ -1,4 +1,4 @@
-"""A part of an index: some rows with their features, in files that never change once they are written.
+"""A part of an index holds some rows with their features, in files that never change once they are written.
 
 `features/NAME.arrow` holds all of a part and is mapped into memory, so that opening an index reads almost nothing.
 `parts/NAME.parquet` repeats the rows for GIS programs. A part lists the tiles that it accounts for, so the parts are
@@ -41,7 +41,7 @@ class File(NamedTuple):
 
 
 class Span(NamedTuple):
-    """The tiles of a file from number ``start`` to before ``stop``. Blank tiles count, though they have no row."""
+    """A span covers a file's tiles in ``range(start, stop)``. Blank tiles count, though they have no row."""
 
     image: str
     content: str
@@ -71,7 +71,7 @@ class Part:
         coarse = (steps + 128) >> 8
         bounds = shapely.bounds(shapely.from_wkb(table["geometry"].to_numpy()))
         arrays = {"coarse": coarse.astype(np.int8), "fine": (steps - (coarse << 8)).astype(np.int8), "bounds": bounds}
-        return cls(_with_arrays(table, arrays))._noting(spans, model)
+        return cls(_with_arrays(table, arrays))._recording(spans, model)
 
     def with_features(self, features: np.ndarray, layout: "Layout") -> Self:
         """Add the rows' features. Each cell of the grid keeps a byte for each number, and a scale of its own."""
@@ -106,15 +106,16 @@ class Part:
         for name, values in columns.items():
             table = table.set_column(table.column_names.index(name), name, pa.array(values, pa.string()))
         kept = pa.array([file in names for file in files], pa.bool_())
-        return type(self)(table.filter(kept))._noting(renamed, self.model)
+        return type(self)(table.filter(kept))._recording(renamed, self.model)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         """Join parts that have the same columns and model."""
         table = pa.concat_tables([part.table for part in parts if len(part)] or [parts[0].table])
-        return cls(table)._noting([span for part in parts for span in part.spans], parts[0].model)
+        return cls(table)._recording([span for part in parts for span in part.spans], parts[0].model)
 
-    def _noting(self, spans: Sequence[Span], model: str) -> Self:
+    def _recording(self, spans: Sequence[Span], model: str) -> Self:
+        """Return the part with these spans and this model in its metadata. Spans that touch are merged."""
         merged: list[Span] = []
         for span in spans:
             follows = merged and (merged[-1].file, merged[-1].stop) == (span.file, span.start)
@@ -136,7 +137,7 @@ class Part:
 
     @cached_property
     def name(self) -> str:
-        """A hash of what the part holds, so that the same work always gives the same file."""
+        """Return a hash of what the part holds, so that the same work always gives the same file."""
         notes, dates = self.table.schema.metadata, json.dumps(self.table["date"].to_pylist()).encode()
         return hashlib.sha256(notes[SPANS] + notes[MODEL] + dates).hexdigest()[:24]
 

@@ -1,4 +1,4 @@
-"""What a text asks for, and what an index says of that before anyone has labelled a tile.
+"""A query judges how well each row of an index fits a text, before anyone has labelled a tile.
 
 A text is split into terms, each of which is wanted or unwanted: "houses without pools" wants one and not the other. A
 term is judged by the rows' tags where it names some, and by the encoder's own words otherwise.
@@ -62,7 +62,7 @@ def terms_of(text: str, tags: Sequence[str]) -> list[Term]:
 
 
 class Query:
-    """A text put to one index."""
+    """This scores the rows of one index against the terms of one text."""
 
     def __init__(self, index: "Index", text: str) -> None:
         self._index, self._tags = index, index.manifest.tags
@@ -71,14 +71,17 @@ class Query:
 
     @cached_property
     def directions(self) -> np.ndarray:
-        """For each term, the vector by which a tile that shows it differs from any aerial view."""
+        """Return, for each term, the vector by which a tile that shows it differs from any aerial view."""
         texts = [BACKGROUND, *(PROMPT.format(term.words) for term in self.terms)]
         vectors = self._index.space.own_texts(texts)
         return vectors[1:] - vectors[0]
 
     @cached_property
     def margins(self) -> np.ndarray:
-        """How much better each term fits each row than the background does: (terms, whole tile or best cell, rows)."""
+        """Return how much better each term fits each row than the background does.
+
+        The shape is (terms, 2, rows), with one margin for the whole tile and one for its best cell.
+        """
         whole = [self._index.own_scores(direction) for direction in self.directions]
         cells = [self._index.cell_scores(own).max(1) for own in self.directions] if self._index.has_cells else whole
         return np.stack([whole, cells], 1)
@@ -89,7 +92,10 @@ class Query:
         return np.log([(own if wanted else 1 - own).clip(1e-12) for own, wanted in shown]).sum(0)
 
     def penalties(self) -> np.ndarray:
-        """Return the log-probability of what a cosine with the wanted words cannot tell: tags, and unwanted terms."""
+        """Return the log-probability that each row has the wanted tags and lacks the unwanted terms.
+
+        A search adds this to its cosine with the wanted words, which can tell neither.
+        """
         total = np.zeros(len(self._index))
         for number, term in enumerate(self.terms):
             by_tags = self._by_tags(term.words)

@@ -1,4 +1,4 @@
-"""The space of an index's embeddings, into which a query's words or pictures are put."""
+"""A query's words or pictures are embedded here, in the same space as the index's rows."""
 
 import os
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Space:
-    """It loads the text tower and the image encoder only when a query needs them."""
+    """This embeds queries for one index. It loads the text tower and the image encoder only when they are needed."""
 
     def __init__(
         self, folder: Path, manifest: Manifest, match: bytes | None, weights: Sequence[str], device: str | None
@@ -45,14 +45,14 @@ class Space:
 
     def texts(self, texts: Sequence[str]) -> np.ndarray:
         """Return a unit vector for each text, to compare with whole embeddings."""
-        return self._matcher.texts(list(map(checked, texts)))
+        return self._matcher.texts(list(map(require_text, texts)))
 
     def own_texts(self, texts: Sequence[str]) -> np.ndarray:
         """Return a unit vector for each text from the encoder's own text tower, or from the match if it has none."""
-        return self.tower.vectors(list(map(checked, texts))) if self.tower else self.texts(texts)
+        return self.tower.vectors(list(map(require_text, texts))) if self.tower else self.texts(texts)
 
     def picture(self, image: Any, tile: Tile | None, is_indexed: bool) -> np.ndarray:
-        """Return an image's embedding. The index's bands and scale are not for an ordinary picture from elsewhere."""
+        """Return an image's embedding. The index's bands and scale do not apply to an ordinary picture from outside."""
         from sdrsic.encoders.extract import encode_one
 
         picture = self._manifest.plan(flags=is_indexed or not _is_ordinary(image)).picture(image, tile)
@@ -73,7 +73,8 @@ class Space:
         )
 
 
-def checked(text: str) -> str:
+def require_text(text: str) -> str:
+    """Return a query's text, after refusing one that is empty or cannot be encoded."""
     if not text.strip():
         raise SdrsicError('The text is empty. Say what to look for, as in "storage tanks".')
     if text != text.encode(errors="replace").decode():

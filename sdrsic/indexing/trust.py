@@ -1,4 +1,4 @@
-"""How far to trust a layer: its precision and how many tiles it misses, from a small random audit.
+"""A small random audit estimates a layer's precision, and how many tiles it misses.
 
 The rows fall into three strata: those in the layer, the likeliest of those outside it, and the rest. Each row has a
 fixed random rank, and a stratum's sample is its rows from the first rank up to the first that has not been audited. So
@@ -19,7 +19,7 @@ JEFFREYS, LOWER_BOUND = (0.5, 0.5), (1e-9, 1.0)  # the yes and the no that each 
 
 
 class Audit:
-    """The three strata of one layer, and the labels that have been given to their samples."""
+    """This draws the rows to audit from a layer's three strata, and estimates from their labels."""
 
     def __init__(
         self,

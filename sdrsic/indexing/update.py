@@ -30,7 +30,7 @@ SAVE_EVERY = 256  # tiles, which is the most that a killed run loses
 
 
 class Request(NamedTuple):
-    """The arguments of `sdrsic index`. A setting of None is the index's own."""
+    """These are the arguments of `sdrsic index`. A setting that is None stands for the index's own."""
 
     paths: list[str]
     folder: Path
@@ -45,7 +45,7 @@ class Request(NamedTuple):
 
     @property
     def flags(self) -> dict[str, Any]:
-        """The settings that a new index keeps."""
+        """Return the settings that a new index keeps."""
         return {"imagery": self.imagery, "tile": self.tile, "overlap": self.overlap or 0}
 
 
@@ -104,7 +104,7 @@ def _open(asked: Request) -> tuple[Manifest | None, list[Part]]:
 
 
 class Writer:
-    """One update's changes to the folder. Readers see none of them until ``publish``."""
+    """This makes one update's changes to the folder. Readers see none of them until ``publish``."""
 
     def __init__(self, asked: Request, binding: Binding, recorded: Manifest | None, parts: list[Part]) -> None:
         self._asked, self._binding, self._folder, self._parts = asked, binding, asked.folder, parts

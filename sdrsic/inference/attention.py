@@ -36,7 +36,7 @@ def _lit(pixels: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 class AttentionFolder:
-    """A folder of such pictures. They keep their images' names and subfolders, so that no two clash."""
+    """This saves the pictures in a folder. They keep their images' names and subfolders, so that no two clash."""
 
     def __init__(self, folder: Path, images: Sequence[str]) -> None:
         self._folder, self._root = folder, os.path.commonpath([_absolute(image).parent for image in images])

@@ -22,7 +22,7 @@ from sdrsic.runtime.torchrun import from_first
 
 
 class Options(NamedTuple):
-    """The arguments of `sdrsic caption` that its rows depend on, beside the images and the model."""
+    """These arguments of `sdrsic caption` decide its rows, together with the images and the model."""
 
     format: Format
     imagery: ImagerySettings
@@ -102,7 +102,7 @@ def caption_files(asked: Request) -> tuple[list[Row], list[str]]:
 
 
 class Captioning:
-    """The files, the model and the plan of one request. Creating it makes every check that needs no pixels."""
+    """This captions the files of one request. Creating it makes every check that needs no pixels."""
 
     def __init__(self, asked: Request) -> None:
         options, self.columns = asked.options, _columns(asked)
@@ -119,8 +119,8 @@ class Captioning:
         if asked.file or "content" in self.columns:
             self.contents = self.failures.attempt(lambda scene: scene.source.content(), self.scenes)
             self.scenes = {name: self.scenes[name] for name in self.contents}
-        is_drawing = options.attention and rank() == 0
-        self._drawings = AttentionFolder(Path(options.attention or ""), list(self.sources)) if is_drawing else None
+        folder = options.attention if rank() == 0 else None
+        self._drawings = AttentionFolder(folder, list(self.sources)) if folder else None
 
     def _describer(self, options: Options) -> Describe:
         model = self.model
@@ -155,6 +155,7 @@ class Captioning:
 
 
 def _columns(asked: Request) -> list[str]:
+    """Return the output's columns. Those that training needs are added wherever the rows may be corrected."""
     options, (first, *others) = asked.options, asked.paths
     is_text = options.format == Format.TEXT and asked.output is not None
     is_kept = options.format in TABLES or (asked.file is not None and not is_text and options.format != Format.COCO)

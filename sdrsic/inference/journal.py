@@ -1,4 +1,4 @@
-"""The journal by which a long run's output is resumed, and kept a whole document while it grows.
+"""A journal lets a long run resume, and keeps its output a whole document while it grows.
 
 `.FILE.journal` lies beside the output. Its first line names the job, and each further line holds one finished tile:
 its file, that file's content, its number and its rows. A tile that failed has no line, so the next run tries it again.
@@ -26,7 +26,7 @@ Batch = Sequence[tuple[str, int, list[Row]]]  # each tile's file, number and row
 
 
 class Journal(ExitStack):
-    """The finished tiles of one job. They are kept on disk only if the output is a file."""
+    """This records the finished tiles of one job. They are kept on disk only if the output is a file."""
 
     def __init__(
         self, output: Output | None, columns: Sequence[str], job: str, overwrite: bool, rank_by: str = ""

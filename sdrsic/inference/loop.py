@@ -28,20 +28,20 @@ Describe = Callable[[np.ndarray], list[list[Row]]]  # turns a batch of features 
 
 
 class Reader(Protocol):
-    """What gives the loop its pictures: a plan, or the pairing of two dates."""
+    """A reader gives the loop its pictures. It is a plan, or the pairing of two dates."""
 
     def read(self, scene: Scene, numbers: Iterable[int]) -> Iterator[Piece]: ...
 
 
 class Job(NamedTuple):
-    """The tiles of one scene that are still to be done, by their numbers."""
+    """A job lists the numbers of one scene's tiles that are still to be done."""
 
     scene: Scene
     numbers: Sequence[int]
 
 
 class Outcome(NamedTuple):
-    """What became of one tile. A blank tile has no rows and no error."""
+    """This says what became of one tile. A blank tile has no rows and no error."""
 
     rows: list[Row]
     features: np.ndarray | None = None
@@ -132,7 +132,7 @@ def _read_ahead(pieces: Generator[Piece, None, None], count: int) -> Generator[P
 
 
 class Failures:
-    """The first error of each file, which is told when it happens and does not stop the other files."""
+    """This keeps each file's first error and prints it at once, so that the other files can go on."""
 
     def __init__(self, messages: Iterable[str] = ()) -> None:
         self.by_file: dict[str, str] = {}

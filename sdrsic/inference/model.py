@@ -1,4 +1,4 @@
-"""A model: an encoder and the heads that read its features, applied to images and scenes."""
+"""A model is an encoder and the heads that read its features. It is applied here to images and scenes."""
 
 import hashlib
 import os
@@ -41,7 +41,7 @@ UNCALIBRATED = (
 
 
 class Model:
-    """A trained captioner with the encoder that it was trained on. Get one from ``load`` or ``train``."""
+    """This is a trained captioner with the encoder that it was trained on. Get one from ``load`` or ``train``."""
 
     def __init__(self, captioner: Captioner, folder: Path, weights: Sequence[str], imagery: ImagerySettings) -> None:
         """``weights`` are local copies for the encoder's networks, and ``imagery`` overrides how it reads images."""
@@ -95,7 +95,7 @@ class Model:
 
     @property
     def topics(self) -> list[tuple[str, ...]]:
-        """Each topic's words, by its number. A model that takes no topics has none."""
+        """Return each topic's words, in the order of the topics' numbers. A model that takes no topics has none."""
         return topics_of(self.captioner)
 
     def caption_topics(self, image: ImageLike) -> list[TopicCaption]:
@@ -122,13 +122,13 @@ class Model:
 
     @cached_property
     def encoder(self) -> Encoder:
-        """It is loaded on first use, so that describing stored features does without it."""
+        """Load the encoder on first use, so that describing stored features does without it."""
         about = with_weights(self.captioner.encoder, self._weights, self.folder)
         return Encoder.from_about(about, self.folder / ABOUT, self.captioner.device, self._imagery)
 
     @cached_property
     def digest(self) -> str:
-        """A hash of the files that make the model what it is."""
+        """Return a hash of the files that make the model what it is."""
         files = (file for kind in (ABOUT, "*.safetensors", "*.py") for file in sorted(self.folder.glob(kind)))
         return hashlib.sha256("".join(map(sha256, files)).encode()).hexdigest()
 
@@ -171,7 +171,7 @@ class Model:
         return describe
 
     def _on_device(self, features: np.ndarray) -> torch.Tensor:
-        """Leave out a grid that the captioner does not read."""
+        """Move features to the captioner's device, without the grid if the captioner does not read it."""
         captioner = self.captioner
         return to_device(features if captioner.attends else features[:, : captioner.width], captioner.device)
 

@@ -1,4 +1,4 @@
-"""What `explore` answers about an index: the tiles that show a thing or resemble one, and what to mark next."""
+"""For an index, `explore` also finds the tiles that show a thing or resemble one, and says what to mark next."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,7 +18,7 @@ from sdrsic.indexing.index import Index
 from sdrsic.indexing.layers import Layer, layer_files, layer_names
 from sdrsic.indexing.queries import BACKGROUND
 from sdrsic.indexing.trust import describe_trust
-from sdrsic.maps.browsing import Collection, Numbers
+from sdrsic.maps.collection import Collection, Numbers
 from sdrsic.maps.mosaic import filled, meeting
 from sdrsic.maps.results import read_results
 from sdrsic.maps.warping import View
@@ -39,7 +39,7 @@ FOUND = (255, 179, 0, 110)  # the colour of a layer that has more rows than the 
 
 
 class Question(BaseModel):
-    """What the page wants to show. ``text`` names a layer, and ``like`` is the number of an example row."""
+    """This says what the page wants to show. ``text`` names a layer, and ``like`` is the number of an example row."""
 
     text: str = Field(default="", max_length=500)
     like: int | None = None
@@ -50,7 +50,7 @@ class Question(BaseModel):
 
 
 class Mark(BaseModel):
-    """A yes or a no for one row of a layer. None removes it, and ``check`` says that the row was drawn at random."""
+    """This labels one row of a layer. None removes the label, and ``check`` says that the row was drawn at random."""
 
     text: str = Field(min_length=1, max_length=500)
     id: int
@@ -80,7 +80,7 @@ class IndexCollection(Collection):
         self._stamp = self._layers_stamp()
 
     def data(self) -> dict[str, Any]:
-        sample = self._stored(_spread(np.arange(len(self)), MOST))
+        sample = self._stored(_even_sample(np.arange(len(self)), MOST))
         shares = {
             tag: np.mean([row.get("tags", {}).get(tag, 0) >= 0.5 for row in sample])
             for tag in self._index.manifest.tags
@@ -105,7 +105,7 @@ class IndexCollection(Collection):
         with self._lock:
             layer, allowed = self._layer(question.text), self._allowed(question)
             chosen, scores = self._chosen(question, layer, allowed)
-            on_map, listed = chosen[:MOST].tolist(), chosen[:MOST].tolist()
+            on_map = listed = chosen[:MOST].tolist()
             if layer:
                 marked = [number for number in reversed(layer.labels) if allowed[number]]
                 on_map = [
@@ -172,7 +172,7 @@ class IndexCollection(Collection):
         corrected = [n for n in self._index.lookup(list(self.corrections.read().values())) if n is not None]
         confidence = self._index.column("confidence")
         others = np.setdiff1d(np.flatnonzero(~(confidence < np.median(confidence))), corrected)
-        return self.export(self.rows(sorted([*corrected, *_spread(others, UNCORRECTED)])), "corrections", "csv")
+        return self.export(self.rows(sorted([*corrected, *_even_sample(others, UNCORRECTED)])), "corrections", "csv")
 
     def _layer(self, text: str) -> Layer | None:
         if (stamp := self._layers_stamp()) != self._stamp:  # another program has saved labels
@@ -235,6 +235,6 @@ def _among(numbers: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     return numbers[allowed[numbers]]
 
 
-def _spread(numbers: np.ndarray, count: int) -> np.ndarray:
+def _even_sample(numbers: np.ndarray, count: int) -> np.ndarray:
     """Return at most so many of the numbers, evenly spaced."""
     return numbers[np.linspace(0, len(numbers) - 1, min(count, len(numbers))).astype(int)]

@@ -22,7 +22,7 @@ EDGES = ("west", "south", "east", "north")
 
 
 class Mosaic:
-    """``files`` and ``bounds`` have a line for each row. ``path_of`` returns the file of the row with some number."""
+    """This draws map tiles. ``files`` and ``bounds`` describe each row, and ``path_of`` finds a row's file."""
 
     def __init__(self, files: pa.Table, bounds: np.ndarray, path_of: Callable[[int], str], painter: Painter) -> None:
         placed = np.flatnonzero(~np.isnan(bounds[:, 0]))

@@ -1,4 +1,4 @@
-"""The map as one HTML file with its results, their imagery and Leaflet. It may be shared, so it holds no secret."""
+"""A map is one HTML file that holds its results, their imagery and Leaflet. It may be shared, so it has no secret."""
 
 import math
 import re
@@ -29,7 +29,7 @@ TOLD = 5  # images whose problem is printed
 
 
 class File(NamedTuple):
-    """The file that a row names. If it has a problem, ``path`` is the name as the row gives it."""
+    """This is a file that a row names. If it has a problem, ``path`` is the name as the row gives it."""
 
     path: str
     content: str | None
@@ -37,7 +37,7 @@ class File(NamedTuple):
 
 
 class MapPage:
-    """A page that is about to be written. Creating it makes every check. ``budget`` is in megabytes."""
+    """This writes one page. Creating it makes every check. ``budget`` is in megabytes."""
 
     def __init__(self, output: Path, budget: float, basemap: bool | str, overwrite: bool) -> None:
         if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
@@ -153,11 +153,8 @@ def _draw(
                 boxes[path][window] = None
     share = (warped := sum(map(len, boxes.values()))) / max(1, warped + sum(map(len, tiles.values())))
     drawn = draw_images(tiles, imagery, budget * (1 - share)) if tiles else {}
-    if boxes:
-        for path, one in draw_boxes(
-            {path: list(some) for path, some in boxes.items()}, imagery, budget * share
-        ).items():
-            drawn.setdefault(path, one).pictures |= one.pictures
+    for path, one in draw_boxes(boxes, imagery, budget * share).items() if boxes else ():
+        drawn.setdefault(path, one).pictures |= one.pictures
     found = [None if file.problem else drawn[file.path] for file in (_pictured(named)["picture"] for named in files)]
     places = [
         row.get("geometry") or (one and one.places.get(tile_of(row))) for row, one in zip(rows, found, strict=True)

@@ -1,4 +1,4 @@
-"""The imagery that a page holds, within a budget of bytes, and where on the Earth each piece of it lies.
+"""A page's imagery is drawn here within a budget of bytes, and each piece is given its place on the Earth.
 
 Each result has a picture, which is also the backdrop at its place. A scene has coarser pictures of its cells as well:
 they show the surroundings, and stand in for thousands of tiles when the map is zoomed out.
@@ -8,7 +8,7 @@ import base64
 import io
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,7 +46,7 @@ class Picture(NamedTuple):
 
 @dataclass
 class Drawn:
-    """What one image gives the page. Its pictures are of tiles or of boxes, and the tile None is the whole image."""
+    """This holds all that was drawn of one image. A picture shows a tile or a box, and None is the whole image."""
 
     pictures: dict[Tile | Degrees | None, Picture] = field(default_factory=dict)
     places: dict[Tile | None, dict[str, Any] | None] = field(default_factory=dict)
@@ -76,9 +76,9 @@ def draw_images(images: dict[str, Wanted], imagery: Imagery, budget: float) -> d
                         one.pictures[None] = Picture(webp, None)
                 else:
                     with open_raster(path) as raster:
-                        scene = Scene(raster, imagery, notes, one)
-                        scene.place([tile for tile, needed in wanted.items() if needed])
-                        scene.draw(list(wanted), allowed, len(wanted) / total)
+                        drawer = RasterDrawer(raster, imagery, notes, one)
+                        drawer.place([tile for tile, needed in wanted.items() if needed])
+                        drawer.draw(list(wanted), allowed, len(wanted) / total)
             except SdrsicError as error:
                 one.problem = str(error)
             budget, left = budget - one.size, left - len(wanted)
@@ -86,7 +86,7 @@ def draw_images(images: dict[str, Wanted], imagery: Imagery, budget: float) -> d
     return drawn
 
 
-def draw_boxes(images: dict[str, list[Degrees]], imagery: Imagery, budget: float) -> dict[str, Drawn]:
+def draw_boxes(images: Mapping[str, Collection[Degrees]], imagery: Imagery, budget: float) -> dict[str, Drawn]:
     """Draw boxes of the map from each image, north up, so that two dates lie on one grid whatever their own are."""
     drawn, painter, total = {}, Painter(imagery), sum(map(len, images.values()))
     with progress("Drawing both dates", total) as advance:
@@ -95,7 +95,7 @@ def draw_boxes(images: dict[str, list[Degrees]], imagery: Imagery, budget: float
             side = min(PAIR, math.ceil(1.5 * math.sqrt(budget / total / USUAL)))
             try:
                 with painter.open(path) as raster:
-                    for box in boxes * (side >= SMALLEST):
+                    for box in boxes if side >= SMALLEST else ():
                         west, south, east, north = box
                         if webp := encode(raster.draw(View.around(box, side)), budget / total):
                             one.pictures[box] = Picture(webp, [west, north, east, north, west, south, east, south])
@@ -105,8 +105,8 @@ def draw_boxes(images: dict[str, list[Degrees]], imagery: Imagery, budget: float
     return drawn
 
 
-class Scene:
-    """An open raster that fills in a ``Drawn``. Whatever was drawn before an error is kept."""
+class RasterDrawer:
+    """This draws an open raster into a ``Drawn``. Whatever was drawn before an error is kept."""
 
     def __init__(self, raster: Raster, imagery: Imagery, notes: Notes, drawn: Drawn) -> None:
         self._raster, self._imagery, self._notes, self._drawn = raster, imagery, notes, drawn

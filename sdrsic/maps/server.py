@@ -12,11 +12,11 @@ from typing import Annotated, Any, Literal
 
 import uvicorn
 from fastapi import Body, FastAPI, Path, Request, Response
-from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse
 from rasterio.errors import NotGeoreferencedWarning
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from sdrsic.maps.browsing import Collection, as_webp
+from sdrsic.maps.collection import Collection, as_webp
 from sdrsic.maps.finding import IndexCollection, Mark, Question
 from sdrsic.maps.mosaic import SIDE
 from sdrsic.maps.page import render
@@ -30,8 +30,8 @@ HEADERS = {
     "X-Frame-Options": "DENY",
     "X-Content-Type-Options": "nosniff",
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "strict-origin",  # the token must not reach a base map's server
 }
-HEADERS["Referrer-Policy"] = "strict-origin"  # the token must not reach a base map's server
 
 Which = Literal["picture", "earlier"]
 Style = Annotated[Literal["gpkg", "geojson", "csv"], Body(alias="format")]
@@ -74,9 +74,7 @@ def make_app(collection: Collection, basemap: dict[str, str] | None, token: str)
             return PlainTextResponse("Another site may not use this server.", 403)
         if not secrets.compare_digest(request.query_params.get("token", "").encode(errors="replace"), token.encode()):
             refusal = "This link is not the current one. Open the link that `sdrsic explore` printed."
-            return (
-                PlainTextResponse(refusal, 403) if request.method == "GET" else JSONResponse({"detail": refusal}, 403)
-            )
+            return PlainTextResponse(refusal, 403) if request.method == "GET" else _json({"detail": refusal}, 403)
         response = await answer(request)
         is_picture = response.headers.get("content-type") == "image/webp"
         response.headers.update(HEADERS | {"Cache-Control": "private, max-age=86400" if is_picture else "no-store"})
@@ -87,7 +85,7 @@ def make_app(collection: Collection, basemap: dict[str, str] | None, token: str)
     @app.exception_handler(SdrsicError)
     @app.exception_handler(OSError)
     def refuse(request: Request, error: Exception) -> Response:
-        return Response(ascii_json({"detail": str(error)}), 409, media_type="application/json")
+        return _json({"detail": str(error)}, 409)
 
     @app.get("/")
     def page() -> Response:
@@ -122,11 +120,11 @@ def make_app(collection: Collection, basemap: dict[str, str] | None, token: str)
 def _add_finding(app: FastAPI, index: IndexCollection) -> None:
     @app.post("/answer")
     def answer(question: Question) -> Response:
-        return Response(ascii_json(index.answer(question)), media_type="application/json")
+        return _json(index.answer(question))
 
     @app.post("/at")
     def at(question: Question) -> Response:
-        return Response(ascii_json(index.at(question)), media_type="application/json")
+        return _json(index.at(question))
 
     @app.post("/mark")
     def mark(mark: Mark) -> None:
@@ -146,6 +144,6 @@ def _add_finding(app: FastAPI, index: IndexCollection) -> None:
         return Response(index.export_corrections())
 
 
-def ascii_json(value: object) -> str:
-    """Return JSON in ASCII, which can also carry a file's name that is not UTF-8."""
-    return json.dumps(value, separators=(",", ":"))
+def _json(value: object, status: int = 200) -> Response:
+    """Answer with JSON in ASCII, which can also carry a file's name that is not UTF-8."""
+    return Response(json.dumps(value, separators=(",", ":")), status, media_type="application/json")

@@ -64,7 +64,7 @@ def _metres(longitudes: np.ndarray, latitudes: np.ndarray) -> tuple[np.ndarray, 
 
 
 class Painter:
-    """Opens rasters for drawing. It reads them as the plan does, and works out each file's scale only once."""
+    """This opens rasters for drawing. It reads them as the plan does, and works out each file's scale only once."""
 
     def __init__(self, imagery: Imagery) -> None:
         self.imagery, self._notes = imagery, Notes()
@@ -93,7 +93,7 @@ class Painter:
 
 
 class Warpable:
-    """An open raster that has a place on the map."""
+    """This draws an open raster, which must have a place on the map, into any view."""
 
     def __init__(self, raster: Raster, guard: Guard, imagery: Imagery, scale: list[float] | None) -> None:
         if not (ground := ground_of(raster)):

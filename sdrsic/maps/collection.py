@@ -1,4 +1,4 @@
-"""What `explore` serves from an index or a table: rows by their numbers, their pictures, and their corrections."""
+"""A collection gives `explore` the rows of an index or a table, with their pictures and their corrections."""
 
 import io
 import json
@@ -34,7 +34,7 @@ Numbers = Sequence[int] | np.ndarray
 
 
 class Corrections:
-    """The captions that a person wrote. They are in a file of their own, so they outlast an update of the index."""
+    """This keeps the captions that a person wrote in a file of their own, so that they outlast an index's update."""
 
     FORMAT = 1
     KEY = ("x", "y", "width", "height", "topic", "before")
@@ -66,7 +66,7 @@ class Corrections:
 
 
 class Collection:
-    """Rows that are known by their numbers. ``files`` has each row's files and date, and ``bounds`` its box."""
+    """This serves rows by their numbers. ``files`` has each row's files and date, and ``bounds`` its box."""
 
     script = "filters.js"  # the part of the page that supplies its rows
 
