@@ -85,7 +85,7 @@ def overlaps(boxes: np.ndarray, window: Sequence[float]) -> np.ndarray:
 def spots(data: Labelled, folder: Path) -> dict[str, float]:
     """Return how often a rightly found tile's `spot` meets a box of the thing, and how often any cell would."""
     side, things = data.index.manifest.encoder["grid"], []
-    cells = [np.array([x, y, x + 1, y + 1]) / side for x in range(side) for y in range(side)]
+    cells = [[edge / side for edge in (x, y, x + 1, y + 1)] for x in range(side) for y in range(side)]
     for kind, thing in enumerate(VHR_THINGS, 1):
         layer, hits = Layer(data.index, thing), []
         for row in layer.rows([number for number in layer.found() if data.truth[thing][number] == 1]):

@@ -76,7 +76,8 @@ class Audit:
         def draw(yes: float, no: float) -> list[np.ndarray]:
             """Draw how many unlabelled rows of each stratum show the thing, under a beta prior with these counts."""
             shares = [rng.beta(sum(sample) + yes, len(sample) - sum(sample) + no, DRAWS) for sample in samples]
-            return list(map(rng.binomial, unlabelled, [*shares[:2], np.minimum(shares[2], shares[1])]))
+            shares[2] = np.minimum(shares[2], shares[1])
+            return [rng.binomial(rows, share) for rows, share in zip(unlabelled, shares, strict=True)]
 
         (right, near, far), (_, fewest_near, fewest_far) = draw(*JEFFREYS), draw(*LOWER_BOUND)
         sure = sum(self._taught.values()) + sum(self._audited.values())
