@@ -5,7 +5,6 @@ Its settings are chosen on the validation split of the descriptions, and `--fit`
 
 import argparse
 import csv
-import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +15,9 @@ import numpy as np
 import pandas as pd
 
 import sdrsic
+from benchmarks.labelled import VHR_THINGS, overlaps, ucm_labels, vhr_boxes, vhr_labels
 from benchmarks.machine import describe_machine, rounded
+from benchmarks.ranking import average_precision
 from sdrsic.data.captions.annotations import read_annotations
 from sdrsic.formats.things import THINGS, read_marks, tag_called
 from sdrsic.indexing.index import Index
@@ -29,10 +30,6 @@ from sdrsic.runtime.files import write_json
 from sdrsic.runtime.progress import counted
 from sdrsic.workspace.paths import METRICS
 
-VHR_THINGS = (
-    *("airplane", "ship", "storage tank", "baseball diamond", "tennis court"),
-    *("basketball court", "running track", "harbor", "bridge", "vehicle"),
-)
 VHR_TILE = 384  # pixels
 ROUNDS, CLICKS, AUDITED, AUDITS = 8, 5, 30, 20
 FEWEST = 10  # a tag with fewer validation images is not scored
@@ -48,7 +45,9 @@ ABSENT = (
 
 
 @dataclass
-class Labelled:
+class LabelledIndex:
+    """This is an index, with the truth about its rows."""
+
     index: Index
     truth: dict[str, np.ndarray]  # for each thing and row: 1, 0, or NaN if that is unknown
 
@@ -58,53 +57,40 @@ def indexed(paths: Sequence[Path], folder: Path, model: str, tile: int | None = 
     return Index(folder)
 
 
-def vhr(folder: Path, work: Path, model: str) -> Labelled:
-    """Cut all of NWPU VHR-10 into tiles. A tile shows a thing if it holds half of a box, and is unknown if less."""
-    index, labels = indexed([folder / "positive_image_set"], work / "vhr", model, VHR_TILE), []
-    for row in index.rows():
-        boxes = vhr_boxes(folder, row)
-        areas = np.minimum((boxes[:, 2:4] - boxes[:, :2]).prod(1), 1)
-        shares = (overlaps(boxes, (0, 0, 1, 1)) / areas).round(6)
-        most = np.array([shares[boxes[:, 4] == kind + 1].max(initial=0) for kind in range(len(VHR_THINGS))])
-        labels.append(np.select([most >= 0.5, most == 0], [1, 0], np.nan))
-    return Labelled(index, dict(zip(VHR_THINGS, np.transpose(labels), strict=True)))
+def window_of(row: Row, part: Sequence[float] = (0, 0, 1, 1)) -> np.ndarray:
+    """Return a tile's left, top, right and bottom in its image's pixels, or those of a part given in fractions."""
+    return np.tile([row["x"], row["y"]], 2) + np.tile([row["width"], row["height"]], 2) * np.array(part)
 
 
-def vhr_boxes(folder: Path, row: Row) -> np.ndarray:
-    """Return the boxes of a tile's image, each as its four edges in fractions of the tile and then its kind."""
-    text = (folder / "ground_truth" / f"{Path(row['image']).stem}.txt").read_text()
-    corner, size = [row["x"], row["y"]] * 2 + [0], [row["width"], row["height"]] * 2 + [1]
-    return (np.array(re.findall(r"\d+", text), int).reshape(-1, 5) - corner) / size
+def vhr(folder: Path, work: Path, model: str) -> LabelledIndex:
+    """Cut all of NWPU VHR-10 into tiles, and label them by its boxes."""
+    index = indexed([folder / "positive_image_set"], work / "vhr", model, VHR_TILE)
+    labels = [vhr_labels(vhr_boxes(folder, row["image"]), window_of(row)) for row in index.rows()]
+    return LabelledIndex(index, dict(zip(VHR_THINGS, np.transpose(labels), strict=True)))
 
 
-def overlaps(boxes: np.ndarray, window: Sequence[float]) -> np.ndarray:
-    """Return the area that each box shares with a window."""
-    return (np.minimum(boxes[:, 2:4], window[2:]) - np.maximum(boxes[:, :2], window[:2])).clip(0).prod(1).round(12)
-
-
-def spots(data: Labelled, folder: Path) -> dict[str, float]:
+def spots(data: LabelledIndex, folder: Path) -> dict[str, float]:
     """Return how often a rightly found tile's `spot` meets a box of the thing, and how often any cell would."""
     side, things = data.index.manifest.encoder["grid"], []
     cells = [[edge / side for edge in (x, y, x + 1, y + 1)] for x in range(side) for y in range(side)]
     for kind, thing in enumerate(VHR_THINGS, 1):
         layer, hits = Layer(data.index, thing), []
         for row in layer.rows([number for number in layer.found() if data.truth[thing][number] == 1]):
-            boxes, spot = vhr_boxes(folder, row), list(map(float, row["spot"].split()))
-            met = [overlaps(boxes[boxes[:, 4] == kind], window).any() for window in (spot, *cells)]
+            boxes, spot = vhr_boxes(folder, row["image"]), list(map(float, row["spot"].split()))
+            met = [overlaps(boxes[boxes[:, 4] == kind], window_of(row, part)).any() for part in (spot, *cells)]
             hits.append([met[0], np.mean(met[1:])])
         things.append(np.mean(hits, 0))
     return dict(zip(("spot", "any_cell"), (100 * np.mean(things, 0)).tolist(), strict=True))
 
 
-def ucm(folder: Path, tags: Path, work: Path, model: str) -> Labelled:
+def ucm(folder: Path, tags: Path, work: Path, model: str) -> LabelledIndex:
     """Take UCM's validation and test images, with the tags of Chaudhuri et al. (2018)."""
     held_out = [folder / "imgs" / one.name for one in read_annotations(folder / "dataset.json") if one.split != "train"]
     index = indexed(held_out, work / "ucm", model)
-    table = pd.read_csv(tags, sep="\t", index_col=0).iloc[[int(Path(row["image"]).stem) - 1 for row in index.rows()]]
-    return Labelled(index, {str(name).replace("-", " "): table[name].to_numpy(float) for name in table})
+    return LabelledIndex(index, ucm_labels(tags, [row["image"] for row in index.rows()]))
 
 
-def validation(dataset: Path, work: Path, model: str) -> Labelled:
+def validation(dataset: Path, work: Path, model: str) -> LabelledIndex:
     """Take the descriptions' validation images, whose tags are model-labelled."""
     with (dataset / "captions.csv").open(encoding="utf-8", newline="") as file:
         rows = {(dataset / row["image"]).resolve(): row for row in csv.DictReader(file) if row["split"] == "val"}
@@ -113,14 +99,14 @@ def validation(dataset: Path, work: Path, model: str) -> Labelled:
     truth = {
         tag: np.array([1.0 if tag in has else np.nan if tag in may else 0 for has, may in marks]) for tag in THINGS
     }
-    return Labelled(index, {tag: own for tag, own in truth.items() if np.nansum(own) >= FEWEST})
+    return LabelledIndex(index, {tag: own for tag, own in truth.items() if np.nansum(own) >= FEWEST})
 
 
-def without_tags(data: Labelled) -> Labelled:
+def without_tags(data: LabelledIndex) -> LabelledIndex:
     """Hide the tags, so that every thing stands for one that the model has no tag for."""
     index = Index(data.index.folder)
     index.manifest = index.manifest.model_copy(update={"tags": []})
-    return Labelled(index, data.truth)
+    return LabelledIndex(index, data.truth)
 
 
 def quality(probabilities: np.ndarray, truth: np.ndarray) -> dict[str, float]:
@@ -128,9 +114,9 @@ def quality(probabilities: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     scores, shown = probabilities[~np.isnan(truth)], truth[~np.isnan(truth)] == 1
     if not shown.any():
         return {"map": np.nan, "f1": np.nan}
-    hits, found = shown[np.lexsort((shown, -scores))], scores >= 0.5  # among ties, the misses come first
-    precision = (hits.cumsum() / np.arange(1, len(hits) + 1))[hits].mean()
-    return {"map": 100 * precision, "f1": 200 * (found & shown).sum() / (found.sum() + shown.sum())}
+    found = scores >= 0.5
+    f1 = 2 * (found & shown).sum() / (found.sum() + shown.sum())
+    return {"map": 100 * average_precision(probabilities, truth), "f1": 100 * f1}
 
 
 def simulate(index: Index, thing: str, truth: np.ndarray, audits: int) -> dict[str, float]:
@@ -167,7 +153,7 @@ def coverage(layer: Layer, truth: np.ndarray, audits: int) -> dict[str, float]:
     return {f"{name}_covered": 100 * share for name, share in pd.DataFrame(held).mean().items()}
 
 
-def measure(data: Labelled, audits: int = 0) -> dict[str, Any]:
+def measure(data: LabelledIndex, audits: int = 0) -> dict[str, Any]:
     things = {
         name: simulate(data.index, name, data.truth[name], audits) for name in counted("Clicking", list(data.truth))
     }
@@ -181,7 +167,7 @@ def measure(data: Labelled, audits: int = 0) -> dict[str, Any]:
     }
 
 
-def absent(data: Labelled) -> dict[str, int]:
+def absent(data: LabelledIndex) -> dict[str, int]:
     """Count the tiles of Riverside, an inland town, that are found for things which it does not have."""
     town = np.array(["riverside" in row["image"] for row in data.index.rows()])
     return {"tiles": int(town.sum())} | {text: int(town[Layer(data.index, text).found()].sum()) for text in ABSENT}
@@ -204,7 +190,7 @@ def rounds(like: Index, scratch: Path, tiles: int = 100_000) -> dict[str, float]
     return {"tiles": len(index), "start_s": opening, "round_s": float(np.median(seconds))}
 
 
-def fit(data: Labelled) -> np.ndarray:
+def fit(data: LabelledIndex) -> np.ndarray:
     """Return the weights of the margins in the whole tile and in the best cell, and the offset."""
     inputs = np.concatenate([Query(data.index, tag).margins[0].T for tag in counted("Reading", list(data.truth))])
     labels = np.concatenate(list(data.truth.values()))
