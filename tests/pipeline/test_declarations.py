@@ -2,6 +2,7 @@
 
 import ast
 import re
+from functools import cache
 from pathlib import Path
 
 import grimp
@@ -17,9 +18,11 @@ STAGES = {name: stage for name, stage in STAGES.items() if not name.startswith("
 SCRIPTS = {name: stage["cmd"].split()[2] for name, stage in STAGES.items()}
 
 
-def tree(module):
+@cache
+def calls_and_imports(module):
     path = ROOT.joinpath(*module.split("."))
-    return ast.parse((path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_text())
+    tree = ast.parse((path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_text())
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Call | ast.ImportFrom)]
 
 
 def test_each_stage_depends_on_its_own_fingerprint():
@@ -50,7 +53,7 @@ def test_stage_reads_the_params_it_declares(name):
     read = {
         ".".join(argument.value if isinstance(argument, ast.Constant) else argument.id for argument in call.args)
         for module in CODE.imported_by(SCRIPTS[name])
-        for call in ast.walk(tree(module))
+        for call in calls_and_imports(module)
         if isinstance(call, ast.Call) and getattr(call.func, "id", None) == "param"
     }
     declared = [param.replace("${item}", "dataset") for param in STAGES[name].get("params", [])]
@@ -59,7 +62,7 @@ def test_stage_reads_the_params_it_declares(name):
 
 def test_the_names_that_fingerprints_take_for_messages_stand_for_nothing_else():
     for module in {module for script in SCRIPTS.values() for module in CODE.imported_by(script)}:
-        nodes = list(ast.walk(tree(module)))
+        nodes = calls_and_imports(module)
         called = {getattr(node.func, "id", None) for node in nodes if isinstance(node, ast.Call)}
         imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith(PLUMBING)]
         assert called & set(MESSAGES) <= {alias.name for node in imports for alias in node.names}, module

@@ -16,16 +16,19 @@ from sdrsic.encoders.encoder import Encoder
 from sdrsic.encoders.weights import EncoderSettings
 from sdrsic.workspace.params import edit_yaml
 from tests.helpers import CPU, VIT, tutorial
+from tests.metrics.own_example import write_example
 from tests.pipeline.workspace import CLOSING, recipe, stages_of
 
 
-def test_an_own_decoder_a_retrieval_model_and_outside_results_become_rows_and_nothing_else_trains(small):
+def test_an_own_decoder_and_metric_a_retrieval_model_and_outside_results_are_scored_and_nothing_else_trains(small):
     root, yaml = small.root, YAML(typ="safe")
     (root / "decoders/gru.py").write_text((Path(__file__).parents[1] / "models/gru.py").read_text())
     results = json.loads((root / "data/predictions/tiny-resnet18-nic-0/test.json").read_text())
     typed = [{"image_id": row["image_id"], "caption": f"{row['caption'].capitalize()}."} for row in results]
     (root / "other.json").write_text(json.dumps(typed))
+    write_example(root)
     with edit_yaml(root / "params.yaml") as params:
+        params["metrics"].append("unsupported")
         params["models"].update(yaml.load(tutorial("yaml").replace("soft", "gru")))
         params["models"]["gru"].update(width=32, epochs=3, batch_size=16, learning_rate=0.02)
         params["grid"]["models"].update(plain=["nic", "gru"], retrieval=["nearest"])
@@ -36,6 +39,7 @@ def test_an_own_decoder_a_retrieval_model_and_outside_results_become_rows_and_no
     assert "Running stage 'train_plain@tiny-resnet18-nic-0'" not in small.output
     summary = json.loads((root / "metrics/summary.json").read_text())["tiny"]
     assert list(summary["resnet18"]) == ["nic", "gru", "nearest"]
+    assert all(0 <= row["unsupported"] <= 100 for row in summary["resnet18"].values())
     assert summary["outside"] == {"other": summary["resnet18"]["nic"]}
     assert all(row in small.output for row in ("resnet18 gru", "resnet18 nearest", "outside other"))
 

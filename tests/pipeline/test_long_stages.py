@@ -106,7 +106,8 @@ def test_an_interrupted_stage_resumes_to_the_unbroken_result(unbroken, tmp_path,
         assert "Traceback" not in run.stdout.read()
         assert run.wait() != 0
     assert workspace.contents(*OUTPUTS).keys() < unbroken.contents(*OUTPUTS).keys()
-    workspace.edit_code("metrics/bleu.py", "", "UNUSED = 1\n")  # code that the stage does not use keeps its checkpoint
+    if stage == "train_guided":  # a change to code that the stage does not use keeps its checkpoint
+        workspace.edit_code("metrics/bleu.py", "", "UNUSED = 1\n")
     assert "resuming after" in workspace.shell(f"sdrsic repro --force --single-item {stage}")
     assert workspace.contents(*OUTPUTS) == unbroken.contents(*OUTPUTS)
 

@@ -46,7 +46,11 @@ def features_of(workspace):
         return dict(zip(file["ids"].asstr(), file["features"][:], strict=True))
 
 
-def test_the_encoder_sees_only_images_that_were_added_or_replaced(workspace):
+def test_only_new_images_and_a_newly_joined_network_are_encoded(workspace):
+    before, other = features_of(workspace), workspace.root / "data/other.safetensors"
+    save_file(torchvision.models.resnet18(zero_init_residual=True).state_dict(), other)
+    with edit_yaml(workspace.root / "params.yaml") as params:
+        params["encoders"]["resnet18"]["join"] = [{"architecture": "resnet18", "weights": "data/other.safetensors"}]
     folder = workspace.root / "data/raw/tiny"
     content = json.loads((folder / "dataset.json").read_text())
     content["images"][1]["filename"] = "added.png"
@@ -55,23 +59,14 @@ def test_the_encoder_sees_only_images_that_were_added_or_replaced(workspace):
     for name, colour in (("demo_0.png", "red"), ("added.png", "blue")):
         Image.new("RGB", (64, 64), colour).save(folder / "imgs" / name)
     assert workspace.repro("extract") == {"ingest", "extract"}
-    assert "48 of 50" in workspace.errors
+    assert "48 of 50 images, of which 48 still need a network" in workspace.errors
     assert {"train_plain", "train_guided", "train_topic", "thumbnails"} <= stale(workspace)
     reused = features_of(workspace)
+    assert all(np.array_equal(reused[f"demo_{n}.png"][:512], before[f"demo_{n}.png"]) for n in range(2, 50))
     assert workspace.repro("--force", "--single-item", "extract") == {"extract"} and "reus" not in workspace.errors
     fresh = features_of(workspace)
     assert reused.keys() == fresh.keys()
     np.testing.assert_allclose(list(reused.values()), list(fresh.values()), rtol=1e-4, atol=1e-4)
-
-
-def test_only_the_new_network_runs_when_one_is_joined(workspace):
-    before, other = features_of(workspace), workspace.root / "data/other.safetensors"
-    save_file(torchvision.models.resnet18(zero_init_residual=True).state_dict(), other)
-    with edit_yaml(workspace.root / "params.yaml") as params:
-        params["encoders"]["resnet18"]["join"] = [{"architecture": "resnet18", "weights": "data/other.safetensors"}]
-    assert workspace.repro("extract") == {"extract"}
-    assert "50 of 50" in workspace.errors
-    assert all(np.array_equal(row[:512], before[name]) for name, row in features_of(workspace).items())
 
 
 def test_two_images_of_one_size_and_time_that_swap_contents_are_noticed(small):

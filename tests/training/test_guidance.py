@@ -95,7 +95,7 @@ def test_without_the_summarys_term_the_gradient_is_nics(tmp_path, summaries, cas
 
 @pytest.mark.parametrize("architecture", ["glstm", "attention", "transformer"])
 def test_any_decoder_learns_under_guidance(tmp_path, summaries, architecture):
-    task = caption_task(tmp_path, architecture=architecture, epochs=60, stop_patience=60, learning_rate=0.03)
+    task = caption_task(tmp_path, architecture=architecture, epochs=6, min_steps=60, learning_rate=0.03)
     guided = guide(task, GuidanceSettings(), summaries)
     before = measure_guidance(task, guided)[0]
     fit(task, task.captioner.settings, Turn(0, "test"))

@@ -33,9 +33,16 @@ def check(folder, corpus):
             print("equal", flush=True)
 
 
-def test_one_steps_gradient_on_two_ranks_is_the_single_processs(corpus):
-    options = "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", __file__, corpus
-    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+def test_one_steps_gradient_on_two_ranks_is_the_single_processs(corpus, warm):
+    options = (
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+        "-m",
+        "tests.training.test_parallel",
+        corpus,
+    )
+    env = os.environ | warm | {"GLOO_SOCKET_IFNAME": "lo"}
     done = subprocess.run(
         [sys.executable, "-m", "sdrsic.runtime.torchrun", *options], env=env, capture_output=True, text=True
     )

@@ -35,7 +35,10 @@ def test_near_copies_of_any_held_out_image_are_left_out_and_the_rest_keep_their_
 
 def test_a_pooled_model_writes_as_its_own_dataset_does_even_of_the_others_images(tmp_path):
     pool(tmp_path)
-    folder, values = tmp_path / "pool", {"width": 16, "epochs": 60, "learning_rate": 0.03, "anneal": True}
+    folder, values = (
+        tmp_path / "pool",
+        {"width": 16, "epochs": 2, "min_steps": 60, "learning_rate": 0.03, "anneal": True},
+    )
     settings = parse_model({"architecture": "nic", "feature_dropout": 0.95, "dropout": 0.0} | values, "model")
     task = CaptionTask.load(settings, read_vocabulary(folder / "vocabulary.json"), folder, folder / FEATURES, 0, CPU)
     fit(task, settings, Turn(0, "test"))

@@ -13,7 +13,7 @@ ALL = np.arange(len(TRAIN))
 
 
 def base(folder, **settings):
-    task = caption_task(folder, epochs=30, learning_rate=0.05, anneal=True, **settings)
+    task = caption_task(folder, epochs=1, min_steps=30, learning_rate=0.05, anneal=True, **settings)
     fit(task, task.captioner.settings, Turn(0, "base"))
     task.captioner.save(folder / "base")
     return task.captioner.caption(task.features[ALL]), Start(folder / "base", CPU)

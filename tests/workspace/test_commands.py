@@ -15,15 +15,17 @@ from sdrsic.workspace.upgrade import FORMAT, GIVEN, upgrade
 
 
 @pytest.fixture(scope="module")
-def new(sdrsic, tmp_path_factory):
+def new(sdrsic, tmp_path_factory, warm):
     folder = tmp_path_factory.mktemp("new")
-    sdrsic("init", folder, env={"GIT_CONFIG_GLOBAL": "/dev/null"})
+    sdrsic("init", folder, env=warm | {"GIT_CONFIG_GLOBAL": "/dev/null"})
     return folder
 
 
 @pytest.fixture
-def workspace(new, tmp_path):
+def workspace(new, tmp_path, warm, monkeypatch):
     """The working directory is elsewhere, so these tests also show that a `Workspace` knows its folder."""
+    for name, value in warm.items():
+        monkeypatch.setenv(name, value)
     return shutil.copytree(new, tmp_path / "my work", symlinks=True)
 
 
