@@ -1,4 +1,4 @@
-"""One thin module per stage of dvc.yaml: read params, call the library, write outputs."""
+"""Each stage of dvc.yaml is one thin module, which reads params, calls the library and writes outputs."""
 
 import gc
 import os

@@ -1,4 +1,4 @@
-"""What the training stages share: they check the features, and tell the library where a run's files are."""
+"""The training stages all check the features, and tell the library where a run's files are."""
 
 from pathlib import Path
 

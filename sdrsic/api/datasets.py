@@ -1,4 +1,4 @@
-"""Describing a dataset."""
+"""`sdrsic.audit` describes a dataset."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""Training a model on captioned images."""
+"""`sdrsic.train` trains a model on captioned images."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A workspace: a folder with git, DVC, the pipeline and its settings."""
+"""A workspace is a folder with git, DVC, the pipeline and its settings."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Workspace:
-    """The workspace in ``folder``. Each method does what the command of its name does, from any working directory.
+    """This opens the workspace in ``folder``. Each method does what the command of its name does, from any directory.
 
     A method that changes the workspace first upgrades it, if an earlier release made it.
     """
@@ -32,7 +32,7 @@ class Workspace:
 
     @property
     def grid(self) -> dict[str, Any]:
-        """The ``grid`` block of params.yaml, with the names of its ``runs``."""
+        """Return the ``grid`` block of params.yaml, with the names of its ``runs``."""
         from sdrsic.workspace.grid import Grid
 
         grid = Grid.read(self.folder)
@@ -40,7 +40,7 @@ class Workspace:
 
     @property
     def missing(self) -> list[str]:
-        """The grid's datasets and corpora that have not been added on this machine."""
+        """Return the grid's datasets and corpora that have not been added on this machine."""
         from sdrsic.workspace.find import missing_data
 
         return missing_data(self.folder)

@@ -1,4 +1,4 @@
-"""The commands that make and run a workspace."""
+"""These commands make and run a workspace."""
 
 import shlex
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What could make it unfair to train on one dataset and test on another: shared images, and other bands or scales."""
+"""A test on another dataset is unfair if the two share images, or are read with other bands or scales."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""A training's curves, which DVCLive writes as each epoch ends, so that `dvc plots` can show them meanwhile.
+"""DVCLive writes a training's curves as each epoch ends, so that `dvc plots` can show them meanwhile.
 
 Their folder has a file ``plots/metrics/NAME.tsv`` for each quantity, whose ``step`` is the epoch. In an ensemble, the
 files are in a subfolder ``member_N`` for each member. ``metrics.json`` has the latest values.
@@ -64,7 +64,7 @@ def read_curves(folder: Path) -> list[list[Row]]:
 
 
 def _read_member(folder: Path) -> list[Row]:
-    """A model without a loss, such as `nearest`, tries one setting at each step. Its rows get no ``epoch``."""
+    """Join a member's files into rows. A model without a loss, such as `nearest`, has steps but no ``epoch``."""
     rows: dict[int, Row] = defaultdict(dict)
     for path in sorted(folder.glob("*.tsv")):
         with path.open(encoding="utf-8", newline="") as file:

@@ -1,4 +1,4 @@
-"""The files that ingestion and tokenizing write. They are kept apart so that an edit reruns only what it affects."""
+"""Ingestion and tokenizing store a dataset in several files, so that an edit reruns only what it affects."""
 
 import csv
 import hashlib

@@ -1,10 +1,11 @@
-"""The HDF5 feature file.
+"""An encoder's features of a dataset are stored in one HDF5 file.
 
-Datasets: ``features`` (images, width) float32, and ``ids`` (images,) strings, in the same order.
-With a grid, ``grid`` (images, cells, cell_width) float16. With more views, ``views/N/`` holds the same for each.
-Attributes: ``format_version``, ``encoder``, ``weights``, ``revision`` if pinned, ``weights_sha256``, ``precision``,
-``images_sha256``; ``grid``, ``cell_width``, ``views``, ``varied``, ``pooling`` and ``cells`` if used; and as JSON,
-``preprocessing`` and ``joined``. Earlier versions only lack attributes: 2 has no ``cells``, and 1 has no ``pooling``.
+It holds ``features`` (images, width) as float32, and the images' ``ids`` in the same order. An encoder with a grid adds
+``grid`` (images, cells, cell_width) as float16. Each further view has its own features and grid under ``views/N/``.
+
+The attributes ``format_version``, ``encoder``, ``weights``, ``weights_sha256``, ``precision`` and ``images_sha256`` are
+always there. ``revision``, ``grid``, ``cell_width``, ``views``, ``varied``, ``pooling`` and ``cells`` are there if they
+apply. ``preprocessing`` and ``joined`` hold JSON. Version 2 never has ``cells``, and version 1 lacks ``pooling`` too.
 """
 
 import json

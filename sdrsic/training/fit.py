@@ -1,4 +1,4 @@
-"""The fit loop: selection on validation, learning-rate decay, early stopping and resuming."""
+"""One loop fits every network. It selects an epoch on validation, lowers the learning rate, stops early and resumes."""
 
 import io
 import math
@@ -28,29 +28,29 @@ Loss = Callable[[np.ndarray], Tensor]
 
 
 class Task(Protocol):
-    """A model with its data."""
+    """A task gives the loop a model together with its data."""
 
     @property
     def model(self) -> nn.Module:
-        """Everything that is learnt."""
+        """Return the module that holds everything that is learnt."""
 
     def batches(self, size: int, rng: np.random.Generator) -> Sequence[np.ndarray]:
         """Return one epoch, as arrays of example numbers."""
 
     @property
     def loss(self) -> Loss:
-        """The function that returns the mean loss per word of some examples."""
+        """Return the function that gives the mean loss per word of some examples."""
 
     def words(self, rows: np.ndarray) -> float:
         """Return how many words that mean is over."""
 
     @property
     def validate(self) -> Callable[[], dict[str, float]]:
-        """The function that returns the validation scores. The first one, higher being better, selects the epoch."""
+        """Return the function that gives the validation scores. The epoch with the highest first score is kept."""
 
 
 class Turn(NamedTuple):
-    """One call of ``fit``: a model's training, or that of one member of an ensemble."""
+    """A turn is one call of ``fit``, which trains a model or one member of an ensemble."""
 
     seed: int
     label: str
@@ -67,7 +67,7 @@ class Turn(NamedTuple):
 
 @dataclass
 class History:
-    """One row per epoch, the epoch whose weights were kept, and how far the next epoch has come."""
+    """This holds a row for each epoch, the epoch whose weights were kept, and how far the next epoch has come."""
 
     rows: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int = 0
@@ -93,7 +93,7 @@ class History:
 
 @dataclass
 class Checkpoint:
-    """All that a run needs to go on, and the file that it is kept in."""
+    """A checkpoint holds all that a run needs in order to resume, and keeps it in a file."""
 
     path: Path | None
     model: nn.Module
@@ -132,7 +132,7 @@ class _Forward(nn.Module):
 
 
 def shared_loss(task: Task) -> Loss:
-    """Each rank takes a part of the same batch, so that the gradient is the one that a single process would find.
+    """Return a loss that splits each batch among the ranks, and has the gradient that a single process would find.
 
     DistributedDataParallel averages over ranks, so each part is weighted by its words.
     """
@@ -181,7 +181,7 @@ def take_steps(
 
 
 def _annealed(done: float) -> float:
-    """Return the share of the learning rate after this share of the steps. It rises straight, and then falls."""
+    """Return the learning rate's factor after this share of the steps. It rises linearly to 1, and then falls to 0."""
     return min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
 
 

@@ -1,4 +1,4 @@
-"""Eq. 5 of SD-RSIC: a loss that mixes any decoder's word probabilities with those of the image's summary."""
+"""The loss of SD-RSIC's Eq. 5 mixes any decoder's word probabilities with those of the image's summary."""
 
 from pathlib import Path
 from typing import Literal
@@ -39,7 +39,7 @@ def common_vocabulary(captions: Vocabulary, corpus: Vocabulary, size: int) -> Vo
 
 
 class GuidedLikelihood(nn.Module):
-    """Used in training only: validation and test images have no summary, so the decoder captions them alone."""
+    """This computes Eq. 5. It serves only in training, since validation and test images have no summary."""
 
     def __init__(
         self, settings: GuidanceSettings, summaries: Summaries, pairs: Pairs, vocabulary: Vocabulary, width: int
@@ -123,7 +123,7 @@ class Guided(Method):
     """SD-RSIC warms up on the likelihood, and then trains on Eq. 5. The epochs of both count as the run's."""
 
     def __init__(self, job: Job, summaries: Path, summarizer: Path, figures: Path) -> None:
-        """``figures`` is the JSON file that says how much the summaries guided. A CSV file beside it goes by step."""
+        """``figures`` is the JSON file for how much the summaries guided. A CSV file beside it has that for each step."""
         super().__init__(job)
         self.settings = GuidanceSettings.parse(job.settings["guidance"], f"{self.block}.guidance")
         self.summaries, self.figures = summaries, figures

@@ -1,4 +1,4 @@
-"""Training on several datasets at once. One is the run's own, and each of the others gets start tokens of its own."""
+"""A pooled model trains on several datasets at once. Each dataset but the run's own gets a start token of its own."""
 
 from collections.abc import Iterator, Mapping
 from itertools import chain
@@ -19,7 +19,7 @@ CPU = torch.device("cpu")
 
 
 class PooledDataset(NamedTuple):
-    """One dataset of a pool."""
+    """This holds what a pool takes from one dataset."""
 
     train: Captions
     weights: dict[str, float]
@@ -52,7 +52,7 @@ def near_copies(sources: Mapping[str, PooledDataset]) -> dict[str, set[str]]:
 def write_pool(
     folder: Path, own: str, sources: Mapping[str, PooledDataset], val: Captions, min_count: int
 ) -> dict[str, int]:
-    """Write them as one dataset, whose validation split is ``own``'s. Returns how many near copies each one lost."""
+    """Write the sources as one dataset with ``own``'s validation split. Return how many near copies each one lost."""
     copies = near_copies(sources)
     images = {dataset: [n for n in source.train if n not in copies[dataset]] for dataset, source in sources.items()}
     origins = {f"{dataset}/{name}": (dataset, name) for dataset, names in images.items() for name in names}

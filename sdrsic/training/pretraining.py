@@ -1,4 +1,4 @@
-"""Pretraining the summarizer on a headline corpus.
+"""The summarizer is pretrained on a corpus of texts and their headlines.
 
 A corpus has Gigaword's layout: one tokenized text per line, with sources and targets in parallel files.
 """
@@ -90,7 +90,7 @@ def _lines(path: Path) -> Iterator[str]:
 
 @dataclass
 class Corpus:
-    """Training pairs as ids. Every distinct word has one; those past the vocabulary can only be copied."""
+    """This holds the training pairs as ids. Every word has an id, but one outside the vocabulary can only be copied."""
 
     vocabulary: Vocabulary
     sources: Ragged

@@ -1,4 +1,4 @@
-"""One run of the grid, from its cached inputs to its weights and curves. Every training stage is ``train_run``."""
+"""Every training stage calls ``train_run``, which turns one run's cached inputs into its weights and curves."""
 
 import copy
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ from sdrsic.training.warm_start import Start
 
 
 class Job(NamedTuple):
-    """What one training run reads, and where it writes."""
+    """A job says what one training run reads, and where it writes."""
 
     name: str
     run: dict[str, Any]  # its dataset, encoder, model, corpus and seed
@@ -40,7 +40,7 @@ class Job(NamedTuple):
 
 
 class Method:
-    """How a run's model is taught. This one uses the likelihood alone, and each subclass changes what it needs."""
+    """A method says how a model is taught. This one uses the likelihood alone, and subclasses change what they need."""
 
     topics: Sequence[Sequence[str]] = ()
 
@@ -76,7 +76,10 @@ class Method:
 
 
 def train_run(method: Method) -> None:
-    """Train and save a model. Seed s of an ensemble of M has the members that seeds sM to sM + M - 1 give alone."""
+    """Train and save a model.
+
+    The members of an ensemble take consecutive seeds. With four members, seed 1 trains them with the seeds 4 to 7.
+    """
     job, device = method.job, stage_device()
     values, seed = job.settings["model"], job.run["seed"]
     name, code = method.block, workspace_code(values["architecture"])

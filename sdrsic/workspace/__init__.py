@@ -1,1 +1,1 @@
-"""A folder that runs the pipeline: its grid, its links and its data."""
+"""A workspace is a folder that runs the pipeline. This package makes, checks, runs and upgrades one."""

@@ -1,4 +1,4 @@
-"""What the grid starts from: a user's datasets and corpora, and the encoders' weights."""
+"""This module brings in what the grid starts from: a user's datasets and corpora, and the encoders' weights."""
 
 from collections import Counter
 from collections.abc import Mapping

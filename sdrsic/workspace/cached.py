@@ -1,4 +1,4 @@
-"""Reading a workspace's cached features, with their captions, for a user's own code."""
+"""This module reads a workspace's cached features, with their captions, for a user's own code."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""A table that sdrsic wrote and a person corrected, made into a dataset.
+"""This module makes a dataset of a table that sdrsic wrote and a person corrected.
 
 Such a table lies anywhere, and names images or tiles anywhere, so they are gathered into the workspace. A row is a
 correction if its `caption` differs from its `model_caption`. The other rows remind the model of what to keep.
@@ -29,7 +29,7 @@ from sdrsic.inference.model import Model
 from sdrsic.results.files import printable
 from sdrsic.results.reading import ImageFinder, read_records, read_rows
 from sdrsic.results.rows import Row, tile_of
-from sdrsic.runtime.errors import SdrsicError
+from sdrsic.runtime.errors import SdrsicError, plural
 from sdrsic.runtime.files import atomic, read_json, write_json
 from sdrsic.runtime.progress import counted, say
 
@@ -41,7 +41,7 @@ WRITTEN = {"modelcaption", "modelcapt"}  # a shapefile cuts the name short
 
 
 class Place(NamedTuple):
-    """An image, by its absolute path or its URL, or one tile of it."""
+    """This names an image by its absolute path or its URL, or names one tile of it."""
 
     image: str
     tile: Tile | None
@@ -52,7 +52,7 @@ class Place(NamedTuple):
 
 
 class CaptionTable:
-    """The captions of each image or tile in a table, and which of them a person wrote."""
+    """This holds the captions of each image or tile in a table, and knows which of them a person wrote."""
 
     def __init__(self, path: Path, rows: list[Row], tells_corrections: bool, settings: DatasetSettings) -> None:
         self.path, self.tells_corrections, self.settings = path, tells_corrections, settings
@@ -97,7 +97,7 @@ class CaptionTable:
         if lost == len(rows):
             raise SdrsicError(f"{self.path} has no row with a caption and an image that can be found.")
         if lost:
-            say(f"Skipping {lost:,} rows whose images are missing.")
+            say(f"Skipping {plural(lost, 'row')} whose image is missing.")
 
     def gather(self, folder: Path, model: Model | None) -> dict[str, Any]:
         """Write the dataset, and return its settings. ``model`` is the one to correct, if there is one."""
@@ -128,7 +128,7 @@ class CaptionTable:
         elif len(self.captions) - len(self.edited) < FEWEST_LEFT:
             why = f"It has under {FEWEST_LEFT} uncorrected rows"
         else:
-            say(f"Found {len(self.edited):,} corrected rows among {len(self.captions):,}. They all stay in training.")
+            say(f"Found {plural(len(self.edited), 'corrected row')} among {len(self.captions):,}. None is held out.")
             return True
         say(f"Warning: {self.path.name} is taken for ordinary captions, of which a fifth are held out. {why}.")
         return False
@@ -144,7 +144,7 @@ class CaptionTable:
         earlier = read_json(folder / CORRECTIONS) if (folder / CORRECTIONS).exists() else {}
         now = {name: self.edited[place] for name, place in self._places.items() if place in self.edited}
         if kept := len(earlier.keys() - now.keys()):
-            say(f"Keeping {kept:,} corrections from earlier rounds. To forget them, delete {folder}.")
+            say(f"Keeping {plural(kept, 'correction')} from earlier rounds. To forget them, delete {folder}.")
         self.corrections = earlier | now
         write_json(folder / CORRECTIONS, self.corrections)
         _keep_only(folder, {name: self.captions[place] for name, place in self._places.items()} | self.corrections)
@@ -164,9 +164,9 @@ class CaptionTable:
         changed = [name for name in others if before[name] != after[name]]
         renamed = sum(with_implied(named_in(before[name])) != with_implied(named_in(after[name])) for name in changed)
         return [
-            f"The new model writes {count - len(missed):,} of the {count:,} corrections word for word.",
+            f"The new model writes {count - len(missed):,} of the {plural(count, 'correction')} word for word.",
             *(f"  For {self._places.get(name, name)} it writes: {after[name]}" for name in missed[:SHOWN]),
-            *[f"  There are {len(missed) - SHOWN:,} more."] * (len(missed) > SHOWN),
+            *[f"  This list leaves out {len(missed) - SHOWN:,} more."] * (len(missed) > SHOWN),
             f"Of {len(others):,} other rows, {renamed:,} now name other things, "
             f"and {len(changed) - renamed:,} name the same things in other words.",
         ]

@@ -45,6 +45,7 @@ def _fill(folder: Path) -> None:
     with edit_yaml(folder / "params.yaml") as params:  # a checkout's own grid may have moved on to real data
         refill(params["grid"]["datasets"], [DEMO_DATASET])
         refill(params["grid"]["corpora"], [DEMO_CORPUS])
+        refill(params["grid"]["models"]["transfer"], [])
         refill(params["demo"], [DEMO_DATASET, DEMO_CORPUS])
         for name in [name for name in params["datasets"] if name != DEMO_DATASET]:
             del params["datasets"][name]

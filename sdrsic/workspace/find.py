@@ -1,4 +1,4 @@
-"""The pipeline's first stages, which make sure of the git-ignored links before DVC deletes any output.
+"""The pipeline's first stages make sure that the code and the data are linked, before DVC deletes any output.
 
 They run from the installed package, since a clone or a queued experiment has no code until they have linked it.
 """

@@ -1,4 +1,4 @@
-"""The grid of params.yaml: the datasets, encoders, models and seeds whose combinations are the runs."""
+"""The grid of params.yaml lists the datasets, encoders, models and seeds whose combinations are the runs."""
 
 import re
 from itertools import product
@@ -39,14 +39,14 @@ def _check_file(path: str) -> str:
 
 
 class Outside(Settings):
-    """A file of another system's predictions for one dataset."""
+    """This names a file of another system's predictions for one dataset."""
 
     dataset: str
     file: Annotated[str, AfterValidator(_check_file)]
 
 
 class Transfer(Settings):
-    """A test of the ``model`` that was trained on the dataset ``train``, on the dataset ``test``."""
+    """A transfer takes the ``model`` that was trained on the dataset ``train``, and scores it on ``test``."""
 
     model: str  # for a guided model, MODEL-CORPUS
     train: str
@@ -64,7 +64,7 @@ class Transfer(Settings):
 
 
 class Families(Settings):
-    """The models, grouped by the inputs they need, since DVC cannot vary a stage's dependencies with a setting."""
+    """Models are grouped by the inputs they need, since DVC cannot vary a stage's dependencies with a setting."""
 
     plain: Names
     guided: Names

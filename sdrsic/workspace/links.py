@@ -1,4 +1,4 @@
-"""A workspace's git-ignored links: to the installed code, and to the user's data.
+"""A workspace links to the installed code and to the user's data, and git ignores those links.
 
 Where the system allows no symbolic links, copies stand in for them, hard-linked if they can be. A record of every
 copied file keeps a refresh from touching any other.

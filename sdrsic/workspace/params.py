@@ -1,4 +1,4 @@
-"""Editing params.yaml without losing its comments or layout, and having it checked."""
+"""This module edits params.yaml without losing its comments or layout, and has it checked."""
 
 import io
 from collections.abc import Iterable, Iterator

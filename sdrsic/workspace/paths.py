@@ -1,4 +1,4 @@
-"""Where a workspace keeps its files. dvc.yaml names the same places.
+"""These are the places where a workspace keeps its files. dvc.yaml names the same places.
 
 Each path is relative to the workspace's folder. DVC runs the stages there, so they use the paths as they are. All other
 code is given the folder as ``root``.

@@ -1,4 +1,4 @@
-"""The presets, which set the grid to one of the papers' experiments or to a recipe."""
+"""A preset sets the grid to one of the papers' experiments or to a recipe."""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Running a workspace's pipeline: all of it, or what `sdrsic train` needs."""
+"""This module runs a workspace's pipeline: all of it, or only what `sdrsic train` needs."""
 
 import hashlib
 import os

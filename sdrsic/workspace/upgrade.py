@@ -1,4 +1,4 @@
-"""Bringing a workspace's dvc.yaml and params.yaml up to the installed release.
+"""An upgrade brings a workspace's dvc.yaml and params.yaml up to the installed release.
 
 dvc.lock is left alone. It records the fingerprint of the code that made each result, so DVC reruns exactly the stages
 whose code has changed. The workspace keeps a copy of the dvc.yaml that it was given, from which the user's edits can be

@@ -81,7 +81,7 @@ def test_rounds_add_up_and_a_later_correction_replaces_an_earlier_one(rows, mode
         "1.png": ["a river"],
         "2.png": ["a beach"],
     }
-    assert "Keeping 1 corrections from earlier rounds" in capsys.readouterr().err
+    assert "Keeping 1 correction from earlier rounds" in capsys.readouterr().err
     assert len(dataset.entries) == len(list(Path("dataset").glob("*/*"))) == 11
 
 
