@@ -123,7 +123,7 @@ class Guided(Method):
     """SD-RSIC warms up on the likelihood, and then trains on Eq. 5. The epochs of both count as the run's."""
 
     def __init__(self, job: Job, summaries: Path, summarizer: Path, figures: Path) -> None:
-        """``figures`` is the JSON file for how much the summaries guided. A CSV file beside it has that for each step."""
+        """``figures`` is the JSON file for how much the summaries guided. A CSV file beside it has each step's."""
         super().__init__(job)
         self.settings = GuidanceSettings.parse(job.settings["guidance"], f"{self.block}.guidance")
         self.summaries, self.figures = summaries, figures

@@ -26,7 +26,7 @@ WORDS = {"changed command": "its command", "always changed": "it always counts a
 
 
 class Pending(TypedDict):
-    """This describes a stage that is out of date. One that is not ``certain`` is skipped if its inputs stay the same."""
+    """This describes an outdated stage. One that is not ``certain`` is skipped if its inputs stay the same."""
 
     stage: str
     certain: bool
