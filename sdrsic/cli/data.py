@@ -37,16 +37,8 @@ def add(
 
     The layout is detected. Options are kept in params.yaml, under datasets.NAME, and hold if NAME is added again.
     """
-    reading = _reading(locals())
+    reading = options.reading(locals())
     _print_added(Workspace().add(name, path, corpus=corpus, **options.imagery(bands, scale, nodata), **reading))
-
-
-def _reading(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Check and return those of a command's arguments that say how to read a dataset."""
-    from sdrsic.data.dataset import DatasetSettings
-
-    known = {name: value for name, value in arguments.items() if name in DatasetSettings.model_fields}
-    return options.given(DatasetSettings, **known)
 
 
 def _print_added(added: dict[str, Any]) -> None:
@@ -78,7 +70,7 @@ def audit(
     """
     from sdrsic.data.audit import printed
 
-    found = datasets.audit(path, **_reading(locals()))
+    found = datasets.audit(path, **options.reading(locals()))
     print(json.dumps(found, indent=2) if as_json else "\n".join(printed(found)))
 
 

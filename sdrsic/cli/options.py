@@ -85,6 +85,14 @@ def given(settings: "type[Settings]", **flags: Any) -> dict[str, Any]:
     return values
 
 
+def reading(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Check and return those of a command's arguments that say how to read a dataset."""
+    from sdrsic.data.dataset import DatasetSettings
+
+    known = {name: value for name, value in arguments.items() if name in DatasetSettings.model_fields}
+    return given(DatasetSettings, **known)
+
+
 def imagery(bands: str | None, scale: str | None, nodata: str | None) -> dict[str, Any]:
     """Return the flags that say how to read rasters as keyword arguments."""
     from sdrsic.imagery.pixels import ImagerySettings

@@ -14,8 +14,6 @@ from sdrsic.runtime.errors import own_command
 if TYPE_CHECKING:
     from sdrsic.workspace.forecast import Pending
 
-NOT_READING = ("path", "start", "workspace", "encoder", "check_content", "bands", "scale", "nodata")
-
 
 def train(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A folder of captioned images, or its captions.")],
@@ -49,14 +47,8 @@ def train(
     Run it again to resume, or to take in changes to the data. PATH may be a table that sdrsic wrote and that you have
     corrected: with --from, the model learns each caption that differs from its `model_caption`.
     """
-    reading = {name: value for name, value in locals().items() if name not in NOT_READING}
-    from sdrsic.data.dataset import DatasetSettings
-
-    imagery = options.imagery(bands, scale, nodata)
-    flags = options.given(DatasetSettings, **reading)
-    model = api.train(
-        path, start=start, workspace=workspace, encoder=encoder, check_content=check_content, **imagery, **flags
-    )
+    flags = options.reading(locals()) | options.imagery(bands, scale, nodata)
+    model = api.train(path, start=start, workspace=workspace, encoder=encoder, check_content=check_content, **flags)
     print(Workspace(model.folder.parents[2]).results())
 
 
