@@ -18,7 +18,7 @@ from benchmarks.warm_start import CURVE
 from sdrsic.formats.dataset import SPLITS
 from sdrsic.metrics.names import DIAGNOSTIC_TITLES, TITLES
 from sdrsic.metrics.recall import RANKS
-from sdrsic.report.tables import published, same_encoder
+from sdrsic.report.published import published, same_encoder
 from sdrsic.runtime.files import read_json, write_text
 from sdrsic.workspace.paths import METRICS
 

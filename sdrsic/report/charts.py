@@ -1,4 +1,4 @@
-"""The report's charts, as SVG within the page. assets/report.css colours them, so that they follow dark mode.
+"""The report's charts are SVG within the page. assets/report.css colours them, so that they follow dark mode.
 
 Matplotlib draws the curves. The gains are rows of the page's own grid, which a phone rearranges, so for them it only
 chooses the ticks, and assets/parts.html draws each interval as a line.
@@ -15,7 +15,7 @@ import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sdrsic.report.results import Result, against_baselines, best_two, read_log
+from sdrsic.report.results import Log, Result, against_baselines, best_two
 from sdrsic.report.tables import MINUS, gain_cell
 from sdrsic.workspace.grid import OUTSIDE
 
@@ -39,6 +39,8 @@ STYLE = {
     "xtick.bottom": False,
     "ytick.left": False,
 }
+TRAINING = {"val_cider": "Validation CIDEr", "loss": "Training loss"}  # the charts' titles, by the logs' columns
+GUIDANCE = {"alpha": "Mean \N{GREEK SMALL LETTER ALPHA}", "guided_words": "Guided words, %"}
 NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 NAMESPACES = {"": "http://www.w3.org/2000/svg", "xlink": "http://www.w3.org/1999/xlink"}
 
@@ -55,17 +57,19 @@ class Curve(NamedTuple):
     x: Sequence[float]
     y: Sequence[float]
     dots: Sequence[Dot] = ()
+    warm_up: bool = False  # such a curve is dashed
 
 
 class Chart(NamedTuple):
     title: str
     across: str
     svg: str
-    legend: dict[str, int]
+    legend: dict[str, int]  # each model's colour
+    warm_up: bool  # whether any curve is dashed
 
 
 class Bar(NamedTuple):
-    """A difference and its interval. Places are percentages of the width."""
+    """This is a difference with its interval. ``low``, ``value`` and ``high`` are percentages of the chart's width."""
 
     title: str
     baseline: str
@@ -79,41 +83,56 @@ class Bar(NamedTuple):
 
 
 def colours(results: Iterable[Result]) -> dict[str, int]:
-    """A model has one colour, whatever its encoder."""
+    """Return the number of each model's colour, which is the same whatever its encoder."""
     return {label: place % COLOURS for place, label in enumerate(dict.fromkeys(one.label for one in results))}
 
 
 def encoder_charts(
     results: list[Result], title: str, across: str, curves_of: Callable[[Result], Iterable[Curve]], ideal: bool = False
 ) -> Iterator[Chart]:
-    """For each encoder, a chart of its models' curves, if they have any."""
+    """Yield a chart for each encoder whose models have any curves."""
     colour, encoders = colours(results), dict.fromkeys(one.encoder for one in results if one.encoder != OUTSIDE)
     for encoder in encoders:
         curves = [(one.label, curve) for one in results if one.encoder == encoder for curve in curves_of(one)]
         if curves:
             svg = draw_curves([(colour[label], curve) for label, curve in curves], across, ideal)
             legend = {label: colour[label] for label, _ in curves}
-            yield Chart(f"{title}, {encoder}" if len(encoders) > 1 else title, across, svg, legend)
+            warm_up = any(curve.warm_up for _, curve in curves)
+            yield Chart(f"{title}, {encoder}" if len(encoders) > 1 else title, across, svg, legend, warm_up)
 
 
-def log_charts(results: list[Result], folder: str, across: str, titles: dict[str, str]) -> list[Chart]:
-    """For each titled column of the runs' logs in that folder of metrics/, a curve per run or member that has it.
-
-    A curve across epochs has a dot at the one that was kept.
-    """
+def training_charts(results: list[Result]) -> list[Chart]:
+    """Return charts with a curve for each run or member of an ensemble, and a dot at the epoch that it kept."""
 
     def curves_of(column: str, result: Result) -> Iterator[Curve]:
-        for run, details in zip(result.runs, result.details, strict=True):
-            members = read_log(folder, run)
-            kept = details.kept_epochs() if across == "epoch" else []
-            for member, rows in enumerate(members):
-                name = run.name + f", member {member + 1}" * (len(members) > 1)
-                points = {row[across]: row[column] for row in rows if across in row and column in row}
-                if points := {x: y for x, y in points.items() if math.isfinite(y)}:
-                    epochs = [epoch for epoch in kept[member : member + 1] if epoch in points]
-                    dots = [Dot(epoch, points[epoch], f"{name}: epoch {epoch} was kept") for epoch in epochs]
+        for seed in result.seeds:
+            for member, rows in enumerate(seed.curves):
+                name = seed.run.name + f", member {member + 1}" * (len(seed.curves) > 1)
+                warm_up = seed.warm_up_epochs()
+                if points := _points(rows[:warm_up], "epoch", column):
+                    yield Curve(f"{name}: warm-up", list(points), list(points.values()), warm_up=True)
+                if points := _points(rows[max(warm_up - 1, 0) :], "epoch", column):  # it starts where that one ends
+                    kept = [epoch for epoch in seed.kept_epochs()[member : member + 1] if epoch in points]
+                    dots = [Dot(epoch, points[epoch], f"{name}: epoch {epoch} was kept") for epoch in kept]
                     yield Curve(name, list(points), list(points.values()), dots)
 
+    return _column_charts(results, TRAINING, "epoch", curves_of)
+
+
+def guidance_charts(results: list[Result]) -> list[Chart]:
+    """Return charts of how much the summaries counted at each step of a caption, with a curve for each guided run."""
+
+    def curves_of(column: str, result: Result) -> Iterator[Curve]:
+        for seed in result.seeds:
+            if points := _points(seed.guidance, "step", column):
+                yield Curve(seed.run.name, list(points), list(points.values()))
+
+    return _column_charts(results, GUIDANCE, "step", curves_of)
+
+
+def _column_charts(
+    results: list[Result], titles: dict[str, str], across: str, curves_of: Callable[[str, Result], Iterable[Curve]]
+) -> list[Chart]:
     return [
         chart
         for column, title in titles.items()
@@ -121,8 +140,12 @@ def log_charts(results: list[Result], folder: str, across: str, titles: dict[str
     ]
 
 
+def _points(rows: Log, across: str, column: str) -> dict[float, float]:
+    return {row[across]: row[column] for row in rows if across in row and math.isfinite(row.get(column, math.nan))}
+
+
 def draw_curves(curves: Sequence[tuple[int, Curve]], across: str, ideal: bool = False) -> str:
-    """An ``<svg>`` element of curves in their colours. If ``ideal``, a diagonal runs from 0 to 100.
+    """Return an ``<svg>`` element of curves, each given with its colour. ``ideal`` adds a diagonal from 0 to 100.
 
     It starts from Matplotlib's defaults, so that a user's own settings change no byte.
     """
@@ -138,7 +161,13 @@ def draw_curves(curves: Sequence[tuple[int, Curve]], across: str, ideal: bool = 
         if ideal:
             plot([0, 100], [0, 100], "ideal", "Perfect calibration")
         for colour, curve in curves:
-            plot(curve.x, curve.y, f"curve c{colour}", curve.name, DOT / 2 * (len(curve.x) == 1))
+            plot(
+                curve.x,
+                curve.y,
+                f"curve c{colour}" + " warm-up" * curve.warm_up,
+                curve.name,
+                DOT / 2 * (len(curve.x) == 1),
+            )
         for colour, curve in curves:
             for dot in curve.dots:
                 plot([dot.x], [dot.y], f"dot c{colour}", dot.tip, dot.size)
@@ -161,7 +190,7 @@ def _inline(document: str, marks: dict[str, tuple[str, str]]) -> str:
 
 
 def gain_bars(results: list[Result]) -> tuple[dict[str, float], list[Bar]]:
-    """Where each tick goes, by its label, and the gains in CIDEr. One tick is 0.
+    """Return the place of each tick by its label, one of which is 0, and the bars of the gains in CIDEr.
 
     The first gain is the best model's over the runner-up, and the rest are those over the baselines.
     """

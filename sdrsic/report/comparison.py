@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, permutations
+from itertools import chain, permutations, starmap
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from sdrsic.metrics.base import DECIMALS
 from sdrsic.metrics.names import BUILT_IN, STANDARD, ScoreInfo
 from sdrsic.metrics.scorer import Scorer
 from sdrsic.metrics.significance import LEVEL, REPLICATES, Estimate, bootstrap, decimals_for
-from sdrsic.report.results import model_name
+from sdrsic.report.results import model_name, score_decimals
 from sdrsic.report.terminal import draw_table, number_column
 from sdrsic.runtime.errors import SdrsicError, some
 from sdrsic.runtime.files import read_json
@@ -61,7 +61,7 @@ def comparison_lines(found: Mapping[str, Any]) -> Iterator[str]:
     for letter, count in seeds.items():
         yield f"{letter}: {found[letter.lower()]['name']}" + (f", mean of {count} seeds" if count > 1 else "")
     columns = [*map(number_column, ("A", "B", "B - A", f"{LEVEL}% interval", "p")), Column()]
-    yield "\n" + draw_table(columns, map(_row, found["metrics"].values()))
+    yield "\n" + draw_table(columns, starmap(_row, found["metrics"].items()))
     drawn = f"{found['images']:,} images" + (" and the seeds" if max(seeds.values()) > 1 else "")
     yield f"\nPaired bootstrap over {drawn}. If an interval holds 0, the difference may be chance."
     if any(figures["lower_is_better"] for figures in found["metrics"].values()):
@@ -70,12 +70,13 @@ def comparison_lines(found: Mapping[str, Any]) -> Iterator[str]:
         yield f"With one run of {' and '.join(single)}, the intervals leave out how much training again would vary."
 
 
-def _row(figures: Mapping[str, Any]) -> list[str]:
+def _row(metric: str, figures: Mapping[str, Any]) -> list[str]:
     low, high, p = figures["low"], figures["high"], figures["p"]
-    form = f"+z.{decimals_for(low, high)}f"
+    decimals = score_decimals(metric, [figures["a"], figures["b"]])
+    form = f"+z.{max(decimals, decimals_for(low, high))}f"
     return [
         figures["title"] + " ↓" * figures["lower_is_better"],
-        *(f"{figures[side]:.1f}" for side in "ab"),
+        *(f"{figures[side]:z.{decimals}f}" for side in "ab"),
         format(figures["difference"], form),
         f"  {low:{form}} to {high:{form}}",
         f"{p:.3f}" if p >= 0.001 else "<0.001",

@@ -1,4 +1,4 @@
-"""How well the models' confidences foretell a right caption on the test split: a table, and two kinds of curve."""
+"""The table and the curves that show how well the models' confidences predict a right caption on the test split."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,21 +9,28 @@ import numpy as np
 from sdrsic.metrics.confidence import BINS, COVERAGES, SUPPORT, calibration_error, coverage_curve
 from sdrsic.report.charts import Chart, Curve, Dot, encoder_charts
 from sdrsic.report.results import Result
-from sdrsic.report.tables import OVER_SEEDS, PERCENT, Table, mean_row
+from sdrsic.report.tables import OVER_SEEDS, PERCENT, PERCENT_LOWER, Column, Table, mean_line
 
-DEFINITIONS = {
-    "Confidence": "The mean confidence, from 0 to 100. It should be close to Right.",
-    "Right": f"The percentage of captions with at least {SUPPORT:.0%} of their content words in the image's "
-    f"references. {PERCENT}",
-    "Surer half": f"The same among the more confident half of the captions. {PERCENT}",
-    "Calibration error": f"The mean gap between confidence and the percentage right, in {BINS} bins of confidence. "
-    "From 0 to 100, and lower is better.",
-}
+COLUMNS = [
+    Column("Confidence", meaning="The mean confidence, from 0 to 100. It should be close to Right."),
+    Column(
+        "Right",
+        meaning=f"The percentage of captions with at least {SUPPORT:.0%} of their content words in the image's "
+        f"references. {PERCENT}",
+    ),
+    Column("Surer half", meaning=f"The percentage right among the more confident half of the captions. {PERCENT}"),
+    Column(
+        "Calibration error",
+        lower_is_better=True,
+        meaning=f"The mean gap between confidence and the percentage right, in {BINS} bins of confidence. "
+        + PERCENT_LOWER,
+    ),
+]
 KEPT = "most confident captions kept, %"
 
 
 class Judged(NamedTuple):
-    """A run's test captions."""
+    """These are three figures for each of a run's test captions."""
 
     confidence: np.ndarray  # from 0 to 1
     right: np.ndarray  # 0 or 100
@@ -36,12 +43,11 @@ def confidence_table(results: list[Result]) -> Table:
         error = 100 * calibration_error(run.confidence, run.right / 100)
         return [100 * float(run.confidence.mean()), float(run.right.mean()), half, error]
 
-    rows = [mean_row(one.title, [figures(run) for run in runs]) for one in results if (runs := _judged(one))]
-    lacking = [run.name for one in results for run, own in zip(one.runs, one.details, strict=True) if not own.right]
-    notes = [OVER_SEEDS] + [f"Left out, since they have no calibrated confidence: {', '.join(lacking)}."] * bool(
-        lacking
-    )
-    return Table("Confidence on the test split", list(DEFINITIONS), {"": rows} if rows else {}, notes, DEFINITIONS)
+    lines = [mean_line(one.title, [figures(run) for run in runs]) for one in results if (runs := _judged(one))]
+    notes = [OVER_SEEDS]
+    if lacking := [seed.run.name for result in results for seed in result.seeds if not seed.right]:
+        notes.append(f"These runs are left out, since they have no calibrated confidence: {', '.join(lacking)}.")
+    return Table("Confidence on the test split", COLUMNS, {"": lines} if lines else {}, notes)
 
 
 def confidence_charts(results: list[Result]) -> list[Chart]:
@@ -53,20 +59,20 @@ def confidence_charts(results: list[Result]) -> list[Chart]:
 
 
 def _judged(result: Result) -> list[Judged]:
-    """Of the runs that have a confidence."""
+    """Return the figures of each of a model's runs that has a confidence."""
     return [
         Judged(
-            np.array([details.confidence[name] for name in scored.captions]),
-            np.array([100.0 * details.right[name] for name in scored.captions]),
-            100 * scored.statistics["cider"][:, 0],
+            np.array([seed.confidence[name] for name in seed.scored.captions]),
+            np.array([100.0 * seed.right[name] for name in seed.scored.captions]),
+            100 * seed.scored.statistics["cider"][:, 0],
         )
-        for scored, details in zip(result.scored, result.details, strict=True)
-        if details.right
+        for seed in result.seeds
+        if seed.right
     ]
 
 
 def _calibration(result: Result) -> Iterator[Curve]:
-    """All the seeds' captions together, in the bins of the calibration error. A dot grows with its bin's share."""
+    """Yield one curve of all the seeds' captions, with a dot for each bin of confidence that grows with its share."""
     if not (runs := _judged(result)):
         return
     confidence, right, _ = map(np.concatenate, zip(*runs, strict=True))
@@ -79,6 +85,6 @@ def _calibration(result: Result) -> Iterator[Curve]:
 
 
 def _coverage(quality: str, result: Result) -> Iterator[Curve]:
-    """The mean of the seeds' curves."""
+    """Yield the mean of the seeds' curves."""
     if curves := [list(coverage_curve(run.confidence, getattr(run, quality)).values()) for run in _judged(result)]:
         yield Curve(result.title, [100 * share for share in COVERAGES], np.mean(curves, axis=0).tolist())

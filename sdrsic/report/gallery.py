@@ -1,24 +1,23 @@
-"""What assets/gallery.js draws: each test image with its references, and what every run wrote for it."""
+"""The data that assets/gallery.js draws: each test image with its references, and what every run wrote for it."""
 
 from collections import Counter
 from typing import Any
 
 from sdrsic.data.thumbnails import Thumbnails
 from sdrsic.formats.dataset import Captions
-from sdrsic.metrics.scorer import Scored
 from sdrsic.report.charts import colours
-from sdrsic.report.results import Details, Result
+from sdrsic.report.results import Result, RunResult
 
 
 def gallery_of(results: list[Result], references: Captions, thumbnails: Thumbnails) -> dict[str, Any]:
-    """A run's lists are in the order of ``images``.
+    """Return the gallery's data as JSON values. Each list of a run is in the order of ``images``.
 
-    Captions repeat, so each is stored once, in ``texts``, and named by its place.
+    Captions repeat, so each is stored once, in ``texts``, and is referred to by its place there.
     """
     texts: dict[str, int] = {}
-    names, colour = list(results[0].scored[0].captions), colours(results)
+    names, colour = list(results[0].seeds[0].scored.captions), colours(results)
     # A dataset has one LDA, so any topic model has its topics.
-    topics = next((details.topics for result in results for details in result.details if details.topics), {})
+    topics = next((seed.topics for result in results for seed in result.seeds if seed.topics), {})
 
     def place(text: str) -> int:
         return texts.setdefault(text, len(texts))
@@ -35,15 +34,16 @@ def gallery_of(results: list[Result], references: Captions, thumbnails: Thumbnai
             found[row["file_name"]].append([row["topic"], place(row["caption"]), row["probability"], +row["predicted"]])
         return list(found.values())
 
-    def run(seed: int, scored: Scored, details: Details) -> dict[str, Any]:
+    def run(seed: RunResult) -> dict[str, Any]:
+        scored = seed.scored
         return {
-            "seed": seed,
+            "seed": seed.run.seed,
             "captions": [place(scored.captions[name]) for name in names],
             "cider": (100 * scored.statistics["cider"][:, 0]).round(1).tolist(),
             "attention": scored.attention and [" ".join(scored.attention[name]) for name in names],
-            "confidence": [details.confidence[name] for name in names] if details.right else None,
-            "right": [int(details.right[name]) for name in names] if details.right else None,
-            "byTopic": by_topic(details.by_topic) if details.by_topic else None,
+            "confidence": [seed.confidence[name] for name in names] if seed.right else None,
+            "right": [int(seed.right[name]) for name in names] if seed.right else None,
+            "byTopic": by_topic(seed.by_topic) if seed.by_topic else None,
         }
 
     images = list(map(image, names))
@@ -51,10 +51,10 @@ def gallery_of(results: list[Result], references: Captions, thumbnails: Thumbnai
         {
             "title": result.title,
             "colour": colour[result.label],
-            "runs": list(map(run, [one.seed for one in result.runs], result.scored, result.details)),
+            "runs": list(map(run, result.seeds)),
         }
         for result in results
     ]
-    shown = {row["topic"] for result in results for details in result.details for row in details.by_topic}
+    shown = {row["topic"] for result in results for seed in result.seeds for row in seed.by_topic}
     words = {str(topic): topics["words"][topic] for topic in sorted(shown)}
     return {"images": images, "models": models, "topics": words, "texts": list(texts)}

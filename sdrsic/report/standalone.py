@@ -1,4 +1,4 @@
-"""An HTML page that holds its own styles and scripts. The report and the map are both made so, on assets/base.*."""
+"""Rendering an HTML page that holds its own styles and scripts. The report and the map both build on assets/base.*."""
 
 import base64
 import hashlib
@@ -17,7 +17,10 @@ def render_page(
     values: Mapping[str, object],
     library: str = "",
 ) -> str:
-    """``template`` extends base.html. Each of the ``scripts`` uses those before it, base.js and the ``library``."""
+    """Return the page of a ``template`` that extends base.html, filled with the ``values``.
+
+    Each of the ``scripts`` may use those before it, base.js, and the JavaScript whose text is ``library``.
+    """
     environment = Environment(
         loader=FileSystemLoader([template.parent, ASSETS]),
         autoescape=True,

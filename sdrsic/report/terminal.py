@@ -1,4 +1,4 @@
-"""Results in the terminal: tables of scores, and what a run of the pipeline closes with."""
+"""The tables of scores that the terminal shows, and the text with which a run of the pipeline ends."""
 
 import io
 import os
@@ -12,11 +12,10 @@ from rich.text import Text
 
 from sdrsic.formats.dataset import read_image_list, read_splits
 from sdrsic.metrics.names import DIAGNOSTIC_TITLES, NO_JAVA, TITLES, TOPIC_TITLES
-from sdrsic.report.results import read_by_topic
-from sdrsic.runtime.files import read_json
+from sdrsic.report.results import heading_of, read_info, read_summary, score_decimals, transfer_caveats
 from sdrsic.runtime.progress import DEFERRED
-from sdrsic.workspace.grid import DEMO_DATASET, OUTSIDE, Grid, Run
-from sdrsic.workspace.paths import DATASETS, METRICS, MODELS, RAW, REPORT, image_folder
+from sdrsic.workspace.grid import DEMO_DATASET, Grid, Run
+from sdrsic.workspace.paths import DATASETS, MODELS, RAW, REPORT, image_folder
 
 BY_TOPIC = {name: TITLES[name] for name in ("bleu4", "cider")} | TOPIC_TITLES
 UNLIMITED = 1_000_000  # a width at which rich neither wraps nor cuts a row
@@ -25,7 +24,7 @@ Rows = Mapping[str, Mapping[str, float]]  # scores by the labels of their rows
 
 
 def draw_table(columns: Sequence[Column], rows: Iterable[Sequence[str]]) -> str:
-    """Plain text, the same in a terminal and in a pipe. Each row is one line, and starts with its label."""
+    """Return plain text that is the same in a terminal and in a pipe. Each row is one line, with its label first."""
     table = Table(Column(), *columns, box=None, padding=(0, 0, 0, 1), pad_edge=False)
     for row in rows:
         table.add_row(*(Text(" ".join(cell.splitlines())) for cell in row))
@@ -39,37 +38,44 @@ def number_column(title: str) -> Column:
 
 
 def score_table(rows: Rows, metrics: Mapping[str, str] = TITLES, spreads: Rows | None = None) -> str:
-    """One line of scores for each label, each score with its spread if it has one."""
+    """Return a line of scores for each label, with their ``spreads``. ``metrics`` gives the columns' titles by name."""
     columns, cells = [], []
     for name, title in metrics.items():
-        if any(name in row for row in rows.values()):
-            columns.append(number_column(title))
-            cells.append([f"{row[name]:.1f}" if name in row else "-" for row in rows.values()])
+        if values := [row[name] for row in rows.values() if name in row]:
+            form = f"z.{score_decimals(name, values)}f"
+            columns.append(number_column(" ".join(title.split())))
+            cells.append([f"{row[name]:{form}}" if name in row else "-" for row in rows.values()])
             if spread := {label: row[name] for label, row in (spreads or {}).items() if name in row}:
                 columns.append(Column())
-                cells.append([f"± {spread[label]:.1f}" if label in spread else "" for label in rows])
+                cells.append([f"± {spread[label]:{form}}" if label in spread else "" for label in rows])
     return draw_table(columns, zip(rows, *cells, strict=True))
 
 
 def print_closing(grid: Grid, metrics: Collection[str]) -> None:
-    """For plain `dvc repro`, where only a stage can print the results."""
+    """Print the results under plain `dvc repro`, where only a stage can. `sdrsic repro` prints them itself."""
     if DEFERRED not in os.environ:
         print(*results_text(grid, metrics), sep="\n", end="\n\n")
 
 
 def results_text(grid: Grid, metrics: Collection[str], command: str = "sdrsic", root: Path = Path()) -> Iterator[str]:
     """Yield the results of the workspace at ``root``, and a command to try next."""
-    summary = read_json(root / METRICS / "summary.json")
+    summary, spread, by_topic = (read_summary(name, root) for name in ("summary", "spread", "by_topic"))
     seeds = f"mean ± standard deviation of {len(grid.seeds)} seeds" if len(grid.seeds) > 1 else f"seed {grid.seeds[0]}"
-    spread, scored = read_json(root / METRICS / "spread.json"), set(metrics)
+    info, scored = read_info(grid, root), set(metrics)
+    headings = {name: heading_of(one) for name, one in info.items()}
     for dataset, encoders in summary.items():
         note = " (generated data: these scores only show that the pipeline runs)" if dataset == DEMO_DATASET else ""
         rows, spreads = _rows(encoders), _rows(spread.get(dataset, {}))
         scored = scored.intersection(*rows.values())
-        yield f"\n{dataset}, test split, {seeds}{note}\n{score_table(rows, TITLES, spreads)}"
+        yield f"\n{dataset}, test split, {seeds}{note}\n{score_table(rows, headings, spreads)}"
+        if any(info[name].lower_is_better for row in rows.values() for name in row if name in info):
+            yield "\N{DOWNWARDS ARROW} means that lower is better."
+        for transfer in grid.models.transfer:
+            if transfer.test == dataset and any(transfer.label in models for models in encoders.values()):
+                yield from transfer_caveats(transfer, root)
         yield "\nPercent of captions: distinct, copied from training, or broken off"
         yield score_table(rows, DIAGNOSTIC_TITLES)
-        if grid.models.topic and (rows := _rows(read_by_topic(dataset, root))):
+        if grid.models.topic and (rows := _rows(by_topic.get(dataset, {}))):
             yield f"\nBy topic, with topic models given their references' topics\n{score_table(rows, BY_TOPIC)}"
     if "meteor" in metrics and "meteor" not in scored:
         stages = [f"{stage}_{family}" for stage in ("score", "by_topic") for family, names in grid.models if names]
@@ -80,14 +86,15 @@ def results_text(grid: Grid, metrics: Collection[str], command: str = "sdrsic", 
     if not (best := best_run(grid, root)):
         return
     start = f"  {command} caption {shlex.quote(_example(best.dataset, root))} --model"
-    if topical := next((run for run in grid.runs() if run.model in grid.models.topic and run.encoder != OUTSIDE), None):
-        yield f"\nCaption an image once for each of its topics:\n{start} {root / MODELS / topical.name} --topics"
+    if topical := next((run for run in grid.trained_runs() if run.model in grid.models.topic), None):
+        folder = shlex.quote(str(root / MODELS / topical.name))
+        yield f"\nCaption an image once for each of its topics:\n{start} {folder} --topics"
     yield f"\nCaption an image:\n{start} {shlex.quote(str(root / MODELS / best.name))}"
 
 
 def best_run(grid: Grid, root: Path) -> Run | None:
-    """Of the first dataset's trained models, the one with the best CIDEr on validation."""
-    validation = read_json(root / METRICS / "validation.json")
+    """Return the first dataset's trained model that has the best CIDEr on validation."""
+    validation = read_summary("validation", root)
 
     def cider(run: Run) -> float:
         return float(validation.get(run.dataset, {}).get(run.encoder, {}).get(grid.label(run), {}).get("cider", 0))
@@ -101,7 +108,7 @@ def _rows(encoders: Mapping[str, Rows]) -> Rows:
 
 
 def _example(dataset: str, root: Path) -> str:
-    """A test image, on a machine that has the images."""
+    """Return the path of a test image, or a placeholder on a machine that lacks the images."""
     ingested = root / DATASETS / dataset
     if not (ingested / "images.csv").exists() or not (root / RAW / dataset).exists():
         return "IMAGE"

@@ -9,9 +9,18 @@ from PIL import Image
 
 from sdrsic.data.tokenizer import tokenize
 from sdrsic.formats.dataset import HELD_OUT, read_captions, read_splits, write_captions
-from sdrsic.runtime.files import read_json, write_csv, write_json
-from sdrsic.workspace.grid import OUTSIDE, Grid
-from sdrsic.workspace.paths import DATASETS, METRICS, PREDICTIONS, RAW, SUMMARIES, TOKENS, TOPIC_PREDICTIONS
+from sdrsic.runtime.files import read_json, write_csv, write_json, write_text
+from sdrsic.workspace.grid import Grid
+from sdrsic.workspace.paths import (
+    DATASETS,
+    METRICS,
+    PREDICTIONS,
+    RAW,
+    SUMMARIES,
+    TOKENS,
+    TOPIC_PREDICTIONS,
+    transfer_file,
+)
 from tests.helpers import write_curves
 
 GRID = {
@@ -21,12 +30,30 @@ GRID = {
     "models": {"plain": ["nic"], "guided": ["sdrsic"]},
     "seeds": [0, 1],
 }
-# `theirs` has one dataset and one seed. The last run of `nic` on ucm has no curve, confidence or recall.
+LONG = "a_captioner_with_a_name_of_forty_letters"
+OUTSIDERS = {"theirs": {"dataset": "ucm", "file": "a.json"}, LONG: {"dataset": "my_farms", "file": "b.json"}}
+TRANSFER = {"model": "sdrsic-news", "train": "ucm", "test": "my_farms"}
+LEAK = "sdrsic-news-from-ucm was trained on 3 of the test images."
+# Outside predictions have one dataset and one seed. The last run of `nic` on ucm has no curve, confidence or recall.
 WIDE = GRID | {
     "datasets": ["ucm", "my_farms"],
     "encoders": ["resnet50", "vgg16"],
-    "models": GRID["models"] | {"topic": ["topic"], "outside": {"theirs": {"dataset": "ucm", "file": "theirs.json"}}},
+    "models": GRID["models"] | {"topic": ["topic"], "transfer": [TRANSFER], "outside": OUTSIDERS},
 }
+# A metric of one's own, with a small scale, an odd title, and lower being better.
+STRAYS = '''
+from sdrsic import OwnMetric
+
+class Strays(OwnMetric):
+    """A hundredth for each caption that is <no> reference."""
+
+    title, lower_is_better = "Strays <b>&_%", True
+
+    def score(self, captions, references, images):
+        return [0.01 * (caption not in texts) for caption, texts in zip(captions, references)]
+
+METRIC = Strays
+'''
 BARE = "ucm-vgg16-nic-1"
 ODD_NAME = "95 <b>&é.png"
 HOSTILE = """</script><!--<script>document.title='broken'</script><img src=x onerror="alert(1)">&amp;{{7*7}}"""
@@ -35,6 +62,7 @@ PLACES = "airport beach bridge church desert farm forest harbor meadow park rive
 ASIDES = {30: "Some scattered trees.", 31: "A Red roof, beside a tennis-court.", 32: "A court beside the tennis roof."}
 TOPICS = [PLACES[0::3], PLACES[1::3], PLACES[2::3], [HOSTILE]]  # no caption has the last
 SHARES = {"nic": 0.4, "sdrsic": 0.8, "topic": 0.6, "theirs": 0.5}  # of images that get one of their references
+SHARES |= {LONG: 0.5, "sdrsic-news-from-ucm": 0.2}
 RECALLS = [f"{way}_r{k}" for way in ("text_to_image", "image_to_text") for k in (1, 5, 10)] + ["mean_recall"]
 
 
@@ -49,14 +77,18 @@ def write_study(values, metrics, recall=(), confident=False):
     grid, rng = Grid.of(values), random.Random(0)
     datasets = {name: {} for name in grid.datasets}
     write_json(Path("params.yaml"), {"grid": values, "datasets": datasets, "metrics": metrics, "recall": recall})
+    write_text(Path("scorers/strays.py"), STRAYS)
+    for transfer in grid.models.transfer:
+        write_json(transfer_file(transfer), {"notes": [LEAK]})
     texts = {name: write_dataset(name, rng) for name in datasets}
     for run in grid.runs():
         write_predictions(run, texts[run.dataset], rng)
         if run.model == "topic":
             write_topic_predictions(run)
-        if run.encoder != OUTSIDE and run.name != BARE:
-            write_training(run)
-            if confident:
+        if run in grid.trained_runs() and run.name != BARE:
+            if run.dataset == "ucm":  # charts are slow to draw
+                write_training(run)
+            if confident and run.dataset == "ucm":
                 write_confidences(run, rng)
             if run.model in recall:
                 found = {name: 10 * place + run.seed for place, name in enumerate(RECALLS)}
@@ -151,11 +183,14 @@ def write_topic_predictions(run):
 
 
 def write_training(run):
-    """Validation peaks at epoch 2 of 3. `sdrsic` keeps its last, as an annealed run does."""
+    """Validation peaks at epoch 2 of 3. `sdrsic` warms up for two, and keeps its last as if annealed."""
     merits = {1: 50, 2: 90 + run.seed, 3: 70}
     curve = [{"epoch": n, "loss": 3 / n, "val_cider": SHARES[run.model] * merit} for n, merit in merits.items()]
     write_curves(METRICS / "curves" / run.name, curve)
-    write_json(PREDICTIONS / run.name / "training.json", {"epoch": 3 if run.corpus else 2})
+    write_json(
+        PREDICTIONS / run.name / "training.json",
+        {"epoch": 3, "guidance": {"warmup_epochs": 2}} if run.corpus else {"epoch": 2, "guidance": None},
+    )
     if run.corpus:
         steps = [{"step": step, "alpha": 0.5 + step / 100, "guided_words": 30} for step in (1, 2)]
         write_csv(METRICS / "guidance" / f"{run.name}.csv", steps)

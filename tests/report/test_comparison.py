@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import sdrsic
 from sdrsic.cli import app
-from sdrsic.metrics.names import stored_info
+from sdrsic.metrics.names import ScoreInfo, stored_info
 from sdrsic.metrics.scorer import Scorer
 from sdrsic.metrics.significance import Estimate
 from sdrsic.report.comparison import Comparison
@@ -100,6 +100,9 @@ def test_a_score_is_rounded_once_and_a_significant_interval_never_shows_zero():
     b = Estimate(60.0, a.replicates + np.repeat([-29.5, -0.02], 50))
     text = "\n".join(Comparison(("a", "b"), (1, 1), 9, {"cider": (a, b)}).lines())
     assert " 74.4 " in text and "-29.50 to -0.02" in text and "A is better" in text
+    small = {"mine": (Estimate(0.0123, np.full(100, 0.0123)), Estimate(0.02, np.full(100, 0.02)))}
+    text = "\n".join(Comparison(("a", "b"), (1, 1), 9, small, {"mine": ScoreInfo("Mine")}).lines())
+    assert "Mine 0.0123 0.0200 +0.0077" in " ".join(text.split())
     assert gain_cell(b - a).interval_text.endswith("0.02")
     assert Scorer(["bleu1"]).score(["a b c"], [["a x y"]])["bleu1"] == pytest.approx(100 / 3, abs=1e-6)
 

@@ -16,9 +16,10 @@ from sdrsic.report.results import find_pair
 from sdrsic.report.tables import MINUS
 from sdrsic.runtime.files import read_json
 from sdrsic.workspace.grid import Grid
-from tests.report.study import BARE, HOSTILE, ODD_NAME, TOPICS, WIDE, topic_of
+from tests.report.study import BARE, HOSTILE, LONG, ODD_NAME, PLACES, TOPICS, WIDE, topic_of
 
 DESKTOP, PHONE, A4 = ({"width": width, "height": 700} for width in (1200, 360, 703))  # A4 within its margins
+GO_TO = "to => { history.pushState(null, '', to); dispatchEvent(new Event('popstate')) }"
 MODELS = {
     f"{model} ({encoder})": f"{encoder}-{model}{'-news' * (model == 'sdrsic')}"
     for encoder in WIDE["encoders"]
@@ -34,6 +35,7 @@ def opened(browser, wide, tmp_path_factory):
     page.on("request", lambda request: request.url.startswith(alone.as_uri()) or events.append(request.url))
     for kind in ("console", "pageerror", "dialog"):
         page.on(kind, lambda event: events.append(str(event)))
+    page.set_default_navigation_timeout(120_000)  # the machine may be busy
     page.set_viewport_size(DESKTOP)
     page.goto(alone.as_uri())
     return page, events, alone.as_uri()
@@ -47,13 +49,17 @@ def page(opened):
     page.emulate_media(media="screen", color_scheme="light")
     page.set_viewport_size(DESKTOP)
     if page.url != address:  # quicker than loading it again
-        page.evaluate("to => { history.pushState(null, '', to); dispatchEvent(new Event('popstate')) }", address)
+        page.evaluate(GO_TO, address)
 
 
 def choose(page, dataset="ucm", **values):
-    for name, value in values.items():
-        control = page.locator(f"#{dataset} [name={name}]")
-        (control.fill if name == "search" else control.select_option)(value)
+    """Set the gallery's controls all at once, which is quicker than Playwright's typing and waiting."""
+    script = """([dataset, values]) => {
+        const form = document.querySelector(`#${dataset} form`);
+        for (const name in values) form.elements[name].value = values[name];
+        form.dispatchEvent(new Event('input'));
+    }"""
+    page.evaluate(script, [dataset, values])
 
 
 def view(page, dataset="ucm"):
@@ -96,7 +102,8 @@ def judged(wide, run):
 
 def test_every_section_is_drawn_with_no_other_file(page):
     titles = ["Scores", "Differences", "Confidence", "Retrieval", "Training", "Guidance", "Topics", "Audit", "Gallery"]
-    assert page.locator("h2").all_inner_texts() == titles * 2
+    second = ["Scores", "Differences", "Retrieval", "Samples", "Topics", "Audit", "Gallery"]
+    assert page.locator("h2").all_inner_texts() == titles + second
     astray = "links => links.filter(link => !document.getElementById(link.hash.slice(1))).length"
     assert page.locator("article a:not([download])").evaluate_all(astray) == 0
     widths = page.evaluate("Promise.all([...document.images].map(img => img.decode().then(() => img.naturalWidth)))")
@@ -133,7 +140,10 @@ def test_the_best_model_is_compared_with_the_runner_up(page, wide):
 
 def test_the_kept_epoch_is_stated_and_marked_even_if_another_scored_better(page):
     epochs = table(page, "epochs")
-    assert (epochs["nic (vgg16)"], epochs["sdrsic (vgg16)"]) == (["2 of 3", "not recorded"], ["3 of 3"] * 2)
+    assert (epochs["nic (vgg16)"], epochs["sdrsic (vgg16)"]) == (
+        ["2 of 3", "not recorded"],
+        ["3 of 3 (warm-up: 2)"] * 2,
+    )
     chart = page.locator("[id='ucm:training'] .chart").nth(1)
     ticks = {text: chart.locator("text").nth(at).get_attribute("x") for at, text in enumerate("123")}
     dots = chart.locator(".dot").evaluate_all(
@@ -143,6 +153,19 @@ def test_the_kept_epoch_is_stated_and_marked_even_if_another_scored_better(page)
         (f"ucm-vgg16-{run}: epoch {epoch} was kept", ticks[epoch])
         for run, epoch in {"nic-0": "2", "sdrsic-news-0": "3", "sdrsic-news-1": "3"}.items()
     ]
+
+
+def test_the_warm_up_is_the_dashed_start_of_a_curve(page):
+    chart = page.locator("[id='ucm:training'] figure").first
+    read = """chart => [...chart.querySelectorAll('.curve')].map(curve => [
+        curve.textContent.trim(),
+        curve.firstElementChild.getAttribute('d').match(/[\\d.]+/g).filter((_, at) => at % 2 == 0),
+        getComputedStyle(curve.firstElementChild).strokeDasharray != 'none',
+    ])"""
+    curves = {name: (places, dashed) for name, places, dashed in chart.evaluate(read)}
+    epochs, run = curves["ucm-resnet50-nic-0"][0], "ucm-resnet50-sdrsic-news-0"
+    assert (curves[f"{run}: warm-up"], curves[run]) == ((epochs[:2], True), (epochs[1:], False))
+    assert chart.locator(".legend").inner_text().split() == ["nic", "sdrsic", "topic", "warm-up"]
 
 
 def test_confidence_and_recall_have_their_figures_and_name_the_runs_that_lack_them(page, wide):
@@ -168,7 +191,7 @@ def test_confidence_and_recall_have_their_figures_and_name_the_runs_that_lack_th
     assert (recall["nic (resnet50)"][1], recall["nic (vgg16)"][3]) == ("10.5 ± 0.7", "30.0")
     for section in ("confidence", "retrieval"):
         assert BARE in page.inner_text(f"[id='ucm:{section}']")
-        assert "nic-1" not in page.inner_text(f"[id='my_farms:{section}']")
+    assert "nic-1" not in page.inner_text("[id='my_farms:retrieval']")
 
 
 def test_each_term_is_defined_with_its_range_and_direction(page):
@@ -194,7 +217,7 @@ def test_a_table_is_saved_as_latex_and_csv(page, wide):
     rows = {row["Model"]: row for row in csv.DictReader(io.StringIO(text))}
     mean = read_json(wide / "metrics/summary.json")["my_farms"]["vgg16"]["topic"]["cider"]
     low, value, high = (float(rows["topic (vgg16)"][f"CIDEr{part}"]) for part in (" low", "", " high"))
-    assert (len(rows), value, low < value < high) == (6, round(mean, 3), True)
+    assert (len(rows), value, low < value < high) == (9, mean, True)
 
 
 def test_cider_and_the_legends_are_in_view_on_a_phone_and_on_paper(page):
@@ -203,17 +226,26 @@ def test_cider_and_the_legends_are_in_view_on_a_phone_and_on_paper(page):
         cut = "all => all.filter(one => one.getBoundingClientRect().right > innerWidth).map(one => one.textContent)"
         return page.locator(selector).evaluate_all(cut)
 
-    cue = page.locator("[id='ucm-scores.table'] .cue")
+    cue = page.locator("[id='ucm-recall.table'] .cue")
     assert cue.is_hidden()
     page.set_viewport_size(PHONE)
     cue.wait_for()
     assert "ROUGE-L" in beyond("th")
     assert beyond("th:text-is('CIDEr'), .legend .key, nav a, select") == []
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+    line = page.locator(f"[id='my_farms-scores.table'] tr:has-text('{LONG}')")
+    edges = "line => [...line.querySelectorAll('th, td, .pinned')].map(cell => cell.getBoundingClientRect().toJSON())"
+    label, first, *others = line.evaluate(edges)
+    assert label["right"] <= first["left"] and first["right"] <= others[4]["left"]  # BLEU-1 shows beside CIDEr
 
     page.set_viewport_size(A4)
     page.emulate_media(media="print")
     assert beyond("th, td, .legend .key") == []
+    choose(page, search="tennis -red", order="best", model="nic (vgg16)")
+    assert page.inner_text("#ucm .printed") == (
+        "Search: “tennis -red”. Order: Best first. Model: nic (vgg16). Seed: 0. Topic: Any."
+    )
+    assert page.is_visible("#ucm .printed")
     assert page.locator(".legend .key").first.evaluate("key => getComputedStyle(key).printColorAdjust") == "exact"
 
 
@@ -266,9 +298,60 @@ def test_search_finds_whole_words_and_phrases_whatever_their_case_and_punctuatio
     }.items():
         choose(page, search=query)
         assert sorted(shown(page)) == [f"{number}.png" for number in numbers], query
-    choose(page, search='"red roof beside"')
+    page.fill("#ucm [name=search]", '"red roof beside"')
     assert set(page.locator("#ucm mark").all_inner_texts()) == {"Red roof, beside"}
     assert page.inner_text("#ucm [role=status]") == "1 of 70 images"
+
+
+def test_search_reads_the_references_and_only_the_chosen_models_captions(page, wide):
+    references = read_captions(wide / "data/tokens/ucm/test.json")
+    captions = {title: expected(wide, f"{run}-0") for title, run in MODELS.items()}
+
+    def having(word, *models):
+        texts = {name: [*references[name], *(captions[model][name][0] for model in models)] for name in references}
+        return {name for name in texts if word in " ".join(texts[name]).split()}
+
+    model = "sdrsic (vgg16)"
+    word = next(word for word in PLACES if having(word) < having(word, model) < having(word, *MODELS))
+    for query, chosen, order, count in [
+        (word, "", "worst", len(having(word, *MODELS))),
+        (f"-{word}", model, "name", 70 - len(having(word, model))),
+        ("topic0", model, "worst", 0),  # which only the topic models wrote
+        (word, model, "worst", len(having(word, model))),
+    ]:
+        choose(page, search=query, model=chosen, order=order)
+        assert page.inner_text("#ucm [role=status]").startswith(f"{count} of 70 images"), query
+    assert set(shown(page)) <= having(word, model)
+    assert set(page.locator("#ucm .said:has(mark) .key").all_text_contents()) == {model}
+
+
+def test_back_returns_to_the_same_place_and_focus_in_the_gallery(page):
+    page.evaluate("for (const _ of [48, 70]) document.querySelector('#ucm button').click()")
+    link = page.locator("#ucm .shots .shot").nth(66).locator(".topic a").first
+    link.focus()
+    place = "[scrollY, document.activeElement.closest('.shot')?.ariaLabel, document.activeElement.text]"
+    before = page.evaluate(place)
+    page.keyboard.press("Enter")
+    assert len(shown(page)) == 24
+    page.go_back()
+    assert page.evaluate(f"new Promise(requestAnimationFrame).then(() => {place})") == before
+
+
+def test_the_focus_is_never_under_a_sticky_bar(page):
+    page.set_viewport_size({"width": 770, "height": 700})  # the bar takes two lines
+    clearance = """async () => {
+        await new Promise(requestAnimationFrame).then(() => new Promise(requestAnimationFrame));
+        const bar = document.querySelector('#ucm nav');
+        return [...document.querySelectorAll('#ucm :is(.exports a, summary, input):not(details div *)')].map(stop => {
+            scrollBy(0, stop.getBoundingClientRect().top - bar.offsetHeight + 20);
+            stop.focus();
+            return stop.getBoundingClientRect().top - bar.getBoundingClientRect().bottom;
+        }).concat(bar.offsetHeight - 60);
+    }"""
+    assert min(page.evaluate(clearance)) > 0
+    before = page.evaluate("scrollY")
+    page.focus("#ucm nav a")
+    assert page.evaluate("scrollY") == before
 
 
 def test_captions_by_topic_stand_beside_their_references_and_a_topic_leads_to_its_images(page, wide):
@@ -295,25 +378,32 @@ def test_captions_by_topic_stand_beside_their_references_and_a_topic_leads_to_it
     assert view(page) == before
 
 
-def test_a_view_has_a_link_and_outlasts_leaving_the_page(page):
+def test_each_gallery_keeps_its_own_view_in_the_address(page):
     untouched = view(page)
-    choose(page, "my_farms", search="forest", order="sure", model="nic (vgg16)")
-    page.click("#my_farms button")
+    choose(page, "my_farms", search="tennis", order="best", model="nic (vgg16)")
     chosen, link = view(page, "my_farms"), page.locator("#my_farms .view").evaluate("link => link.href")
+    page.dispatch_event("#ucm nav a:text('Audit')", "click")
+    choose(page, "my_farms", search="scattered")
+    page.go_back()
+    assert (view(page, "my_farms"), view(page)) == (chosen, untouched)
+    page.evaluate(GO_TO, link.replace("?", "?ucm.seed=7&"))
+    assert (view(page, "my_farms"), view(page)) == (chosen, untouched)
+    assert "asks for the seed “7”" in page.inner_text("#ucm [role=alert]")
+
+
+def test_a_link_opens_its_view_and_back_from_another_page_keeps_the_place(browser, written):
+    page = browser.new_page(offline=True, viewport=DESKTOP)  # the smaller study's page loads sooner
+    page.goto(f"{(written / 'report/index.html').as_uri()}?ucm.search=forest&ucm.order=best#ucm:gallery", timeout=0)
+    assert view(page)[0][:2] == ["forest", "best"]
+    assert 0 < page.locator("#ucm form").bounding_box()["y"] < DESKTOP["height"]
+    page.press("#ucm button", "Enter")
+    chosen, top = view(page), page.evaluate("scrollY")
     assert len(chosen[1]) > 24
     page.goto("about:blank")
-    page.go_back()
-    assert (view(page, "my_farms"), view(page)) == (chosen, untouched)
-
-    page.click("#ucm nav a:text('Audit')")
-    choose(page, "my_farms", search="river")
-    page.go_back()
-    assert view(page, "my_farms") == chosen
-
-    page.goto(link.replace("?", "?ucm.seed=7&"))
-    assert (view(page, "my_farms"), view(page)) == (chosen, untouched)
-    assert 0 < page.locator("#my_farms form").bounding_box()["y"] < DESKTOP["height"]
-    assert "asks for the seed “7”" in page.inner_text("#ucm [role=alert]")
+    page.go_back(timeout=0)
+    assert view(page) == chosen
+    page.wait_for_function("top => scrollY == top", arg=top)
+    page.close()
 
 
 def test_show_more_moves_the_focus_to_the_first_new_image(page):

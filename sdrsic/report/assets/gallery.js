@@ -5,7 +5,7 @@ const PAGE = 24;
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 const mean = (values) => values.reduce((sum, value) => sum + value) / values.length;
 
-// For each order, which of the runs' figures it reads, and from those an image's rank, the lowest first.
+// Each order reads one figure of the chosen model's run, or of all models' runs, and gives an image its rank, the lowest first.
 const ORDERS = {
   worst: { figure: "cider", rank: mean },
   best: { figure: "cider", rank: (values) => -mean(values) },
@@ -42,6 +42,7 @@ class Gallery {
   constructor(section) {
     Object.assign(this, JSON.parse(section.querySelector("script").textContent)); // images, models, topics and texts
     const find = (selector) => section.querySelector(selector);
+    this.printed = find(".printed");
     [this.section, this.form, this.shots, this.more] = [section, find("form"), find(".shots"), find("button")];
     [this.status, this.alert, this.drawn, this.link] = ["[role=status]", "[role=alert]", ".drawn", ".view"].map(find);
 
@@ -87,12 +88,13 @@ class Gallery {
   }
 
   remember() {
-    history.replaceState(null, "", this.address(this.view()));
+    history.replaceState(history.state, "", this.address(this.view()));
   }
 
+  // Draws the view that the address asks for, and tells whether that changed anything.
   restore() {
     const [asked, unknown] = [this.asked(), []];
-    if (this.found && !this.unknown && String(asked) === String(this.view())) return; // or the page would jump
+    if (this.found && !this.unknown && String(asked) === String(this.view())) return false;
     for (const control of this.form.elements) {
       const value = asked.get(this.key(control.name)) ?? this.defaults[control.name];
       const known = !control.options || [...control.options].some((option) => option.value === value);
@@ -100,6 +102,7 @@ class Gallery {
       if (!known) unknown.push(`The link asks for the ${control.name} “${value}”, which this report does not have.`);
     }
     this.update(Math.max(Number(asked.get(this.key("shown"))) || 0, PAGE), unknown);
+    return true;
   }
 
   asked() {
@@ -110,46 +113,63 @@ class Gallery {
 
   // An image's captions by topic, each with its model. Those that were predicted come first.
   byTopic(at) {
-    const rows = this.chosen.flatMap(({ model, run }) =>
+    const rows = this.runs.flatMap(({ model, run }) =>
       (run?.byTopic?.[at] ?? []).map(([topic, text, probability, predicted]) => ({ model, topic, text, probability, predicted })),
     );
     return rows.sort((a, b) => b.predicted - a.predicted);
+  }
+
+  isChosen(model) {
+    return ["", model.title].includes(this.form.elements.model.value);
+  }
+
+  // The search looks at the chosen model's captions alone, so only those are marked.
+  termsFor(model) {
+    return this.isChosen(model) ? this.terms : [];
   }
 
   passes(at, topic) {
     const { name, references } = this.images[at];
     const byTopic = this.byTopic(at);
     if (topic && !byTopic.some((row) => row.topic === Number(topic))) return false;
-    const captions = this.chosen.flatMap(({ run }) => run?.captions[at] ?? []);
-    const places = [...references.map(([text]) => text), ...captions, ...byTopic.map((row) => row.text)];
+    const captions = this.runs.filter(({ model }) => this.isChosen(model)).flatMap(({ run }) => run?.captions[at] ?? []);
+    const topical = byTopic.filter(({ model }) => this.isChosen(model)).map((row) => row.text);
+    const places = [...references.map(([text]) => text), ...captions, ...topical];
     return matches([name, ...places.map((place) => this.texts[place])], this.terms);
   }
 
   update(count, unknown = []) {
-    const { search, order, model, seed, topic } = this.form.elements;
+    const { search, order, seed, topic } = this.form.elements;
     const { figure, rank, ofAll = false } = ORDERS[order.value];
-    model.disabled = ofAll;
     this.terms = parseQuery(search.value);
-    this.chosen = this.models.map((one) => ({ model: one, run: one.runs.find((run) => String(run.seed) === seed.value) }));
+    this.runs = this.models.map((one) => ({ model: one, run: one.runs.find((run) => String(run.seed) === seed.value) }));
 
-    const judges = this.chosen.filter((one) => ofAll || !model.value || one.model.title === model.value);
+    const judges = this.runs.filter(({ model }) => ofAll || this.isChosen(model));
     const figures = judges.map(({ run }) => run?.[figure]).filter(Boolean);
     const ranks = this.images.map((_, at) => (figures.length ? rank(figures.map((values) => values[at])) : 0));
     this.found = [...this.images.keys()].filter((at) => this.passes(at, topic.value));
     this.found.sort((a, b) => ranks[a] - ranks[b] || byName(this.images[a].name, this.images[b].name));
 
-    const absent = this.chosen.filter(({ run }) => !run).map((one) => `${one.model.title} has no run with seed ${seed.value}.`);
+    const absent = this.runs.filter(({ run }) => !run).map((one) => `${one.model.title} has no run with seed ${seed.value}.`);
     const unranked = figures.length ? [] : [`There is no ${figure === "cider" ? "CIDEr" : figure} to go by, so the images are in order of name.`];
     this.unknown = unknown.length > 0;
     this.alert.textContent = [...unknown, ...absent, ...unranked].join(" ");
     this.alert.hidden = !this.alert.textContent;
     const hint = this.found.length || !this.terms.length ? "" : ". Words match whole: “pool*” also finds “pools”.";
     this.status.textContent = `${this.found.length.toLocaleString("en")} of ${counted(this.images.length, "image")}${hint}`;
+    this.printed.textContent = this.settings();
     this.shots.replaceChildren();
     this.draw(count);
   }
 
   // Drawing them
+
+  // Says in words what the controls are set to, since they are not printed.
+  settings() {
+    const used = [...this.form.elements].filter((control) => !control.parentElement.hidden && (control.options || control.value.trim()));
+    const text = (control) => (control.options ? control.selectedOptions[0].text : `“${control.value.trim()}”`);
+    return used.map((control) => `${control.parentElement.firstChild.data.trim()}: ${text(control)}.`).join(" ");
+  }
 
   // Adds that many cards, and returns them.
   draw(count) {
@@ -165,12 +185,12 @@ class Gallery {
   shot(at) {
     const { name, picture, references } = this.images[at];
     const figure = make("figure", "", make("figcaption", "", ...marked(name, this.terms)));
-    const canvas = picture && this.chosen.some(({ run }) => run?.attention) && make("canvas", "");
+    const canvas = picture && this.runs.some(({ run }) => run?.attention) && make("canvas", "");
     if (picture) {
       const image = Object.assign(new Image(), { src: webp(picture), alt: "" });
       figure.prepend(canvas ? make("div", "shaded", image, canvas) : image);
     }
-    const captions = make("div", "captions", ...this.chosen.map(({ model, run }) => this.said(at, model, run, canvas)));
+    const captions = make("div", "captions", ...this.runs.map(({ model, run }) => this.said(at, model, run, canvas)));
     const card = make("div", "card shot", figure, this.listed(references), captions, ...this.topicRows(at));
     return Object.assign(card, { tabIndex: -1, role: "group", ariaLabel: name });
   }
@@ -185,7 +205,8 @@ class Gallery {
     const line = (...parts) => make("p", `said c${model.colour}`, make("small", "key", model.title), ...parts);
     if (!run) return line(make("span", "quiet", `No run with seed ${this.form.elements.seed.value}`));
     const text = this.texts[run.captions[at]];
-    const words = canvas && run.attention ? looking(text, run.attention[at], canvas, this.terms) : marked(text, this.terms);
+    const terms = this.termsFor(model);
+    const words = canvas && run.attention ? looking(text, run.attention[at], canvas, terms) : marked(text, terms);
     const confidence = run.confidence && `confidence ${run.confidence[at].toFixed(2)}, ${run.right[at] ? "right" : "wrong"}`;
     return line(make("span", "", ...words), make("data", "", run.cider[at].toFixed(1)), ...(confidence ? [make("small", "chance", confidence)] : []));
   }
@@ -203,7 +224,7 @@ class Gallery {
           "p",
           `said c${model.colour}`,
           make("small", "key", model.title),
-          make("span", "", ...marked(this.texts[text], this.terms)),
+          make("span", "", ...marked(this.texts[text], this.termsFor(model))),
           make("small", "chance", `probability ${probability.toFixed(2)}${predicted ? "" : ", not predicted"}`),
         );
       return make(
@@ -228,14 +249,27 @@ class Gallery {
   }
 }
 
-for (const section of document.querySelectorAll(".gallery")) {
-  const gallery = new Gallery(section);
+const galleries = [...document.querySelectorAll(".gallery")].map((section) => new Gallery(section));
+for (const gallery of galleries) {
   gallery.restore();
-  for (const event of ["popstate", "pageshow"]) addEventListener(event, () => gallery.restore());
-  section.closest("article").addEventListener("click", (event) => {
+  gallery.section.closest("article").addEventListener("click", (event) => {
     const link = event.target.closest("a[data-view]");
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
     gallery.follow(link);
+  });
+}
+
+// Back and Forward may redraw a gallery after the browser has scrolled, which loses both the place and the focus.
+// So each entry of the history keeps them itself.
+const stops = () => [...document.querySelectorAll("a, .shot, .looks")];
+const keepPlace = () => history.replaceState({ top: scrollY, focus: stops().indexOf(document.activeElement) }, "");
+for (const event of ["scrollend", "click"]) addEventListener(event, keepPlace, true);
+for (const event of ["popstate", "pageshow"]) {
+  addEventListener(event, () => {
+    const redrawn = galleries.filter((gallery) => gallery.restore());
+    if (!redrawn.length || !history.state) return;
+    stops()[history.state.focus]?.focus({ preventScroll: true });
+    scrollTo(0, history.state.top);
   });
 }
