@@ -124,9 +124,7 @@ stages:
       cmd: python -m stages.pretrain ${item}
       params: [summarizer]
       deps: [".work/found/${item}", "data/raw/${item}", data/code/pretrain]
-      outs:
-        - data/summarizers/${item}
-        - metrics/curves/${item}/metrics.json: {cache: false}
+      outs: ["data/summarizers/${item}"]
       metrics:
         - metrics/summarizers/${item}.json: {cache: false}
       plots:
@@ -156,9 +154,7 @@ stages:
            &features "data/features/${item.dataset}-${item.encoder}.h5", *images, *train,
            &val "data/tokens/${item.dataset}/val.json", &words "data/tokens/${item.dataset}/vocabulary.json",
            data/code/train_plain]
-    outs:
-      - data/trained/${key}
-      - metrics/curves/${key}/metrics.json: {cache: false}  # DVCLive's latest values
+    outs: ["data/trained/${key}"]
     plots:
       - &curves {"metrics/curves/${key}/plots": {cache: false, x: step, x_label: epoch}}
 

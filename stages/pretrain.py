@@ -1,7 +1,7 @@
 """Train the summarizer on a headline corpus."""
 
 from sdrsic.decoding.summarizer import SummarizerSettings
-from sdrsic.formats.curves import recording
+from sdrsic.formats.curves import start_curves
 from sdrsic.runtime.devices import go_on_alone, stage_device
 from sdrsic.runtime.dvc import work_folder
 from sdrsic.runtime.files import write_json
@@ -15,8 +15,8 @@ def main(corpus: str) -> None:
     settings = SummarizerSettings.parse(param("summarizer"), "summarizer")
     files = [file for pair in find_corpus(RAW / corpus).values() for file in pair]
     task = headline_task(RAW / corpus, settings, stage_device())
-    with work_folder(f"pretrain-{corpus}", settings, files) as work, recording(CURVES / corpus) as record:
-        scores = pretrain(task, work, record)
+    with work_folder(f"pretrain-{corpus}", settings, files) as work:
+        scores = pretrain(task, work, start_curves(CURVES / corpus))
         go_on_alone()
         task.summarizer.save(SUMMARIZERS / corpus)
         write_json(METRICS / "summarizers" / f"{corpus}.json", scores)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from sdrsic.decoding.summarizer import Summarizer, SummarizerSettings
-from sdrsic.formats.curves import recording
+from sdrsic.formats.curves import start_curves
 from sdrsic.formats.dataset import write_captions
 from sdrsic.formats.features import write_features
 from sdrsic.formats.vocabulary import Vocabulary
@@ -107,10 +107,10 @@ def room_for(size):
 
 def write_curves(folder, *members):
     """Record each member's rows, as a training does."""
-    with recording(folder, len(members)) as record:
-        for member, rows in enumerate(members):
-            for row in rows:
-                record(row, member)
+    record = start_curves(folder, len(members))
+    for member, rows in enumerate(members):
+        for row in rows:
+            record(row, member)
 
 
 def tutorial(language, block=0):

@@ -1,15 +1,14 @@
 """DVCLive writes a training's curves as each epoch ends, so that `dvc plots` can show them meanwhile.
 
 Their folder has a file ``plots/metrics/NAME.tsv`` for each quantity, whose ``step`` is the epoch. In an ensemble, the
-files are in a subfolder ``member_N`` for each member. ``metrics.json`` has the latest values.
+files are in a subfolder ``member_N`` for each member.
 """
 
 import csv
 import os
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -29,31 +28,31 @@ def record_nothing(row: Mapping[str, float], member: int = 0) -> None:
     """Stand in for a recorder where no curves are wanted."""
 
 
-@contextmanager
-def recording(folder: Path, members: int = 1) -> Iterator[Recorder]:
-    """Start the curves afresh, and yield the function that adds to them. Only the first rank writes anything.
+def start_curves(folder: Path, members: int = 1) -> Recorder:
+    """Start the curves afresh, and return the function that adds to them. Only the first rank writes anything.
 
     Epochs are numbered in the order of their recording, so the phases of a training make one curve.
     """
     if rank():
-        yield record_nothing
-        return
+        return record_nothing
     from dvclive import Live  # it needs DVC, which the models and the fit loop do without
 
     os.environ["DVC_STUDIO_OFFLINE"] = "true"  # DVCLive would otherwise post to any DVC Studio that the user has set up
     shutil.rmtree(folder, ignore_errors=True)
-    epochs: Counter[int] = Counter()
-    with Live(str(folder), save_dvc_exp=False, dvcyaml=None) as live:
+    live, epochs = Live(str(folder), save_dvc_exp=False, dvcyaml=None), Counter[int]()
 
-        def record(row: Mapping[str, float], member: int = 0) -> None:
-            epochs[member] += 1
-            live.step = epochs[member]
-            for name, value in row.items():
-                if name != "epoch":
-                    live.log_metric(f"{MEMBER}{member + 1}/{name}" if members > 1 else name, value)
-            live.next_step()
+    def record(row: Mapping[str, float], member: int = 0) -> None:
+        epochs[member] += 1
+        live.step = epochs[member]
+        for name, value in row.items():
+            if name != "epoch":
+                live.log_metric(f"{MEMBER}{member + 1}/{name}" if members > 1 else name, value)
+        live.next_step()  # this also tells DVC's editor extension to draw again
+        # Its summary repeats the last epoch. As a metric it would fill every diff, and as any other output in git it
+        # would turn off the stage's run cache.
+        Path(live.metrics_file).unlink()
 
-        yield record
+    return record
 
 
 def read_curves(folder: Path) -> list[list[Row]]:

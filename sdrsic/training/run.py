@@ -13,7 +13,7 @@ from sdrsic.decoding.export import rarity_of
 from sdrsic.decoding.heads import HEADS
 from sdrsic.decoding.heads.base import Lesson
 from sdrsic.decoding.heads.tags import tags_to_learn
-from sdrsic.formats.curves import recording
+from sdrsic.formats.curves import start_curves
 from sdrsic.formats.dataset import read_by_image, read_captions, read_vocabulary
 from sdrsic.formats.features import EncoderInfo, Features
 from sdrsic.models import parse_model
@@ -92,11 +92,8 @@ def train_run(method: Method) -> None:
     train, marks = read_captions(tokens / "train.json"), read_by_image(tokens / "train.json", "tags")
     tags = tags_to_learn(train, marks, start.captioner.tag_names if start else ()) if alone.tags else []
 
-    with (
-        work_folder(f"train-{job.name}", (job.settings, method.own_settings), inputs) as work,
-        recording(job.curves, count) as record,
-    ):
-        members, epochs = [], []
+    with work_folder(f"train-{job.name}", (job.settings, method.own_settings), inputs) as work:
+        members, epochs, record = [], [], start_curves(job.curves, count)
         for place in range(count):
             label = wording(f"{job.name}, member {place + 1}/{count}") if count > 1 else job.name
             turn = Turn(seed * count + place, label, work / f"checkpoint-{place}.pt", place, count + 1, record)

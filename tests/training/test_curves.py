@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from sdrsic.formats.curves import read_curves, recording
+from sdrsic.formats.curves import read_curves, start_curves
 from sdrsic.training.fit import Turn, fit
 from tests.helpers import caption_task, write_curves
 
@@ -28,9 +28,8 @@ def test_each_epoch_is_on_disk_as_it_ends_and_a_resumed_run_writes_the_same_file
             return validate()
 
         task.validate = watched
-        with recording(tmp_path / name) as record:
-            history = fit(task, task.captioner.settings, Turn(0, "test", tmp_path / f"{name}.pt", record=record))
-        return history.rows, lengths
+        turn = Turn(0, "test", tmp_path / f"{name}.pt", record=start_curves(tmp_path / name))
+        return fit(task, task.captioner.settings, turn).rows, lengths
 
     rows, lengths = train("whole")
     assert read_curves(tmp_path / "whole") == [rows] and lengths == [0, 1, 2, 3]
@@ -46,6 +45,7 @@ def test_members_keep_their_order_past_nine(tmp_path):
 
 
 def test_nothing_is_posted_to_a_studio_that_the_user_has_set_up(tmp_path, monkeypatch):
+    """DVCLive would announce the run as it starts."""
     posted = []
     monkeypatch.setattr(os, "environ", os.environ | {"DVC_STUDIO_TOKEN": "test", "DVC_STUDIO_REPO_URL": "test"})
     os.environ.pop("DVC_STUDIO_OFFLINE", None)
