@@ -1,6 +1,5 @@
 """Writing the report's tables as Markdown, LaTeX and CSV. Each format keeps the table's notes, and escapes its text."""
 
-import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
@@ -30,7 +29,7 @@ ACCENTED = "àáâãäåæçèéêëìíîïñòóôõöøùúûüýÿßœčšž
 
 # A LaTeX table is laid out in characters and lines. It is wrapped and cut into parts until each part fits a page.
 LABEL_WIDTH, HEADING_WIDTH, TEXT_WIDTH, GAP = 26, 14, 72, 2
-PAGE_WIDTH, PAGE_LINES = 130, 42
+PAGE_WIDTH, PAGE_LINES = 135, 42
 PARTS_HELD = 16  # LaTeX stops if too many floats wait for a page
 
 ASCII = str.maketrans({"±": "+/-", "×": "x", MINUS: "-"})
@@ -126,7 +125,7 @@ def _width(table: Table) -> int:
 
 
 def _split_columns(table: Table) -> list[Table]:
-    """Cut a table into the fewest parts, with about as many columns each, that are no wider than a page."""
+    """Cut a table into parts that are no wider than a page. Filling them in turn keeps the usual scores together."""
 
     def part(columns: slice) -> Table:
         groups: dict[str, list[Line]] = {}
@@ -136,13 +135,12 @@ def _split_columns(table: Table) -> list[Table]:
                     groups.setdefault(heading, []).append(Line(label, cells[columns]))
         return table._replace(columns=table.columns[columns], groups=groups)
 
-    count, parts = len(table.columns), [table]
-    for number in range(2, count + 1):
-        if max(map(_width, parts)) <= PAGE_WIDTH:
-            break
-        size = math.ceil(count / number)
-        parts = [part(slice(start, start + size)) for start in range(0, count, size)]
-    return parts
+    parts, start = [], 0
+    for end in range(1, len(table.columns)):
+        if _width(part(slice(start, end + 1))) > PAGE_WIDTH:
+            parts.append(part(slice(start, end)))
+            start = end
+    return [*parts, part(slice(start, None))] if parts else [table]
 
 
 def _split_lines(table: Table) -> list[Table]:

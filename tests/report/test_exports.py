@@ -67,8 +67,8 @@ def test_a_long_or_wide_latex_table_continues_under_one_label_and_loses_no_cell(
     assert [text.count(part) for part in ("Topic", "(continued)", r"\label", "Last.", "storage")] == [5, 4, 1, 1, 100]
     line = Line("nic", [Cell(100.0 + number, 10.0) for number in range(12)])
     text = latex(Table("T", [Column("M")] * 12, {"": [line]}, []), "tab:t")
-    halves = [re.findall(r"(1\d\d)\.0", part) for part in text.split("(continued)")]
-    assert halves == [list(map(str, range(100, 106))), list(map(str, range(106, 112)))]
+    parts = [re.findall(r"(1\d\d)\.0", part) for part in text.split("(continued)")]
+    assert parts == [list(map(str, range(100, 109))), list(map(str, range(109, 112)))]
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdfLaTeX")

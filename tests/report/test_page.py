@@ -326,8 +326,9 @@ def test_search_reads_the_references_and_only_the_chosen_models_captions(page, w
 
 
 def test_back_returns_to_the_same_place_and_focus_in_the_gallery(page):
-    page.evaluate("for (const _ of [48, 70]) document.querySelector('#ucm button').click()")
-    link = page.locator("#ucm .shots .shot").nth(66).locator(".topic a").first
+    page.dispatch_event("#ucm nav a:text('Gallery')", "click")
+    page.dispatch_event("#ucm button", "click")
+    link = page.locator("#ucm .shots .shot").nth(40).locator(".topic a").first
     link.focus()
     place = "[scrollY, document.activeElement.closest('.shot')?.ariaLabel, document.activeElement.text]"
     before = page.evaluate(place)

@@ -50,6 +50,13 @@ def rows(title, text=None):
     return {label: figures for label, *figures in cells}
 
 
+def rewrite():
+    """Write the report again without its charts, which take most of the time."""
+    for folder in ("curves", "guidance"):
+        shutil.rmtree(Path("metrics", folder), ignore_errors=True)
+    stage("report")
+
+
 def regrid(**changes):
     write_json(Path("params.yaml"), read_json(Path("params.yaml")) | {"grid": GRID | changes})
 
@@ -253,7 +260,7 @@ def test_without_the_images_both_the_stage_and_the_page_say_how_to_get_pictures(
     assert advice not in report()
     shutil.rmtree("data/raw")
     stage("thumbnails", "ucm")
-    stage("report")
+    rewrite()
     assert advice in capsys.readouterr().err
     assert advice in report()
     assert len(json.loads(re.search('application/json">(.*)</script>', report())[1])["images"]) == 70
@@ -275,7 +282,7 @@ def test_models_with_the_same_captions_get_an_axis_and_no_verdict(study):
     assert ticks == {"0": 0, "0.2": 20, "0.4": 40, "0.6": 60, "0.8": 80, "1": 100}
     assert (bar.low, bar.high, bar.verdict) == (0, 0, "no clear difference")
     stage("summary", "scores")
-    stage("report")
+    rewrite()
     assert "tie for the best CIDEr" in report() and "It leads" not in report()
 
 
@@ -294,12 +301,12 @@ def test_the_page_shows_the_signatures_of_statistics_that_have_them(study):
     signatures = read_json(Path("data/statistics/ucm-resnet50-nic-0.json"))["signatures"]
     assert list(signatures) == ["bleu4", "cider"]
     assert [report().count(text) for text in signatures.values()] == [1, 1]
-    before = report("tables.md")
+    before = report("tables/ucm-scores.csv")
     for path in Path("data/statistics").iterdir():
         write_json(path, {key: value for key, value in read_json(path).items() if key != "signatures"})
-    stage("report")
+    rewrite()
     assert "How the scores were made" not in report()
-    assert report("tables.md") == before
+    assert report("tables/ucm-scores.csv") == before
 
 
 def test_absent_inputs_are_one_error_with_the_command_that_fetches_them(study):
@@ -317,9 +324,9 @@ def test_without_topics_the_report_is_written_and_its_stage_prints_the_results(s
         path.unlink()
     stage("summary", "scores")
     assert capsys.readouterr().out == ""
-    stage("report")
+    rewrite()
     assert "Topics" not in report()
     assert "ucm, test split, mean ± standard deviation of 2 seeds" in capsys.readouterr().out
     monkeypatch.setenv(DEFERRED, "1")
-    stage("report")
+    rewrite()
     assert capsys.readouterr().out == ""

@@ -260,8 +260,8 @@ for (const gallery of galleries) {
   });
 }
 
-// Back and Forward may redraw a gallery after the browser has scrolled, which loses both the place and the focus.
-// So each entry of the history keeps them itself.
+// When Back or Forward redraws a gallery, the browser loses the focus and may jump to the address's fragment.
+// So each entry of the history keeps its own place, which is restored once the browser has done that.
 const stops = () => [...document.querySelectorAll("a, .shot, .looks")];
 const keepPlace = () => history.replaceState({ top: scrollY, focus: stops().indexOf(document.activeElement) }, "");
 for (const event of ["scrollend", "click"]) addEventListener(event, keepPlace, true);
@@ -269,7 +269,10 @@ for (const event of ["popstate", "pageshow"]) {
   addEventListener(event, () => {
     const redrawn = galleries.filter((gallery) => gallery.restore());
     if (!redrawn.length || !history.state) return;
-    stops()[history.state.focus]?.focus({ preventScroll: true });
-    scrollTo(0, history.state.top);
+    const { top, focus } = history.state;
+    requestAnimationFrame(() => {
+      stops()[focus]?.focus({ preventScroll: true });
+      scrollTo(0, top);
+    });
   });
 }
