@@ -360,11 +360,57 @@ def scale() -> str:
     )
 
 
+def naming() -> str:
+    shares = read_json(METRICS / "truth.json")["naming"]
+    return markdown(
+        ["", *shares], [["Training captions that name a listed thing", *map("{:.0f}%".format, shares.values())]]
+    )
+
+
+def truth_by_source() -> str:
+    found = read_json(METRICS / "truth.json")["ucm"]
+    columns = [(name, source) for name in ("hallucinated", "missed") for source in ("references", "tags")]
+    rows = (
+        [change, *(f"{one[source][name]:.1f}" for name, source in columns)] for change, one in found["changes"].items()
+    )
+    header = ["The caption", *(f"{TITLES[name]}, by {source}" for name, source in columns)]
+    text = (
+        "\nOn the {images} unchanged captions, the two sources rank the images with a Spearman correlation of "
+        "{spearman[hallucinated]:.2f} for\n`hallucinated` and {spearman[missed]:.2f} for `missed`. The references flag "
+        "{flagged_by_references[count]} things that the tags can judge, and the tags confirm that\n"
+        "{flagged_by_references[absent_by_tags]} of them are absent. The tags find {absent_by_tags[count]} listed "
+        "things absent, of which the references flag {absent_by_tags[flagged_by_references]}.\nAn image's five references "
+        "together miss {all_references_as_one_caption[missed]:.0f}% of its tags.\n"
+    )
+    return markdown(header, rows) + text.format(**found)
+
+
+def caught() -> str:
+    found = read_json(METRICS / "truth.json")["ucm"]
+    changes = {name: one for name, one in found["changes"].items() if one["changed"]}
+    names = list(next(iter(changes.values()))["worse"])
+    rows = (
+        [change, one["changed"], *(f"{one['worse'][name]:.0f}" for name in names)] for change, one in changes.items()
+    )
+    swaps = "\n`image_text` was tried on {count} of the swaps, and got worse on {worse}.\n"
+    table = markdown(["The caption", "Captions", *(TITLES[name] for name in names)], rows)
+    return table + swaps.format(**found["image_text_on_swaps"])
+
+
+def ratings() -> str:
+    found = read_json(METRICS / "truth.json")["flickr8k"]
+    taus = {TITLES[name]: f"{one['tau_c']:.1f}" for name, one in found["agreement"].items()}
+    return markdown(list(taus), [list(taus.values())]) + "\nThere are {pairs:,} pairs, of {images:,} images.\n".format(
+        **found
+    )
+
+
 TABLES: dict[str, Callable[[], str]] = {
     table.__name__: table
     for table in (
         *(headline, runs, best, ingredients, warm_start, confidence, unfamiliar, peer, recall, search, find),
         *(differences, by_topic, topics_found, speed, precision, scale),
+        *(naming, truth_by_source, caught, ratings),
         *(descriptions, things, main_things, scenes, corrections),
     )
 }

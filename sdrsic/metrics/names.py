@@ -39,7 +39,7 @@ BUILT_IN = {
         "Hallucinated",
         True,
         "The percentage of the things named that the image's tags lack, or its references if there are no tags. "
-        "References leave out much that is there, so against them the figure is too high.",
+        "References leave out much that is there, so against them many true things count too.",
     ),
     "missed": ScoreInfo(
         "Missed",

@@ -66,10 +66,11 @@ def thing_names(tags: Iterable[str]) -> dict[str, str]:
 
 
 def _things_in(text: str, judged: Collection[str]) -> set[str]:
-    """Return the judged things that a text names or implies. A tennis court also counts for a dataset's "court"."""
+    """Return the judged things that a text names or implies. "Tennis court" also names a dataset's own "court"."""
     own = sorted(tag for tag in judged if tag not in THINGS)
     named = named_in(text, (*THINGS, *own))
-    kinds = {tag_called(name.split()[-1], own) or name for name in named}
+    last_words = (name.split()[-1] for name in named)
+    kinds = {tag for word in last_words if word in text and (tag := tag_called(word, own))}
     return with_implied([*named, *kinds]).intersection(judged)
 
 

@@ -39,6 +39,7 @@ def test_a_datasets_own_tags_say_what_is_judged():
     assert a == ({"airplanes", "court"}, set(), {"airplanes", "court"}, set())
     assert (b.named, b.hallucinated, b.missed) == ({"dog", "buildings", "airplanes"}, {"airplanes"}, {"bare ground"})
     assert not any(untagged)
+    assert not against_tags(["a baseball diamond"], "a", {"a": ["field"]})[0].named
     assert thing_names(["bus", "truck", "car", "cars"]) == {
         "bus": "bus",
         "truck": "truck",
