@@ -379,8 +379,8 @@ def truth_by_source() -> str:
         "{spearman[hallucinated]:.2f} for\n`hallucinated` and {spearman[missed]:.2f} for `missed`. The references flag "
         "{flagged_by_references[count]} things that the tags can judge, and the tags confirm that\n"
         "{flagged_by_references[absent_by_tags]} of them are absent. The tags find {absent_by_tags[count]} listed "
-        "things absent, of which the references flag {absent_by_tags[flagged_by_references]}.\nAn image's five references "
-        "together miss {all_references_as_one_caption[missed]:.0f}% of its tags.\n"
+        "things absent, of which the references flag {absent_by_tags[flagged_by_references]}.\nAn image's "
+        "five references together miss {all_references_as_one_caption[missed]:.0f}% of its tags.\n"
     )
     return markdown(header, rows) + text.format(**found)
 
@@ -392,9 +392,7 @@ def caught() -> str:
     rows = (
         [change, one["changed"], *(f"{one['worse'][name]:.0f}" for name in names)] for change, one in changes.items()
     )
-    swaps = "\n`image_text` was tried on {count} of the swaps, and got worse on {worse}.\n"
-    table = markdown(["The caption", "Captions", *(TITLES[name] for name in names)], rows)
-    return table + swaps.format(**found["image_text_on_swaps"])
+    return markdown(["The caption", "Captions", *(TITLES[name] for name in names)], rows)
 
 
 def ratings() -> str:

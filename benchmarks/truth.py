@@ -31,7 +31,6 @@ from sdrsic.runtime.files import write_json
 from sdrsic.workspace.paths import METRICS
 
 CHECKS = METRICS / "truth.json"
-SWAP = "swaps a thing for an absent one"
 CATCHERS = ("bleu4", "cider", "semantic", "hallucinated", "missed")
 
 
@@ -89,14 +88,14 @@ def altered(captions: list[str], present: list[set[str]], judged: set[str]) -> d
         right = [thing for thing in named if with_implied([thing]) & there]
         old = rng.choice(right) if right else None
         spellings = sorted((" ".join(words) for words, thing in phrases().items() if thing == old), key=len)
-        for change, new in {SWAP: absent, "leaves a thing out": "something"}.items():
+        for change, new in {"swaps a thing for an absent one": absent, "leaves a thing out": "something"}.items():
             found[change].append(re.sub(rf"\b({'|'.join(spellings[::-1])})\b", new, caption) if old else caption)
         others = [text for text, theirs in zip(captions, present, strict=True) if theirs != there]
         found["is another image's"].append(rng.choice(others))
     return found
 
 
-def ucm(folder: Path, tag_file: Path, cache: Path) -> dict[str, Any]:
+def ucm(folder: Path, tag_file: Path) -> dict[str, Any]:
     table = pd.read_csv(tag_file, sep="\t", index_col=0)
     tags = {f"{number}.tif": list(table.columns[row > 0]) for number, row in enumerate(table.to_numpy(), 1)}
     matched = match_predictions(METRICS / "predictions/ucm.json", folder)
@@ -104,11 +103,11 @@ def ucm(folder: Path, tag_file: Path, cache: Path) -> dict[str, Any]:
     names = thing_names(table.columns)
     judged, present = set(names.values()), [with_implied(map(names.__getitem__, tags[image])) for image in images]
 
-    copies, changes = altered(captions, present, judged), {}
+    changes = {}
     with Scorer(CATCHERS) as scorer, Scorer(TRUTH, tags=tags) as people:
         before = scores_of(scorer.measure(captions, references, images)[1])
         by_people = scores_of(people.measure(captions, references, images)[1])
-        for change, texts in ({"is unchanged": captions} | copies).items():
+        for change, texts in ({"is unchanged": captions} | altered(captions, present, judged)).items():
             scores, statistics = scorer.measure(texts, references, images)
             after, changed = scores_of(statistics), np.array(texts) != np.array(captions)
             worse = {name: BUILT_IN[name].sign * (before[name] - after[name])[changed] > 1e-6 for name in CATCHERS}
@@ -119,11 +118,6 @@ def ucm(folder: Path, tag_file: Path, cache: Path) -> dict[str, Any]:
                 "worse": {name: percent(found.mean()) for name, found in worse.items() if changed.any()},
             }
 
-    swaps = [one for one in zip(captions, copies[SWAP], images, strict=True) if one[0] != one[1]]
-    originals, swapped, shown = zip(*swaps[::2], strict=True)  # every other one, since encoding is slow
-    with image_text(folder, cache) as judge:
-        falls = judge.cosines(swapped, shown) < judge.cosines(originals, shown)
-
     flagged = [set(one.hallucinated) for one in against_references(captions, references)]
     false = [set(one.hallucinated) & set(THINGS) for one in against_tags(captions, images, tags)]
     alarms = [thing not in there for own, there in zip(flagged, present, strict=True) for thing in own & judged]
@@ -131,7 +125,6 @@ def ucm(folder: Path, tag_file: Path, cache: Path) -> dict[str, Any]:
     return {
         "images": len(images),
         "changes": changes,
-        "image_text_on_swaps": {"count": len(falls), "worse": int(falls.sum())},
         "spearman": {name: round(float(spearmanr(before[name], by_people[name])[0]), 3) for name in sorted(TRUTH)},
         "flagged_by_references": {"count": len(alarms), "absent_by_tags": sum(alarms)},
         "absent_by_tags": {"count": len(errors), "flagged_by_references": sum(errors)},
@@ -147,7 +140,7 @@ def naming(folder: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ucm", type=Path, help="UCM's folder, with its images")
+    parser.add_argument("ucm", type=Path, help="UCM's folder, of which only the captions are read")
     parser.add_argument("tags", type=Path, help="Chaudhuri et al.'s table of UCM's tags")
     parser.add_argument("flickr8k", type=Path, help="Flickr8k's folder, with its images and ExpertAnnotations.txt")
     parser.add_argument("others", type=Path, nargs="*", help="more datasets, of which only the captions are read")
@@ -157,7 +150,7 @@ def main() -> None:
         raise SdrsicError(f"{NO_JAVA}.")
     found = {
         "naming": {folder.name: naming(folder) for folder in (args.ucm, *args.others, args.flickr8k)},
-        "ucm": ucm(args.ucm, args.tags, args.cache / "ucm"),
+        "ucm": ucm(args.ucm, args.tags),
         "flickr8k": flickr8k(args.flickr8k, args.cache / "flickr8k"),
     }
     write_json(CHECKS, found)
