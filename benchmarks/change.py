@@ -1,8 +1,9 @@
 """Fit and measure `sdrsic change`. docs/change.md says where the imagery comes from.
 
-    python -m benchmarks.change fit NAIP          writes the yardstick, from half of the pairs outside Claremont
-    python -m benchmarks.change tune NAIP         sets its threshold on the other half; run it after `fit`
-    python -m benchmarks.change rank NAIP OSCD    scores the ranking on Claremont and on OSCD, beside two baselines
+    python -m benchmarks.change fit NAIP          trains the detector on most of the pairs outside Claremont
+    python -m benchmarks.change tune NAIP         sets its threshold on the others; run it after `fit`
+    python -m benchmarks.change rank NAIP OSCD    scores the ranking on Claremont and on OSCD, beside a pixel difference
+    python -m benchmarks.change embed NAIP OSCD   scores the distance between whole tiles' embeddings there
     python -m benchmarks.change say NAIP WORK     runs the command on Claremont in WORK, and counts its true sentences
 
 Each writes its own part of metrics/change.json.
@@ -12,16 +13,20 @@ import argparse
 import csv
 import json
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.linalg
+import torch
 from PIL import Image
-from safetensors.numpy import save_file
+from safetensors.torch import save_file
+from scipy.spatial.distance import cosine
 
 import sdrsic
+from benchmarks.change_training import Spot, train
 from benchmarks.machine import rounded
 from benchmarks.ranking import auroc
 from sdrsic.encoders.encoder import Encoder
@@ -29,16 +34,16 @@ from sdrsic.encoders.weights import EncoderSettings
 from sdrsic.imagery.pixels import PLAIN
 from sdrsic.imagery.plan import COARSEST_TILE, Plan
 from sdrsic.imagery.tiles import Tiling
-from sdrsic.indexing.difference import FITTED, SAME, UNNAMED, Yardstick, change_of, pair_pixels, pair_tokens
-from sdrsic.indexing.pairing import side_by_side
+from sdrsic.indexing.difference import FITTED, SAME, UNNAMED, Detector, Finding
+from sdrsic.indexing.pairing import SIDE, side_by_side
 from sdrsic.runtime.devices import keep_freed_memory, pick_device
 from sdrsic.runtime.params import read_yaml
 
 ROOT = Path(__file__).parents[1]
-PAIRS, VERDICTS = ROOT / "data/descriptions/changes.csv", ROOT / "metrics/change_labels.csv"
-RECORD = ROOT / "metrics/change.json"
-DIRECTIONS, RIDGE = 16, 0.1  # for each block; the ridge is a share of the mean variance between dates
-QUIET = 0.92  # the share of the unchanged pairs that the threshold is set to call unchanged
+PAIRS, SPOTS = ROOT / "data/descriptions/changes.csv", ROOT / "data/descriptions/change_spots.csv"
+VERDICTS, RECORD = ROOT / "metrics/change_labels.csv", ROOT / "metrics/change.json"
+QUIET = 0.9  # the share of the unchanged pairs that the threshold is set to call unchanged
+SMALL = 160  # pixels a side, as the ready model's encoder takes them
 OSCD_TILES, OSCD_CHANGED = 10, 0.02  # from each city; a tile has changed if this share of its mask has
 
 Pair = dict[str, str]
@@ -49,103 +54,91 @@ def read_table(path: Path) -> list[Pair]:
         return list(csv.DictReader(file))
 
 
-def labelled(is_test: bool) -> list[Pair]:
-    return [pair for pair in read_table(PAIRS) if (pair["split"] == "test") == is_test and pair["verdict"] != "unsure"]
+def pairs_for(part: str) -> list[Pair]:
+    """Return the pairs of the test, those that are held out for tuning, or those to fit to, which may be unsure."""
+    pairs = read_table(PAIRS)
+    others = [pair for pair in pairs if pair["split"] != "test"]
+    held = [pair for number, pair in enumerate(others) if pair["split"] == "val" or number % 4 == 0]
+    if part == "fit":
+        return [pair for pair in others if pair not in held]
+    chosen = held if part == "tune" else [pair for pair in pairs if pair["split"] == "test"]
+    return [pair for pair in chosen if pair["verdict"] != "unsure"]
 
 
-def registered(encoder: Encoder, dates: Sequence[Image.Image]) -> np.ndarray:
+def registered(dates: Sequence[Image.Image]) -> np.ndarray:
+    """Return (2, S, S, 4) colours and opacity."""
     earlier, later = (np.asarray(date.convert("RGBA")) for date in dates)
-    picture = side_by_side(earlier, later)
-    assert picture
-    return pair_pixels(encoder, picture)
+    return np.stack(np.hsplit(np.asarray(side_by_side(earlier, later)), 2))
 
 
-def naip_pixels(encoder: Encoder, naip: Path, pairs: Sequence[Pair]) -> np.ndarray:
-    read = Plan(PLAIN.model_copy(update={"bands": [1, 2, 3]}), size=encoder.size).picture
-    return np.stack([registered(encoder, [read(naip / pair[date]) for date in ("before", "after")]) for pair in pairs])
+def naip_pixels(naip: Path, pairs: Sequence[Pair]) -> np.ndarray:
+    read = Plan(PLAIN.model_copy(update={"bands": [1, 2, 3]}), size=SIDE).picture
+    return np.stack([registered([read(naip / pair[date]) for date in ("before", "after")]) for pair in pairs])
 
 
-def batches(pixels: np.ndarray) -> Iterator[np.ndarray]:
-    return (pixels[start : start + 4] for start in range(0, len(pixels), 4))
+def save(detector: Detector) -> None:
+    save_file({name: values.contiguous() for name, values in detector.state_dict().items()}, FITTED)
 
 
-def naip_tokens(encoder: Encoder, naip: Path, pairs: Sequence[Pair]) -> tuple[np.ndarray, np.ndarray]:
-    found = [pair_tokens(encoder, batch) for batch in batches(naip_pixels(encoder, naip, pairs))]
-    tokens, covered = map(np.concatenate, zip(*found, strict=True))
-    return tokens, covered
+def fit(naip: Path) -> dict[str, Any]:
+    pairs = pairs_for("fit")
+    numbers = {pair["after"]: number for number, pair in enumerate(pairs)}
+    spots = [Spot(numbers[row["after"]], int(row["x"]), int(row["y"]), row["kind"]) for row in read_table(SPOTS)]
+    colours = torch.from_numpy(naip_pixels(naip, pairs))[..., :3].movedim(-1, 2)
+    save(train(colours, spots, torch.tensor([pair["size"] != "large" for pair in pairs])))
+    return {"pairs": len(pairs), "spots": Counter(spot.kind for spot in spots)}
 
 
-def save(stick: Yardstick) -> None:
-    save_file({name: np.array(own, order="C") for name, own in stick._asdict().items()}, FITTED)
+def by_detector(pixels: np.ndarray) -> np.ndarray:
+    detector = Detector.load(pick_device())
+    return np.array([Finding.of(detector.chances(pair)).change for pair in pixels])
 
 
-def by_size(scores: np.ndarray, pairs: Sequence[Pair]) -> dict[str, float]:
-    """Return the AUROC against the unchanged pairs of all the changed ones, and of the large and the small ones."""
+def shrunk(pair: np.ndarray) -> np.ndarray:
+    """Return both dates' colours as the ready model's encoder takes them."""
+    size = SMALL, SMALL
+    return np.stack([Image.fromarray(date[..., :3]).resize(size, Image.Resampling.BILINEAR) for date in pair])
+
+
+def by_pixels(pixels: np.ndarray) -> np.ndarray:
+    """Score pairs by the difference of their standardised pixels, in the four patches of 100 that differ most."""
+    colours = np.stack(list(map(shrunk, pixels)))
+    standard = (colours - colours.mean((2, 3), keepdims=True)) / (colours.std((2, 3), keepdims=True) + 1)
+    apart = np.abs(standard[:, 0] - standard[:, 1]).reshape(len(pixels), 10, SMALL // 10, 10, -1).mean((2, 4))
+    return np.sort(apart.reshape(len(pixels), -1))[:, -4:].mean(1)
+
+
+def by_embeddings(pixels: np.ndarray) -> np.ndarray:
+    settings = EncoderSettings.model_validate(read_yaml(ROOT / "params.yaml")["encoders"]["siglip2_fast"])
+    encoder = Encoder(settings, pick_device())
+    return np.array([cosine(*encoder.encode(shrunk(pair))[:, : encoder.width // 2]) for pair in pixels])
+
+
+def ranking(scores: np.ndarray, pairs: Sequence[Pair]) -> dict[str, float]:
+    """Return the AUROC of all the changes, and of the large and the small ones, and count those in the top ten."""
     sizes = np.array([pair["size"] for pair in pairs])
     kinds = {"all": sizes != "", "large": sizes == "large", "small": sizes == "small"}
-    return {f"auroc_{kind}": auroc(scores[chosen], scores[sizes == ""]) for kind, chosen in kinds.items()}
+    found = {f"auroc_{kind}": auroc(scores[chosen], scores[sizes == ""]) for kind, chosen in kinds.items()}
+    return found | {"top_ten_changed": int(kinds["all"][np.argsort(-scores, kind="stable")[:10]].sum())}
 
 
-def fit(encoder: Encoder, naip: Path) -> dict[str, Any]:
-    """Find the directions with the most variance between places for their variance between dates.
-
-    This is slow feature analysis (Wu et al. 2014). Most patches are unchanged, so it needs no labels.
-    """
-    pairs = labelled(is_test=False)[::2]
-    tokens, covered = naip_tokens(encoder, naip, pairs)
-    directions, usual = [], []
-    for own in np.moveaxis(tokens, -2, 0):
-        unit = own / np.linalg.norm(own, axis=-1, keepdims=True)
-        by_position = unit.mean((0, 1))
-        unit -= by_position
-        unit -= unit.mean((2, 3), keepdims=True)
-        places, dates = (np.cov(part.reshape(-1, part.shape[-1]).T) for part in (unit, unit[:, 0] - unit[:, 1]))
-        _, vectors = scipy.linalg.eigh(places, dates + RIDGE * dates.diagonal().mean() * np.eye(len(dates)))
-        directions.append(vectors[:, -DIRECTIONS:].astype(np.float32))
-        usual.append(by_position @ directions[-1])
-    weights = np.frombuffer(bytes.fromhex(encoder.about["weights_sha256"]), np.uint8)
-    stick = Yardstick(np.stack(directions), np.concatenate(usual, -1), np.array(0.0), np.array(0.0), weights)
-    stick = stick._replace(softness=np.array(np.median(np.square(stick.vectors(tokens, covered)).sum((1, -1)))))
-    save(stick)
-    return {"pairs": len(pairs)}
-
-
-def tune(encoder: Encoder, naip: Path) -> dict[str, Any]:
-    """Set the threshold on the pairs that `fit` left out, since those that it saw look more alike than they are."""
-    pairs, stick = labelled(is_test=False)[1::2], Yardstick.load()
-    tokens, covered = naip_tokens(encoder, naip, pairs)
-    scores = np.array(list(map(change_of, stick.distances(tokens, covered))))
-    threshold = np.quantile(scores[[pair["verdict"] == "same" for pair in pairs]], QUIET).round(2)
-    save(stick._replace(threshold=threshold))
-
-    plain = tokens[..., -1, :] - tokens[..., -1, :].mean((2, 3), keepdims=True)
-    plain /= plain.std((2, 3), keepdims=True)
-    windows = np.lib.stride_tricks.sliding_window_view(np.square(plain[:, 0] - plain[:, 1]).mean(-1), (3, 3), (1, 2))
+def tune(naip: Path) -> dict[str, Any]:
+    pairs, detector = pairs_for("tune"), Detector.load(pick_device())
+    scores = by_detector(pixels := naip_pixels(naip, pairs))
+    is_same = np.array([pair["verdict"] == "same" for pair in pairs])
+    threshold = round(float(np.quantile(scores[is_same], QUIET, method="higher")) + 0.001, 3)
+    detector.threshold.fill_(threshold)
+    save(detector)
     return {
-        "pairs": len(pairs),
-        "threshold": float(threshold),
-        "change": by_size(scores, pairs),
-        "plain_patches": by_size(windows.mean((3, 4)).max((1, 2)), pairs),
+        "pairs": Counter(pair["size"] or "same" for pair in pairs),
+        "threshold": threshold,
+        "changes_flagged": int((scores[~is_same] >= threshold).sum()),
+        "change": ranking(scores, pairs),
+        "pixels": ranking(by_pixels(pixels), pairs),
     }
 
 
-def scores_of(encoder: Encoder, pixels: np.ndarray) -> dict[str, np.ndarray]:
-    """Score registered pairs by the command's measure, by their embeddings, and by their standardised pixels."""
-    stick, colours = Yardstick.load(), pixels[..., :3]
-    change = [change_of(own) for batch in batches(pixels) for own in stick.distances(*pair_tokens(encoder, batch))]
-    rows = np.concatenate([encoder.encode(np.concatenate(batch)) for batch in batches(colours)])
-    embeddings = rows[:, : encoder.width // 2] / np.linalg.norm(rows[:, : encoder.width // 2], axis=1, keepdims=True)
-    standard = (colours - colours.mean((2, 3), keepdims=True)) / (colours.std((2, 3), keepdims=True) + 1)
-    side = len(stick.usual)
-    apart = np.abs(standard[:, 0] - standard[:, 1]).reshape(len(pixels), side, encoder.size // side, side, -1)
-    return {
-        "change": np.array(change),
-        "whole_tile": 1 - (embeddings[::2] * embeddings[1::2]).sum(1),
-        "pixels": np.array(list(map(change_of, apart.mean((2, 4))))),  # pooled by patch, as `change` is
-    }
-
-
-def oscd_tiles(encoder: Encoder, oscd: Path) -> tuple[np.ndarray, np.ndarray]:
+def oscd_tiles(oscd: Path) -> tuple[np.ndarray, np.ndarray]:
     """Return tiles from all over each city, of the size that the command gives 10 m pixels, and which have changed."""
     pixels, changed = [], []
     for file in sorted(oscd.glob("*Labels/*/cm/cm.png")):
@@ -154,27 +147,23 @@ def oscd_tiles(encoder: Encoder, oscd: Path) -> tuple[np.ndarray, np.ndarray]:
         for x, y, width, height in next(Tiling(*mask.size, COARSEST_TILE).scattered(OSCD_TILES)):
             window = x, y, x + width, y + height
             if not 0 < (share := np.mean(np.asarray(mask.crop(window)) > 127)) < OSCD_CHANGED:
-                pixels.append(registered(encoder, [date.crop(window) for date in dates]))
+                pixels.append(registered([date.crop(window) for date in dates]))
                 changed.append(share > 0)
     return np.stack(pixels), np.array(changed)
 
 
-def rank(encoder: Encoder, naip: Path, oscd: Path) -> dict[str, Any]:
-    pairs = labelled(is_test=True)
-    sizes = np.array([pair["size"] for pair in pairs])
-    claremont: dict[str, Any] = {"pairs": {size or "same": int((sizes == size).sum()) for size in sorted(set(sizes))}}
-    for name, scores in scores_of(encoder, naip_pixels(encoder, naip, pairs)).items():
-        top = sizes[np.argsort(-scores, kind="stable")[:10]]
-        counts = {"top_ten_changed": int((top != "").sum()), "top_ten_large": int((top == "large").sum())}
-        claremont[name] = by_size(scores, pairs) | counts
-    pixels, changed = oscd_tiles(encoder, oscd)
-    found = {name: auroc(scores[changed], scores[~changed]) for name, scores in scores_of(encoder, pixels).items()}
-    return {"claremont": claremont, "oscd": {"tiles": len(changed), "changed": int(changed.sum()), "auroc": found}}
+def rank(methods: dict[str, Callable[[np.ndarray], np.ndarray]], naip: Path, oscd: Path) -> dict[str, Any]:
+    pairs, (tiles, changed) = pairs_for("test"), oscd_tiles(oscd)
+    pixels, found = naip_pixels(naip, pairs), {}
+    for name, score in methods.items():
+        scores = score(tiles)
+        found[name] = ranking(score(pixels), pairs) | {"auroc_oscd": auroc(scores[changed], scores[~changed])}
+    return found | {"oscd": {"tiles": len(changed), "changed": int(changed.sum())}}
 
 
 def say(naip: Path, work: Path) -> dict[str, Any]:
     """Count the command's sentences. One that names something is true only if the verdicts say so of those words."""
-    pairs = {Path(pair["after"]).name: pair for pair in labelled(is_test=True)}
+    pairs = {Path(pair["after"]).name: pair for pair in pairs_for("test")}
     for date in ("before", "after"):
         (work / date).mkdir(parents=True, exist_ok=True)
         for pair in pairs.values():
@@ -192,18 +181,22 @@ def say(naip: Path, work: Path) -> dict[str, Any]:
     return counts
 
 
+PARTS: dict[str, Callable[..., dict[str, Any]]] = {
+    "fit": fit,
+    "tune": tune,
+    "rank": partial(rank, {"change": by_detector, "pixels": by_pixels}),
+    "embed": partial(rank, {"whole_tile": by_embeddings}),
+    "say": say,
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=("fit", "tune", "rank", "say"))
+    parser.add_argument("part", choices=PARTS)
     parser.add_argument("folders", type=Path, nargs="+")
     asked = parser.parse_args()
     keep_freed_memory()
-    if asked.part == "say":
-        found = say(*asked.folders)
-    else:
-        settings = EncoderSettings.model_validate(read_yaml(ROOT / "params.yaml")["encoders"]["siglip2_fast"])
-        parts: dict[str, Callable[..., dict[str, Any]]] = {"fit": fit, "tune": tune, "rank": rank}
-        found = parts[asked.part](Encoder(settings, pick_device()), *asked.folders)
+    found = PARTS[asked.part](*asked.folders)
     record = json.loads(RECORD.read_text(encoding="utf-8")) if RECORD.exists() else {}
     RECORD.write_text(json.dumps(record | {asked.part: rounded(found)}, indent=2) + "\n", encoding="utf-8")
 

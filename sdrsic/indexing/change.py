@@ -13,27 +13,15 @@ from sdrsic.imagery.ground import DECIMALS, Box
 from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.imagery.plan import Scene
 from sdrsic.imagery.tiles import Tile
-from sdrsic.indexing.difference import (
-    FITTED,
-    SAME,
-    UNNAMED,
-    Yardstick,
-    change_of,
-    changed_patches,
-    pair_pixels,
-    pair_tokens,
-    sentence,
-    tag_gains,
-)
+from sdrsic.indexing.difference import CELL, FITTED, KINDS, SAME, UNNAMED, Detector, Finding, sentence
 from sdrsic.indexing.manifest import absolute
-from sdrsic.indexing.pairing import Pairing, Side
+from sdrsic.indexing.pairing import SIDE, Pairing, Side
 from sdrsic.inference.journal import Batch, Journal
 from sdrsic.inference.loop import Finished, Job, count_tiles, run_jobs
 from sdrsic.inference.model import Model, open_model
 from sdrsic.results.rows import Row
 from sdrsic.results.writing import Format, Output
 from sdrsic.runtime.devices import keep_freed_memory, rank, to_device
-from sdrsic.runtime.errors import SdrsicError
 from sdrsic.runtime.files import sha256
 from sdrsic.runtime.progress import say
 from sdrsic.runtime.torchrun import from_first
@@ -57,41 +45,36 @@ class Request(NamedTuple):
 
 
 class Comparer(Encoder):
-    """An encoder of pairs. A pair's row has its patches' differences, and then what each tag gained."""
+    """An encoder of pairs. A pair's features are its cells' chances of change, and then what each tag gained."""
 
     def __init__(self, model: Model) -> None:
-        self._encoder, self._names, self._stick = model.encoder, model.captioner.tag_names, Yardstick.load()
-        self._tagger = model.captioner.tagger if model.captioner.attends else None
+        self._encoder, self._tagger, self._names = model.encoder, model.captioner.tagger, model.captioner.tag_names
         self.device, self.about = model.encoder.device, model.encoder.about
-        if not self._stick.suits(model.encoder):
-            raise SdrsicError(
-                f"Change is measured with the ready model's encoder, and {model.folder} has another. "
-                "Leave out --model, or give a model that was trained from the ready one."
-            )
-        if not self._tagger:
-            say(f"{model.folder} has no tags for the parts of a tile, so it finds changes but cannot name them.")
+        self._detector = Detector.load(self.device)
+        self._threshold = round(float(self._detector.threshold), 3)
 
     def resized(self, image: Image.Image) -> np.ndarray:
-        return pair_pixels(self._encoder, image)
+        return np.stack(np.hsplit(np.asarray(image), 2))
 
     def encode(self, pixels: np.ndarray) -> np.ndarray:
-        """Only the pairs that have changed are encoded to the end and tagged."""
-        distances = self._stick.distances(*pair_tokens(self._encoder, pixels))
-        gains = np.zeros((len(pixels), len(self._names)))
-        changed = [change_of(own) >= self._stick.threshold for own in distances]
-        if any(changed) and self._tagger:
-            features = to_device(self._encoder.encode(np.concatenate(pixels[changed][..., :3])), self.device)
-            gains[changed] = tag_gains(self._tagger, features, distances[changed])
-        return np.hstack([distances.reshape(len(pixels), -1), gains])
+        """Only a wide change goes through the model's encoder, cut from both dates and enlarged."""
+        chances, gains = np.stack(list(map(self._detector.chances, pixels))), np.zeros((len(pixels), len(self._names)))
+        for number, (pair, found) in enumerate(zip(pixels, map(Finding.of, chances), strict=True)):
+            if found.change >= self._threshold and found.window and self._tagger:
+                crops = np.stack([self._encoder.resized(Image.fromarray(date[found.window][..., :3])) for date in pair])
+                earlier, later = self._tagger.probabilities(to_device(self._encoder.encode(crops), self.device))
+                gains[number] = (later - earlier).tolist()
+        return np.hstack([chances.reshape(len(pixels), -1), gains])
 
     def describe(self, batch: np.ndarray) -> list[list[Row]]:
-        """Return each pair's row. Its `patches` tell which of them have changed."""
-        rows, side = [], len(self._stick.usual)
-        for distances, gains in zip(*np.hsplit(batch, [side**2]), strict=True):
-            row: Row = {"change": change_of(distances), "caption": SAME}
-            if row["change"] >= self._stick.threshold:
-                row["caption"] = sentence(dict(zip(self._names, gains, strict=True)))
-                row["patches"] = changed_patches(distances.reshape(side, side))
+        """Return each pair's row. Its `cells` tell which of them have changed."""
+        rows, side = [], SIDE // CELL
+        for chances, gains in zip(*np.hsplit(batch, [len(KINDS) * side**2]), strict=True):
+            found = Finding.of(chances.reshape(-1, side, side))
+            row: Row = {"change": found.change, "caption": SAME}
+            if found.change >= self._threshold:
+                row["caption"] = sentence(found.kind, dict(zip(self._names, gains, strict=True)))
+                row["cells"] = found.cells
             rows.append([row])
         return rows
 
@@ -158,19 +141,19 @@ def _rows(tile: Finished, earlier: dict[str, str], later: dict[str, str]) -> lis
     for row in tile.outcome.rows:
         row["after"] = row["image"]
         row["before_content"], row["after_content"] = earlier.get(row["before"]), later.get(row["after"])
-        if "patches" in row:
-            row["outline"] = _outline(row["patches"], tile.scene, tile.scene.tile(tile.number))
+        if "cells" in row:
+            row["outline"] = _outline(row["cells"], tile.scene, tile.scene.tile(tile.number))
         rows.append({name: row[name] for name in (*COLUMNS, *HASHES, "geometry") if row.get(name) is not None})
     return rows
 
 
-def _outline(patches: np.ndarray, scene: Scene, tile: Tile | None) -> str | None:
-    """Return the changed patches as GeoJSON text in longitude and latitude, or None if the scene has no place."""
+def _outline(cells: np.ndarray, scene: Scene, tile: Tile | None) -> str | None:
+    """Return the changed cells as GeoJSON text in longitude and latitude, or None if the scene has no place."""
     if not (scene.ground and scene.tiling and tile):
         return None
-    stored = np.flip(patches, tuple(axis for axis in (0, 1) if scene.tiling.backwards[axis]))
+    stored = np.flip(cells, tuple(axis for axis in (0, 1) if scene.tiling.backwards[axis]))
     rows, columns = np.nonzero(stored)
     shape = shapely.union_all(shapely.box(columns, rows, columns + 1, rows + 1)).simplify(0)
-    step, ground = np.divide(tile[2:], len(patches)), scene.ground
+    step, ground = np.divide(tile[2:], len(cells)), scene.ground
     placed = shapely.transform(shape, lambda points: ground.to_degrees(tile[:2] + points * step).round(DECIMALS))
     return str(shapely.to_geojson(shapely.orient_polygons(placed)))

@@ -1,9 +1,9 @@
-"""Measuring how much each patch of a tile differs between two dates, and putting the difference into a sentence.
+"""Finding where two dates of a tile differ, and putting the difference into a sentence.
 
-Shapes: B pairs, P patches a side, L of the encoder's blocks with C channels each, and K directions for each block.
+A small convolutional network sees every pixel, because most changes in a town are smaller than one of the encoder's
+patches. Shapes: B pairs of S pixels a side, which make G cells a side, and K kinds of change.
 """
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -11,23 +11,34 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 import torch.nn.functional as F
-from PIL import Image
-from safetensors.numpy import load_file
-from torch import Tensor
-
-from sdrsic.decoding.heads.tags import Tagger
-from sdrsic.encoders.encoder import Encoder
+from safetensors.torch import load_file
+from scipy import ndimage
+from torch import Tensor, nn
 
 FITTED = Path(__file__).with_suffix(".safetensors")  # benchmarks/change.py writes it
-BLOCKS = (3, 9)  # an early one for colour and texture, and a late one for what things are
-PATCH = 16  # pixels a side
-TOP = 4  # a tile's change is the mean of so many patches, those that differ most
-OUTLINED = 0.7  # a patch lies within the outline if its difference reaches this share of the tile's change
-COVERED = 0.6  # a patch counts if both dates have data on this share of it
+CELL = 8  # pixels a side
+LAYERS = ((12, 16, 2), (16, 32, 2), (32, 32, 1), (32, 48, 2), (48, 48, 1), (48, 48, 1))  # inputs, outputs and stride
+OPPONENTS = ((1 / 3, 1 / 3, 1 / 3), (-1.5, 3, -1.5), (-2, 0, 2))  # brightness, greenness and blueness, from RGB
+COVERED = 0.6  # a cell counts if both dates have data on this share of it
+GREENER = 4  # a cell that turns this much greener counts less, and at twice as much it is taken for the season
+TOP = 8  # a tile's change is the mean chance of so many cells, those that have most likely changed
+OUTLINED = 0.7  # a cell lies within the outline if its chance reaches this share of the tile's change
 
-SAME, UNNAMED = "no change", "something has changed that the tags cannot name"
-CLEAR = 4.0  # a change is named if some tag's log odds move this far
-LIKELY = 2.5  # the sentence then also names a tag that moves this far the other way
+SAME, UNNAMED = "no change", "something has changed that cannot be named"
+SENTENCES = {  # for each kind of cell that the detector tells apart
+    "none": SAME,
+    "solar": "solar panels have appeared",
+    "pool": "a swimming pool has appeared",
+    "trees": "trees have been removed",
+    "roof": "a roof has changed",
+    "building": "a building has been built or altered",
+    "cleared": "ground has been cleared",
+    "paved": "ground has been paved or resurfaced",
+    "other": UNNAMED,
+}
+KINDS = tuple(SENTENCES)
+WIDE, CONTEXT = 16, 12  # the tags are read on a change of so many cells, in a window of at least so many a side
+CLEAR = 0.5  # a tag is named if its probability rises or falls by this much
 # These come and go with the day, the season or the light, or tell only how much there is of something.
 PASSING = {"cars", "many cars", "trucks", "trains", "boats", "ships", "airplanes", "waves", "snow", "plowed fields"}
 PASSING |= {"grass", "lawn", "dry grass", "few trees", "many trees", "dense buildings"}
@@ -35,93 +46,99 @@ PASSING |= {"red roofs", "blue roofs", "white roofs", "metal roofs"}
 UNCOUNTED = {"bare ground", "farmland", "forest", "grassland", "scrub", "sand", "desert", "water", "wetland", "sea"}
 
 
-class Yardstick(NamedTuple):
-    """The few directions of the patch tokens that differ from place to place, but hardly from year to year."""
+class Detector(nn.Module):
+    """Tells for each cell of a pair what kind of change lies there, if any."""
 
-    directions: np.ndarray  # (L, C, K)
-    usual: np.ndarray  # (P, P, L × K) what a patch's position alone puts there
-    softness: np.ndarray  # the usual squared size of a patch's two vectors, which keeps plain ground from counting much
-    threshold: np.ndarray  # the change from which a tile is said to have changed
-    weights: np.ndarray  # the bytes of the SHA-256 of the encoder's weights that it was fitted to
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.Sequential()
+        for inputs, outputs, stride in LAYERS:
+            convolution = nn.Conv2d(inputs, outputs, 2 + stride, stride, 1, bias=False)
+            self.layers.extend([convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)])
+        self.kinds = nn.Conv2d(LAYERS[-1][1], len(KINDS), 1)
+        self.threshold = nn.Buffer(torch.tensor(0.5))  # the change from which a tile is said to have changed
 
     @classmethod
-    def load(cls) -> Self:
-        return cls(**load_file(FITTED))
+    def load(cls, device: torch.device) -> Self:
+        (detector := cls()).load_state_dict(load_file(FITTED))
+        return detector.to(device).eval()
 
-    def suits(self, encoder: Encoder) -> bool:
-        """Tell whether an encoder is the one that the directions were fitted to."""
-        is_alone = len(encoder.layouts) == 1 and encoder.size == PATCH * len(self.usual)
-        return is_alone and encoder.about["weights_sha256"] == self.weights.tobytes().hex()
+    def forward(self, pairs: Tensor) -> Tensor:
+        """Turn (B, 2, 3, S, S) colours in one light into each cell's logits (B, K, G, G)."""
+        own = (pairs.new_tensor(OPPONENTS) / 40 @ (pairs - 110).flatten(3)).view(pairs.shape)
+        other = own.flip(1)
+        # Roofs and trees lean another way on each flight, so a colour is new only if the other date has none near it.
+        new = own - own.minimum(_highest_near(other)).maximum(-_highest_near(-other))
+        inputs = torch.cat([own, 2 * new], 1).flatten(1, 2)
+        return self.kinds(self.layers(inputs.contiguous(memory_format=torch.channels_last)))
 
-    def vectors(self, tokens: np.ndarray, covered: np.ndarray) -> np.ndarray:
-        """Turn tokens (B, 2, P, P, L, C) into (B, 2, P, P, L × K), less each picture's mean, which holds its light."""
-        unit = tokens / np.linalg.norm(tokens, axis=-1, keepdims=True)
-        vectors = np.concatenate([unit[..., block, :] @ own for block, own in enumerate(self.directions)], -1)
-        vectors -= self.usual
-        shares = covered / np.maximum(covered.sum((1, 2), keepdims=True), 1)
-        return vectors - (vectors * shares[:, None, ..., None]).sum((2, 3), keepdims=True)
+    @torch.no_grad()
+    def chances(self, pair: np.ndarray) -> np.ndarray:
+        """Turn (2, S, S, 4) colours and opacity into each cell's chance (K, G, G) of each kind.
 
-    def distances(self, tokens: np.ndarray, covered: np.ndarray) -> np.ndarray:
-        """Return each patch's difference (B, P, P), from 0 to below 2. It is 0 where ``covered`` is false."""
-        vectors = self.vectors(tokens, covered)
-        apart, size = np.square(vectors[:, 0] - vectors[:, 1]).sum(-1), np.square(vectors).sum((1, -1))
-        return covered * apart / (size + self.softness)
-
-
-def pair_pixels(encoder: Encoder, picture: Image.Image) -> np.ndarray:
-    """Cut two dates that lie side by side into (2, size, size, 4) colours and opacity."""
-    side = picture.height
-    halves = (picture.crop((left, 0, left + side, side)) for left in (0, side))
-    return np.stack([np.dstack([encoder.resized(band) for band in half.split()]) for half in halves])
-
-
-def pair_tokens(encoder: Encoder, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Turn (B, 2, size, size, 4) bytes into tokens (B, 2, P, P, L, C), and tell which patches (B, P, P) have data."""
-    tokens = encoder.patch_map(np.concatenate(pairs[..., :3]), BLOCKS)
-    side = tokens.shape[1]
-    opacity = pairs[:, 0, ..., 3].reshape(len(pairs), side, -1, side, encoder.size // side).mean((2, 4))
-    return tokens.reshape(len(pairs), 2, *tokens.shape[1:]), opacity >= 255 * COVERED
+        It is 0 for the kind "none", and in a cell that lacks data or has the same pixels on both dates.
+        """
+        pixels = torch.tensor(pair, device=self.threshold.device).movedim(-1, 1).float()
+        chances = self(in_one_light(pixels[None, :, :3]))[0].softmax(0)
+        earlier, later = F.avg_pool2d(greenness(pixels[:, :3]), CELL)
+        has_not_greened = (2 - (later - earlier.relu()) / GREENER).clamp(0, 1)
+        chances[[kind != "pool" for kind in KINDS]] *= has_not_greened  # a pool's water is greenish too
+        differs, opaque = F.avg_pool2d(torch.stack([(pixels[0] != pixels[1]).any(0), pixels[0, 3] > 0]).float(), CELL)
+        chances *= (differs > 0) & (opaque >= COVERED)
+        chances[0] = 0
+        return chances.cpu().numpy()
 
 
-def change_of(distances: np.ndarray) -> float:
-    """Return a tile's change, given its patches' differences."""
-    return round(float(np.sort(distances, None)[-TOP:].mean()), 3)
+def in_one_light(pairs: Tensor) -> Tensor:
+    """Give both dates of (B, 2, 3, S, S) bytes the same mean and spread in each band."""
+    colours = pairs.float().contiguous()
+    mean = colours.mean((3, 4), keepdim=True)
+    spread = (colours - mean).square().mean((3, 4), keepdim=True).sqrt() + 8  # so that plain ground is not stretched
+    return (colours - mean) * (spread.mean(1, keepdim=True) / spread) + mean.mean(1, keepdim=True)
 
 
-def changed_patches(distances: np.ndarray) -> np.ndarray:
-    """Tell which patches of a changed tile lie within the outline of its change."""
-    return distances >= OUTLINED * change_of(distances)
+def greenness(colours: Tensor) -> Tensor:
+    red, green, blue = colours.unbind(-3)
+    return green - (red + blue) / 2
 
 
-@torch.no_grad()
-def tag_gains(tagger: Tagger, features: Tensor, distances: np.ndarray) -> np.ndarray:
-    """Return how far each tag's log odds rose (B, tags) where pairs changed, given each pair's two rows of features.
-
-    A gain is 0 unless the later tile has the tag, and so is a loss unless the earlier one has it.
-    """
-    cells = tagger.by_cell(features)  # (2B, G², tags)
-    spots = features.new_tensor(np.stack([own * changed_patches(own) for own in distances]))
-    shares = F.normalize(F.adaptive_avg_pool2d(spots.cpu(), math.isqrt(cells.shape[1])).flatten(1), 1).to(cells)
-    # The evidence of the changed cells takes the place of the soft maximum over all of them.
-    there = tagger(features) - cells.logsumexp(1) + (shares.repeat_interleave(2, 0)[..., None] * cells).sum(1)
-    gains, present = there[1::2] - there[::2], tagger.probabilities(features) > 0.5
-    return (gains * present[1::2].where(gains > 0, present[::2])).cpu().numpy()
+def _highest_near(values: Tensor) -> Tensor:
+    """Return the highest value within two pixels of each. On a CPU, this is several times faster than max_pool2d."""
+    values = F.pad(values, (2, 2, 2, 2), value=-torch.inf)
+    for step in (1, 1, 2):
+        values = torch.maximum(values[..., step:], values[..., :-step])
+        values = torch.maximum(values[..., step:, :], values[..., :-step, :])
+    return values
 
 
-def sentence(gains: Mapping[str, float]) -> str:
-    """Say what has changed, given how far each tag's log odds rose there."""
-    lasting = {tag: gain for tag, gain in gains.items() if tag not in PASSING}
-    if max(map(abs, lasting.values()), default=0) < CLEAR:
-        return UNNAMED
-    gone, come = (_clearest({tag: sign * gain for tag, gain in lasting.items()}) for sign in (-1, 1))
-    subject = f"{_with_article(gone or come)} {'have' if _is_plural(gone or come) else 'has'}"
-    return f"{subject} become {_with_article(come)}" if gone and come else f"{subject} {'gone' if gone else 'appeared'}"
+class Finding(NamedTuple):
+    """What the detector found in one tile."""
+
+    change: float  # from 0 to 1
+    cells: np.ndarray  # (G, G) tells which lie within the outline
+    kind: str  # that of the main patch of those cells
+    window: tuple[slice, slice] | None  # the pixels around that patch, if it is wide enough for the tags
+
+    @classmethod
+    def of(cls, chances: np.ndarray) -> Self:
+        total = chances.sum(0)
+        change = round(float(np.sort(total, None)[-TOP:].mean()), 3)
+        cells = total >= OUTLINED * change
+        patches, _ = ndimage.label(cells)
+        main = patches == np.bincount(patches.ravel(), (total**4 * cells).ravel()).argmax()
+        points = np.argwhere(main)
+        side = max(CONTEXT, int(np.ptp(points, axis=0).max()) + 1)
+        top, left = np.clip((points.min(0) + points.max(0) + 1 - side) // 2, 0, len(total) - side) * CELL
+        window = np.s_[top : top + side * CELL, left : left + side * CELL]
+        return cls(change, cells, KINDS[chances[:, main].sum(1).argmax()], window if len(points) >= WIDE else None)
 
 
-def _clearest(gains: Mapping[str, float]) -> str:
-    """Return the tag that rose most, or "" if none rose enough."""
-    tag = max(gains, key=gains.__getitem__)
-    return tag if gains[tag] >= LIKELY else ""
+def sentence(kind: str, gains: Mapping[str, float]) -> str:
+    """Say what has changed, given its kind and how far each tag's probability rose there."""
+    ranked = sorted((tag for tag in gains if tag not in PASSING), key=gains.__getitem__)
+    if not ranked or min(-gains[gone := ranked[0]], gains[come := ranked[-1]]) < CLEAR:
+        return SENTENCES[kind]
+    return f"{_with_article(gone)} {'have' if _is_plural(gone) else 'has'} become {_with_article(come)}"
 
 
 def _is_plural(tag: str) -> bool:

@@ -1,4 +1,4 @@
-"""`sdrsic change`, with an encoder whose tokens are its patches' colours and tags that name a red or blue spot."""
+"""`sdrsic change`, with a detector that compares colours and tags that name a red or blue spot."""
 
 import json
 from pathlib import Path
@@ -7,56 +7,46 @@ import numpy as np
 import pytest
 import rasterio
 import shapely
+import torch
+import torch.nn.functional as F
 from PIL import Image
 from rasterio import Affine, warp
 from scipy import ndimage
 
 import sdrsic
-from sdrsic.formats.model_folder import ABOUT, model_folder
-from sdrsic.indexing.difference import BLOCKS, PATCH, SAME, UNNAMED, Yardstick, sentence
+from sdrsic.indexing.difference import CELL, KINDS, SAME, UNNAMED, Detector, sentence
 from sdrsic.results.reading import ImageFinder
 from sdrsic.runtime.errors import SdrsicError
 from tests.imagery.rasters import UTM, write_raster
-from tests.inference.conftest import Colours, Namer
+from tests.inference.conftest import Namer
 
 TILE, RED, BLUE, GREEN = 128, (250, 20, 20), (20, 20, 250), (20, 250, 20)
 BUILT = "a pond has become houses"
-REAL = Yardstick.load
+REAL = Detector.forward
 
 
 class HueTagger:
-    """Its features tell for each quarter of a tile whether it has any red, and any blue."""
-
-    def by_cell(self, features):
-        return 10 * features.view(-1, 4, 2) - 5
-
-    def __call__(self, features):
-        return self.by_cell(features).logsumexp(1)
+    """Its features tell whether a picture has any red, and any blue."""
 
     def probabilities(self, features):
-        return self(features).sigmoid()
+        return features
 
 
 @pytest.fixture(autouse=True)
 def colours(stub, monkeypatch):
-    def patch_map(pixels, _):
-        if len(stub.batches) == stub.stop_at:
-            raise KeyboardInterrupt
-        stub.batches.append(len(pixels) // 2)
-        means = pixels.reshape(len(pixels), 8, PATCH, 8, PATCH, 3).mean((2, 4))
-        return np.concatenate([means, np.full_like(means[..., :1], 200)], -1)[..., None, :]
+    def forward(_, pairs):
+        hues = F.avg_pool2d((pairs - pairs.mean(2, keepdim=True))[0], CELL)
+        logits = torch.full((1, len(KINDS), *hues.shape[2:]), -20.0)
+        logits[0, 0], logits[0, -1] = 0, (hues[0] - hues[1]).abs().amax(0) / 10 - 7
+        return logits
 
     def encode(pixels):
-        near = abs(pixels[..., None, :] - np.array([RED, BLUE])).sum(-1) < 40
-        return near.reshape(len(pixels), 2, 64, 2, 64, 2).any((2, 4)).reshape(len(pixels), -1).astype(np.float32)
+        return (abs(pixels[..., None, :] - np.array([RED, BLUE])).sum(-1) < 40).any((1, 2)).astype(np.float32)
 
-    stick = Yardstick(np.eye(4)[None], np.zeros((8, 8, 4)), np.array(0.01), np.array(0.3), np.array([171], np.uint8))
-    monkeypatch.setattr(Yardstick, "load", lambda: stick)
-    monkeypatch.setattr(Colours, "about", {"precision": "float32", "weights_sha256": "ab"})
+    monkeypatch.setattr(Detector, "forward", forward)
     monkeypatch.setattr(Namer, "tag_names", ["houses", "pond"])
     monkeypatch.setattr(Namer, "tagger", HueTagger(), raising=False)
-    monkeypatch.setattr(Namer, "attends", True)
-    stub.size, stub.layouts, stub.patch_map, stub.encode = TILE, [None], patch_map, encode
+    stub.size, stub.encode = TILE, encode
     return stub
 
 
@@ -170,14 +160,20 @@ def test_pictures_without_a_place_pair_by_name(invoke):
     assert "no partner: new/z/a.png" in done.stderr and "old/b.png and new/b.png differ in shape" in done.stderr
 
 
-def test_a_run_resumes_to_the_same_rows_and_notices_a_new_earlier_file(colours):
+def test_a_run_resumes_to_the_same_rows_and_notices_a_new_earlier_file(monkeypatch):
     write("old.tif", land(BLUE)), write("other.tif", land()), write("new.tif", land(RED))
-    whole = sdrsic.change("old.tif", "new.tif", "whole.geojson")
-    colours.batches, colours.stop_at = [], 2
+    whole, compared, chances = sdrsic.change("old.tif", "new.tif", "whole.geojson"), [], Detector.chances
+
+    def interrupted_once(detector, pair):
+        compared.append(pair)
+        if len(compared) == 5:
+            raise KeyboardInterrupt
+        return chances(detector, pair)
+
+    monkeypatch.setattr(Detector, "chances", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         sdrsic.change("old.tif", "new.tif", "out.geojson")
-    colours.batches, colours.stop_at = [], None
-    assert sdrsic.change("old.tif", "new.tif", "out.geojson") == whole and colours.batches == [2]
+    assert sdrsic.change("old.tif", "new.tif", "out.geojson") == whole and len(compared) == 5 + 2
     assert Path("out.geojson").read_bytes() == Path("whole.geojson").read_bytes()
     with pytest.raises(SdrsicError, match="its rows would go"):
         sdrsic.change("other.tif", "new.tif", "out.geojson")
@@ -209,28 +205,29 @@ def test_an_index_stands_for_its_imagery_and_keeps_its_bands(colours, monkeypatc
         sdrsic.change("index", "new.tif")
 
 
-def test_another_encoder_is_refused(colours):
-    colours.about = {"weights_sha256": "cd"}
-    with pytest.raises(SdrsicError, match="measured with the ready model's encoder"):
-        sdrsic.change("old.tif", "new.tif")
-
-
-def test_the_yardstick_was_fitted_to_the_ready_models_encoder():
-    stick, encoder = REAL(), json.loads((model_folder("ready") / ABOUT).read_text())["encoder"]
-    assert stick.weights.tobytes().hex() == encoder["weights_sha256"] and len(stick.directions) == len(BLOCKS)
-    assert PATCH * len(stick.usual) == encoder["preprocessing"]["size"]
+@pytest.mark.parametrize(
+    ("spot", "said"), [((70, 185, 200), "a swimming pool has appeared"), (None, SAME)], ids=["pool", "light"]
+)
+def test_the_shipped_detector_names_a_new_pool_and_lets_other_light_pass(monkeypatch, spot, said):
+    monkeypatch.setattr(Detector, "forward", REAL)
+    old = (land()[:, :256] // 2 + (75, 65, 50)).astype(np.uint8)
+    new = (old * (0.8, 0.85, 0.9) + 30).astype(np.uint8)
+    if spot:
+        new[97:113, 57:79], new[100:110, 60:76] = (190, 185, 175), spot
+    Image.fromarray(old).save("old.png"), Image.fromarray(new).save("new.png")
+    assert [row["caption"] for row in sdrsic.change("old.png", "new.png", tile=256)] == [said]
+    assert [row["change"] for row in sdrsic.change("new.png", "new.png", tile=256)] == [0]
 
 
 @pytest.mark.parametrize(
-    ("gains", "said"),
+    ("kind", "gains", "said"),
     [
-        ({"bare ground": -3, "buildings": 4, "houses": 5}, "bare ground has become houses"),
-        ({"swimming pool": 5, "trees": -2}, "a swimming pool has appeared"),
-        ({"orchard": -5}, "an orchard has gone"),
-        ({"houses": -5}, "houses have gone"),
-        ({"dry grass": -9, "lawn": 9, "many cars": 9, "houses": 3}, UNNAMED),
-        ({}, UNNAMED),
+        ("building", {"bare ground": -0.7, "buildings": 0.8, "houses": 0.9}, "bare ground has become houses"),
+        ("other", {"houses": -0.9, "orchard": 0.9}, "houses have become an orchard"),
+        ("trees", {"houses": 0.9, "trees": -0.2}, "trees have been removed"),
+        ("other", {"dry grass": -1, "lawn": 1, "many cars": 1, "houses": 0.1}, UNNAMED),
+        ("solar", {}, "solar panels have appeared"),
     ],
 )
-def test_the_sentence_names_what_came_and_went_but_not_the_season(gains, said):
-    assert sentence(gains) == said
+def test_the_sentence_names_what_came_and_went_but_not_the_season(kind, gains, said):
+    assert sentence(kind, gains) == said
