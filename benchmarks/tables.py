@@ -403,6 +403,55 @@ def ratings() -> str:
     )
 
 
+def _change_records() -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the figures of `sdrsic change`, and those of its first recipe."""
+    return read_json(METRICS / "change.json"), read_json(METRICS / "change_first.json")
+
+
+def _aurocs(found: dict[str, float]) -> list[str]:
+    return [f"{found[f'auroc_{size}']:.2f}" for size in ("all", "large", "small")]
+
+
+def change_ranking() -> str:
+    now, first = _change_records()
+    methods = {
+        "**`sdrsic change`**": now["rank"]["change"],
+        "The first recipe": first["rank"]["claremont"]["change"]
+        | {"auroc_oscd": first["rank"]["oscd"]["auroc"]["change"]},
+        "The difference of registered, standardised pixels": now["rank"]["pixels"],
+        "The distance between whole tiles' embeddings": now["embed"]["whole_tile"],
+    }
+    rows = ([name, *_aurocs(own), own["top_ten_changed"], f"{own['auroc_oscd']:.2f}"] for name, own in methods.items())
+    header = ["Ranking", "AUROC on Claremont", "Large changes", "Small changes", "Real in the top ten", "AUROC on OSCD"]
+    return markdown(header, rows)
+
+
+def change_sentences() -> str:
+    now, first = (record["say"] for record in _change_records())
+    groups = {
+        "unchanged pairs": [now["same"]],
+        "large changes": [now["large"]],
+        "small changes": [now["small"]],
+        "unchanged pairs, by the first recipe": [first["same"]],
+        "changes, by the first recipe": [first["large"], first["small"]],
+    }
+    totals = {name: pd.DataFrame(parts).sum() for name, parts in groups.items()}
+    rows = ([f"{own.sum()} {name}", *own[["no_change", "unnamed", "true", "false"]]] for name, own in totals.items())
+    return markdown(["On Claremont", '"no change"', "It cannot name it", "A true sentence", "A false sentence"], rows)
+
+
+def change_held_out() -> str:
+    now, first = (record["tune"] for record in _change_records())
+    methods = {
+        "**`sdrsic change`**": (sum(now["pairs"].values()), now["change"]),
+        "The difference of registered, standardised pixels": (sum(now["pairs"].values()), now["pixels"]),
+        "The first recipe": (first["pairs"], first["change"]),
+        "The distance between standardised patch tokens": (first["pairs"], first["plain_patches"]),
+    }
+    rows = ([name, pairs, *_aurocs(own)] for name, (pairs, own) in methods.items())
+    return markdown(["Ranking in the other towns", "Held-out pairs", "AUROC", "Large changes", "Small changes"], rows)
+
+
 TABLES: dict[str, Callable[[], str]] = {
     table.__name__: table
     for table in (
@@ -410,6 +459,7 @@ TABLES: dict[str, Callable[[], str]] = {
         *(differences, by_topic, topics_found, speed, precision, scale),
         *(naming, truth_by_source, caught, ratings),
         *(descriptions, things, main_things, scenes, corrections),
+        *(change_ranking, change_sentences, change_held_out),
     )
 }
 

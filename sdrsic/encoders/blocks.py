@@ -42,9 +42,9 @@ class TransformerBlocks(ABC, Generic[Array]):
             raise SdrsicError(f"{self._folder} has no weights for {name}. Download or save it again.")
         return self._state[name]
 
-    def run(self, x: Array, depth: int, done: int = 0) -> Array:
-        """Pass tokens (B, N, W) through the first ``depth`` blocks, of which they have already passed ``done``."""
-        for number in range(done, depth):
+    def run(self, x: Array, depth: int) -> Array:
+        """Pass tokens (B, N, W) through the first ``depth`` blocks."""
+        for number in range(depth):
             block = f"encoder.layers.{number}"
             normalised = self.norm(x, f"{block}.layer_norm1")
             queries, keys, values = (self.linear(normalised, f"{block}.self_attn.{part}_proj") for part in "qkv")

@@ -118,15 +118,6 @@ class Encoder:
             rows = from_device(torch.cat(parts, 1))
         return rows()
 
-    def patch_map(self, pixels: np.ndarray, blocks: Sequence[int]) -> np.ndarray:
-        """Turn (B, size, size, 3) bytes into the first network's patch tokens (B, rows, columns, blocks, channels).
-
-        They are those after each of the rising ``blocks``, and later blocks are not computed. It must be a SigLIP.
-        """
-        with self._device_lock:
-            tokens = from_device(self.networks[0].patch_map(to_busy_device(pixels, self.device), blocks))
-        return tokens()
-
 
 def _turned(images: Tensor, turns: int, mirrored: bool) -> Tensor:
     turned = images.rot90(turns, (1, 2))

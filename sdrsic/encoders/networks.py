@@ -4,9 +4,8 @@ import inspect
 import math
 import pickle
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, get_args
 
@@ -112,18 +111,6 @@ class FrozenNetwork:
         limit = torch.finfo(torch.float16).max
         stored = cells.clamp(-limit, limit).half().float()
         return pooled.float(), stored.where(cells.isfinite(), torch.nan)
-
-    def patch_map(self, pixels: Tensor, blocks: Sequence[int]) -> Tensor:
-        """Turn (B, S, S, 3) bytes into the patches' tokens (B, rows, columns, blocks, C) after each of the blocks."""
-        if not (tower := self._tower):
-            raise SdrsicError(f"This needs a SigLIP encoder, such as the ready model's, not {self.about['weights']}.")
-        if blocks[-1] > tower.blocks.depth:
-            raise SdrsicError(f"The encoder has {tower.blocks.depth} blocks, so it has no block {blocks[-1]}.")
-        with self._autocast():
-            tokens = [tower.tokens(self._normalised(pixels), blocks[0])]
-            for done, depth in pairwise(blocks):
-                tokens.append(tower.blocks.run(tokens[-1], depth, done))
-        return torch.stack(tokens, 2).float().unflatten(1, (tower.side, tower.side))
 
     def _normalised(self, pixels: Tensor) -> Tensor:
         return ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)  # channels last

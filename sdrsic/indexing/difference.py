@@ -123,9 +123,9 @@ class Finding(NamedTuple):
     def of(cls, chances: np.ndarray) -> Self:
         total = chances.sum(0)
         change = round(float(np.sort(total, None)[-TOP:].mean()), 3)
-        cells = total >= OUTLINED * change
+        cells = total >= min(OUTLINED * change, total.max())
         patches, _ = ndimage.label(cells)
-        main = patches == np.bincount(patches.ravel(), (total**4 * cells).ravel()).argmax()
+        main = patches == 1 + np.bincount(patches[cells] - 1, total[cells] ** 4).argmax()  # the surest cells count most
         points = np.argwhere(main)
         side = max(CONTEXT, int(np.ptp(points, axis=0).max()) + 1)
         top, left = np.clip((points.min(0) + points.max(0) + 1 - side) // 2, 0, len(total) - side) * CELL

@@ -177,19 +177,6 @@ def test_features_with_other_cells_are_neither_reused_nor_accepted(tmp_path, cap
         require_origin(Features(tmp_path / "head.h5", [], CPU), images, settings.expects())
 
 
-@torch.no_grad()
-def test_the_patch_map_is_a_blocks_output_on_its_grid(tmp_path):
-    states = busy_siglip(tmp_path)(IMAGES, output_hidden_states=True).hidden_states
-    encoder = encoder_of(tmp_path)
-    np.testing.assert_allclose(
-        encoder.patch_map(PIXELS, [1, 2]), torch.stack(states[1:], 2).unflatten(1, (4, 4)), atol=1e-4
-    )
-    with pytest.raises(SdrsicError, match="has 2 blocks, so it has no block 9"):
-        encoder.patch_map(PIXELS, [9])
-    with pytest.raises(SdrsicError, match="needs a SigLIP encoder"):
-        encoder_of(save_backbone(tmp_path / "dino")).patch_map(PIXELS, [1])
-
-
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError("No room"), RuntimeError("CUDA error: launch failure")])
 @pytest.mark.parametrize("step", ["load_file", "_from_transformers"])
 def test_a_gpus_error_is_not_blamed_on_the_weights(tmp_path, monkeypatch, error, step):

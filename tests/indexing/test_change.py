@@ -21,6 +21,7 @@ from tests.imagery.rasters import UTM, write_raster
 from tests.inference.conftest import Namer
 
 TILE, RED, BLUE, GREEN = 128, (250, 20, 20), (20, 20, 250), (20, 250, 20)
+PINK = (250, 20, 250)
 BUILT = "a pond has become houses"
 REAL = Detector.forward
 
@@ -129,8 +130,8 @@ def test_files_are_joined_and_ground_on_one_side_is_counted(invoke):
     assert "2 without data on both dates" in done.stderr
 
 
-def test_a_hole_in_either_date_is_no_change():
-    old, new = land(), land()
+def test_a_hole_in_either_date_is_no_change_and_nor_is_greener_ground():
+    old, new = land(), land(GREEN)
     old[20:90, 30:100], new[150:200, 150:230] = 0, 0
     assert {row["caption"] for row in sdrsic.change(write("old.tif", old), write("new.tif", new))} == {SAME}
 
@@ -147,7 +148,7 @@ def test_sides_that_do_not_meet_are_refused():
 
 
 def test_pictures_without_a_place_pair_by_name(invoke):
-    pictures = {"old/x/a.bmp": BLUE, "old/y/a.png": None, "new/x/a.png": RED, "new/y/a.png": GREEN, "new/z/a.png": None}
+    pictures = {"old/x/a.bmp": BLUE, "old/y/a.png": None, "new/x/a.png": RED, "new/y/a.png": PINK, "new/z/a.png": None}
     for name, spot in (pictures | {"old/b.png": None}).items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(land(spot)[TILE:, -TILE:]).resize((256, 256) if "old" in name else (128, 128)).save(name)
