@@ -147,9 +147,9 @@ models:  # a variant is one more name here, listed in the grid
     min_steps: 400
     learning_rate: 0.003
     anneal: true
-    members: 4
     match: 8
-    consensus: 128
+    neighbours: 96
+    consensus: 256
   ready:  # the model that comes with the package; it names the tags that are sure
     architecture: tagged
     details: true

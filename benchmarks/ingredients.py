@@ -17,7 +17,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
 import torch
 from ruamel.yaml import YAML
@@ -29,13 +28,9 @@ from sdrsic.decoding.heads.base import Head, Lesson
 from sdrsic.decoding.heads.match import MatchHead
 from sdrsic.decoding.heads.neighbours import Neighbours
 from sdrsic.decoding.heads.tags import Tagger, tags_to_learn
-from sdrsic.encoders.encoder import Encoder
-from sdrsic.encoders.extract import encode_batches
-from sdrsic.formats.dataset import Captions, read_captions, read_image_list, write_captions
-from sdrsic.formats.features import Features, write_features
-from sdrsic.formats.things import named_in
+from sdrsic.formats.dataset import Captions, read_captions, write_captions
+from sdrsic.formats.features import Features
 from sdrsic.formats.vocabulary import Vocabulary
-from sdrsic.imagery.pixels import ImagerySettings
 from sdrsic.metrics.diagnostics import diagnose
 from sdrsic.metrics.scorer import Scorer
 from sdrsic.metrics.significance import bootstrap
@@ -51,7 +46,7 @@ from sdrsic.training.likelihood import CaptionTask
 from sdrsic.training.pooling import FEATURES, PooledDataset, write_pool
 from sdrsic.training.topics import TopicTask
 from sdrsic.training.warm_start import Start
-from sdrsic.workspace.paths import DATASETS, METRICS, TOKENS, TOPICS, feature_file, image_folder
+from sdrsic.workspace.paths import METRICS, TOKENS, TOPICS, feature_file
 
 INGREDIENTS, KEPT = METRICS / "ingredients.csv", WORK / "ingredients"
 BASE: dict[str, Any] = {
@@ -180,29 +175,11 @@ class Study:
     def measure(self, values: dict[str, Any]) -> tuple[list[str], Row]:
         """Return the captions of the yardstick's images, and their cost."""
         first, features = values.pop("seed", 0), self.features
-        check, views = values.pop("tags_check", 0), values.pop("test_views", 0)
         settings = parse_model(values, "changes")
         captioner, training = self.captioner(settings, features, first)
         held = Features(features, list(self.held), CPU, captioner.attends)
-        if check:
-            captioner._cosines = partial(_checked, captioner, captioner._cosines, check, held)  # type: ignore[method-assign]
-        if views:
-            held = self.averaged(held)
-        key = self.key(settings, features, (first, check, views))
-        captions, searching = kept(key, lambda: list(captioner.caption_all(held)))
+        captions, searching = kept(self.key(settings, features, first), lambda: list(captioner.caption_all(held)))
         return captions, {"train_minutes": round(training / 60, 1), "search_ms": round(1000 * searching / len(held), 1)}
-
-    def averaged(self, held: Features) -> Features:
-        """Return each image's mean features over itself and a mirrored quarter turn, with the cells turned back."""
-        paths = dict(read_image_list(DATASETS / self.dataset / "images.csv"))
-        encoder = Encoder.from_about(held.about, held.path, CPU, ImagerySettings())
-        turned = (np.rot90(encoder.pixels(image_folder(self.dataset) / paths[name]))[:, ::-1] for name in self.held)
-        rows = np.concatenate([rows for _, rows in encode_batches(encoder, enumerate(turned), str)])
-        cells = rows[:, held.width :].reshape(len(rows), held.layout.side, held.layout.side, -1)
-        rows[:, held.width :] = np.rot90(cells[:, :, ::-1], -1, (1, 2)).reshape(len(rows), -1)
-        rows = (rows + held[np.arange(len(held))].numpy()) / 2
-        write_features(KEPT / "averaged.h5", held.about, (len(rows), held.width), self.held, [rows])
-        return Features(KEPT / "averaged.h5", list(self.held), CPU, True)
 
     def row(self, captions: list[str], others: list[str]) -> Row:
         """Return the scores, and the gain in CIDEr over the other captions with the 95% interval."""
@@ -214,17 +191,6 @@ class Study:
             name: round(x, 1) for name, x in zip(("gain", "low", "high"), (gain.value, *gain.interval), strict=True)
         }
         return {"images": len(captions), **scores, **paired, **diagnose(captions, set(chain(*self.train.values())))}
-
-
-def _checked(captioner: Captioner, cosines: Any, weight: float, held: Features, places: Any, texts: Any) -> Any:
-    """Add to each sample's log-weight the log-probabilities of the tags that it names."""
-    assert captioner.match and captioner.tagger
-    every = held[np.arange(len(held))]
-    own = every[(places @ captioner.match.images(every).T).argmax(1)]
-    logs, names = captioner.tagger.probabilities(own).log().numpy(), captioner.tag_names
-    captions = (captioner.vocabulary.decode([word for word in ids if word > 3]) for ids in texts.ids.tolist())
-    named = captioner.naming.marked([named_in(caption, names) for caption in captions]).numpy()
-    return cosines(places, texts) + weight / 10 * (named * logs[texts.images]).sum(1)
 
 
 def run(dataset: str, changes: str) -> tuple[Study, list[str], Row]:

@@ -44,6 +44,8 @@ JOBS = {  # each with its baseline
     "summarizer_speedup": ("Pretraining on one pair", "A full softmax at every step"),
 }
 
+DESCRIBED = "encoder: siglip2_fast, described: true, min_steps: 450, match: 8"
+NEIGHBOURS, TAGGED = f"{DESCRIBED}, neighbours: 96", f"{DESCRIBED}, architecture: tagged, tags: 6"
 PART = "min_steps: 400, encoder: "
 IDEAS = {  # by dataset and changes
     ("rsicd", ""): "One decoder",
@@ -60,6 +62,14 @@ IDEAS = {  # by dataset and changes
     ("rsicd_part", f"{PART}siglip2_with_block8"): "The eighth block's features too",
     ("rsicd_part", f"{PART}siglip2_grid7"): "A grid of 7 in place of 4",
     ("rsicd_part", f"{PART}siglip2_varied"): "A second, turned and varied view",
+    ("rsicd", DESCRIBED): "One decoder and a match on a third of the images, at 160 pixels",
+    ("rsicd", TAGGED): "The tags as guidance",
+    ("rsicd", f"{DESCRIBED}, tags: 6, tags_check: 0.5"): "The tags as a check on the consensus",
+    ("rsicd", f"{TAGGED}, follow_tags: false, start: ready, learning_rate: 0.002"): "A warm start from the ready model",
+    ("rsicd", f"{DESCRIBED}, test_views: 2"): "Two views averaged at test time",
+    ("rsicd", NEIGHBOURS): "**Neighbours' captions judge the consensus**",
+    ("rsicd", f"{NEIGHBOURS}, consensus: 256"): "**With neighbours, the gain of 256 samples over 64**",
+    ("rsicd", f"{NEIGHBOURS}, members: 2"): "With neighbours, the gain of a second decoder",
 }
 
 PLACES = {"towns": "town tiles", "scenes": "RSICD scenes", "drone": "drone tiles"}
