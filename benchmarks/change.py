@@ -96,8 +96,8 @@ def by_detector(pixels: np.ndarray) -> np.ndarray:
 
 def shrunk(pair: np.ndarray) -> np.ndarray:
     """Return both dates' colours as the ready model's encoder takes them."""
-    size = SMALL, SMALL
-    return np.stack([Image.fromarray(date[..., :3]).resize(size, Image.Resampling.BILINEAR) for date in pair])
+    pictures = (Image.fromarray(date[..., :3]).resize((SMALL, SMALL), Image.Resampling.BILINEAR) for date in pair)
+    return np.stack(list(map(np.asarray, pictures)))
 
 
 def by_pixels(pixels: np.ndarray) -> np.ndarray:

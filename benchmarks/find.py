@@ -78,7 +78,7 @@ def spots(data: LabelledIndex, folder: Path) -> dict[str, float]:
         for row in layer.rows([number for number in layer.found() if data.truth[thing][number] == 1]):
             boxes, spot = vhr_boxes(folder, row["image"]), list(map(float, row["spot"].split()))
             met = [overlaps(boxes[boxes[:, 4] == kind], window_of(row, part)).any() for part in (spot, *cells)]
-            hits.append([met[0], np.mean(met[1:])])
+            hits.append([float(met[0]), float(np.mean(met[1:]))])
         things.append(np.mean(hits, 0))
     return dict(zip(("spot", "any_cell"), (100 * np.mean(things, 0)).tolist(), strict=True))
 

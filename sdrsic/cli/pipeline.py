@@ -9,7 +9,7 @@ import typer
 from sdrsic.api import training as api
 from sdrsic.api.workspaces import Workspace
 from sdrsic.cli import options
-from sdrsic.runtime.errors import own_command
+from sdrsic.runtime.errors import own_command, plural
 
 if TYPE_CHECKING:
     from sdrsic.workspace.forecast import Pending
@@ -80,7 +80,8 @@ def preset(
     here, sdrsic = Workspace(), own_command()
     grid = here.preset(name, datasets=dataset or (), encoders=encoder or ())
     public = {source.corpus or source.name: source.name for source in DOWNLOADS}
-    print(f"The grid in params.yaml is now `{name}`: {len(grid['runs'])} runs on {', '.join(grid['datasets'])}. Next:")
+    runs = plural(len(grid["runs"]), "run")
+    print(f"The grid in params.yaml is now `{name}`: {runs} on {', '.join(grid['datasets'])}. Next:")
     for data in here.missing:
         add = f"{sdrsic} add {'--corpus ' * (data in grid['corpora'])}{data} PATH"
         print(f"  {sdrsic} download {public[data]}   # or: {add}" if data in public else f"  {add}")

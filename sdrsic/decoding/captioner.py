@@ -135,7 +135,7 @@ class Captioner:
         Without a head for it, the confidence is only how readily the caption was written.
         """
         reading = self.reading(features)
-        rows = [{"caption": one.caption, "confidence": round(one.ease, 4)} for one in reading.written]
+        rows = [{"caption": one.caption, "confidence": round(one.fluency, 4)} for one in reading.written]
         for head in self.heads:
             for column, cells in zip(head.columns, head.read(reading), strict=True):
                 rows = [row | {column: cell} for row, cell in zip(rows, cells, strict=True)]
@@ -249,7 +249,7 @@ class Captioner:
     def look(self, features: Tensor, captions: Sequence[str]) -> list[np.ndarray]:
         """Return where each caption's words looked, as (words, side, side) with each map summing to 1."""
         texts, side = list(map(self.vocabulary.read, captions)), self.encoder["grid"]
-        words = to_device(Ragged.of([[START, *ids] for ids in texts]).padded(np.arange(len(texts))), self.device)
+        words = to_device(Ragged.of([[START, *ids] for ids in texts]).padded(), self.device)
         if self.follows_tags:
             images = self.told(features, [named_in(text, self.tag_names) for text in captions], [WHOLE] * len(texts))
         else:

@@ -52,7 +52,7 @@ def _say_too_long(settings: DecoderSettings, train: Captions, folder: Path) -> N
 def rarity_of(train: Captions, vocabulary: Vocabulary) -> Rarity:
     pairs = [(image, text) for image, texts in enumerate(train.values()) for text in dict.fromkeys(texts)]
     ids = Ragged.of([[*vocabulary.encode(text.split()), END] for _, text in pairs])
-    rarity = Rarity.of(Texts(ids.padded(np.arange(len(ids))), np.array([image for image, _ in pairs])))
+    rarity = Rarity.of(Texts(ids.padded(), np.array([image for image, _ in pairs])))
     return rarity._replace(values=rarity.values.astype(np.float32))
 
 

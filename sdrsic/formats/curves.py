@@ -35,7 +35,7 @@ def start_curves(folder: Path, members: int = 1) -> Recorder:
     """
     if rank():
         return record_nothing
-    from dvclive import Live  # it needs DVC, which the models and the fit loop do without
+    from dvclive import Live  # type: ignore[attr-defined]  # it needs DVC, which the fit loop does without
 
     os.environ["DVC_STUDIO_OFFLINE"] = "true"  # DVCLive would otherwise post to any DVC Studio that the user has set up
     shutil.rmtree(folder, ignore_errors=True)

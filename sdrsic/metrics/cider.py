@@ -55,7 +55,7 @@ class Cider:
 def _encode(texts: Sequence[str], ids: dict[str, int]) -> np.ndarray:
     """Return rows of word ids. Each word that ``ids`` lacks is added to it."""
     rows = [[ids.setdefault(word, PAD + 1 + len(ids)) for word in text.split()] for text in texts]
-    return Ragged.of(rows).padded(np.arange(len(rows)))
+    return Ragged.of(rows).padded()
 
 
 class Texts(NamedTuple):

@@ -156,7 +156,7 @@ def check_metrics(listed: object, first_encoder: "EncoderInfo", root: Path = Pat
 
 def scores_of(sums: Statistics) -> dict[str, np.ndarray]:
     """Turn statistics summed over images (..., columns) into scores (...), for many samples at once."""
-    scores = {}
+    scores: dict[str, np.ndarray] = {}
     for name, total in sums.items():
         if name in METRIC_CLASSES:
             scores |= METRIC_CLASSES[name].scores(total)

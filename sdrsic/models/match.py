@@ -14,6 +14,8 @@ TEMPERATURE = 0.07
 
 
 class Match(Standardizer):
+    """Gives images and captions unit vectors, whose product says how well a caption suits an image."""
+
     def __init__(self, features: int, words: int) -> None:
         super().__init__(features)
         self.image = nn.Sequential(

@@ -39,7 +39,7 @@ class Comparison:
 
     def as_json(self) -> dict[str, Any]:
         """Return the plain data that `sdrsic.compare` gives."""
-        metrics = {}
+        metrics: dict[str, dict[str, Any]] = {}
         for metric, (a, b) in self.scores.items():
             gain = b - a
             figures = {"a": a.value, "b": b.value, "difference": gain.value}

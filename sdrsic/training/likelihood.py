@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from statistics import median
 from typing import Self
@@ -40,7 +40,7 @@ class Pairs:
 
 
 def fold(captions: Captions, vocabulary: Vocabulary, weighed: Mapping[str, float] | None = None) -> Pairs:
-    """The captions of an image that is ``weighed`` by w count together as much as those of w usual images."""
+    """Return the distinct pairs. The captions of an image that is ``weighed`` by w count as those of w usual images."""
     images, ids, weights, distinct = [], [], [], []
     usual = median(map(len, captions.values()))
     for image, (name, texts) in enumerate(captions.items()):
@@ -78,18 +78,12 @@ class Likelihood(nn.Module):
         return -F.cross_entropy(batch.logits, batch.targets, reduction="none")
 
 
-@cache
-def _all_select(varied: int, images: int, distinct: int) -> None:
-    """Say this once, however many members ask."""
-    say(f"Only {varied} of {images} validation images have {distinct} distinct captions, so all of them select.")
-
-
 def selecting_images(val: Captions, distinct: int) -> Captions:
     """Return the validation images with enough distinct captions. On RSICD the others reward memorised templates."""
     varied = {name: texts for name, texts in val.items() if len(set(texts)) >= distinct}
     if len(varied) >= max(len(val) / 4, 2):
         return varied
-    _all_select(len(varied), len(val), distinct)
+    say(f"Only {len(varied)} of {len(val)} validation images have {distinct} distinct captions, so all of them select.")
     return val
 
 
@@ -152,11 +146,11 @@ class CaptionTask:
         return to_device(array, self.features.device)
 
     def batches(self, size: int, rng: np.random.Generator) -> list[np.ndarray]:
-        """The LSTM skips padding, so batches are drawn freely and not by length."""
+        """Return one epoch of random batches. The LSTM skips padding, so they need not be sorted by length."""
         return np.array_split(rng.permutation(len(self.pairs)), -(-len(self.pairs) // size))
 
     def read(self, rows: np.ndarray, images: Tensor | None = None) -> Batch:
-        """``images`` are the pairs' embeddings, where the features alone do not decide them."""
+        """Run the decoder along these pairs. Give their ``images``' embeddings if the features do not decide them."""
         decoder, captions = self.captioner.decoder, self.pairs.captions.padded(rows)
         if images is None:
             features = self.view()[self.pairs.images[rows]]

@@ -20,6 +20,8 @@ def require_startable(captioner: Captioner, name: str | Path) -> None:
 
 
 class Start:
+    """The trained model that a warm start takes its weights and words from."""
+
     def __init__(self, name: str | Path, device: torch.device) -> None:
         self.name, self.captioner = name, Captioner.load(model_folder(name), device)
         require_startable(self.captioner, name)

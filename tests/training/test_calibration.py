@@ -87,7 +87,7 @@ def test_it_is_fitted_on_the_images_whose_captions_are_new(trained, folder, monk
 def test_an_unfamiliar_image_gets_a_low_confidence_however_readily_it_is_captioned(trained):
     captioner, features, _ = trained
     strange = 3 * features[:50] + torch.randn(50, WIDTH)
-    assert np.median([one.ease for one in captioner.reading(strange).written]) > 0.7
+    assert np.median([one.fluency for one in captioner.reading(strange).written]) > 0.7
     assert max(chance for _, chance in captioner.caption_scored(strange)) < 0.05
 
 

@@ -21,7 +21,7 @@ class Written(NamedTuple):
     """A caption, with what its search knows of it."""
 
     caption: str
-    ease: float  # the geometric mean of its words' probabilities, or the cosine that found it
+    fluency: float  # the geometric mean of its words' probabilities, or the cosine that found it
     agreement: float = 0  # of a consensus: the mean share of the samples that have each of its content words
 
 
@@ -105,13 +105,13 @@ class Head(nn.Module, ABC):
         return self.eval()
 
 
-def logistic(signs: Tensor, right: Tensor, prior: Tensor, pull: float) -> Tensor:
+def logistic(predictors: Tensor, right: Tensor, prior: Tensor, pull: float) -> Tensor:
     """Fit a logistic regression whose weights are pulled towards a prior.
 
     This is Böhning's iteration, which unlike Newton's cannot overshoot.
     """
-    weights, bound = prior, signs.T @ signs / 4 + pull * torch.eye(len(prior), device=prior.device)
+    weights, bound = prior, predictors.T @ predictors / 4 + pull * torch.eye(len(prior), device=prior.device)
     for _ in range(200):
-        slope = signs.T @ (right - (signs @ weights).sigmoid()) - pull * (weights - prior)
+        slope = predictors.T @ (right - (predictors @ weights).sigmoid()) - pull * (weights - prior)
         weights = weights + torch.linalg.solve(bound, slope)
     return weights

@@ -1,4 +1,4 @@
-"""The chance that a caption is right: a logistic regression on cheap signs, which falls to 0 for unfamiliar images.
+"""The chance that a caption is right, from a logistic regression. It falls to 0 for unfamiliar images.
 
 An image is unfamiliar if much of its features lies outside the space that the training images span. So R directions
 tell it, and no single training image does. The two heads differ in what they take "right" to mean.
@@ -46,11 +46,11 @@ class Confidence(Standardizer, Head):
         super().__init__(captioner.width)
         self.directions = nn.Buffer(torch.zeros(captioner.width, 0))  # (F, R), orthonormal
         self.usual = nn.Buffer(torch.ones(2))  # the median and the deviation of the held-out images' log distance
-        self.weights = nn.Buffer(torch.tensor(self.prior, dtype=torch.float32))  # of the signs
+        self.weights = nn.Buffer(torch.tensor(self.prior, dtype=torch.float32))  # of the predictors
 
     @abstractmethod
-    def caption_signs(self, reading: Reading) -> list[Tensor]:
-        """Return the signs (B,) that a caption is right, each on a scale of about 1."""
+    def caption_predictors(self, reading: Reading) -> list[Tensor]:
+        """Return the predictors (B,) of whether a caption is right, each on a scale of about 1."""
 
     @abstractmethod
     def judged(self, lesson: Lesson, names: list[str], features: Tensor) -> list[tuple[Reading, list[bool]]]:
@@ -58,12 +58,12 @@ class Confidence(Standardizer, Head):
 
     def read(self, reading: Reading) -> list[list[Any]]:
         familiar = ((self.too_strange - self.strangeness(reading.features)) / EDGE).sigmoid()
-        chances = (self.signs(reading) @ self.weights).sigmoid() * familiar
+        chances = (self.predictors(reading) @ self.weights).sigmoid() * familiar
         return [[round(chance, 4) for chance in chances.tolist()]]
 
-    def signs(self, reading: Reading) -> Tensor:
-        """Return (B, ·): the caption's signs, and then a constant."""
-        return F.pad(torch.stack(self.caption_signs(reading), 1), (0, 1), value=1)
+    def predictors(self, reading: Reading) -> Tensor:
+        """Return (B, ·): the caption's predictors, and then a constant."""
+        return F.pad(torch.stack(self.caption_predictors(reading), 1), (0, 1), value=1)
 
     def strangeness(self, features: Tensor) -> Tensor:
         """Return how far (B,) each image lies from the training images' space, in deviations of held-out images."""
@@ -91,7 +91,9 @@ class Confidence(Standardizer, Head):
             # Both must search alike, and the new model is given its own search only when it is exported.
             search = start.settings.model_dump(include=set(start.settings.SEARCH))
             captioner = captioner.searching(captioner.settings.model_copy(update=search))
-            gain = (head.signs(captioner.reading(features)) - head.signs(start.reading(features))) @ head.weights
+            gain = (
+                head.predictors(captioner.reading(features)) - head.predictors(start.reading(features))
+            ) @ head.weights
             head.weights[-1] -= gain.median()
             return head
         head._span(lesson.views, first=not before)
@@ -99,8 +101,8 @@ class Confidence(Standardizer, Head):
         usual = torch.stack([distances.median(), distances.std(correction=0).clamp(min=LEAST_DEVIATION)])
         head.usual = torch.stack([usual[0].maximum(before.usual[0]), before.usual[1]]) if before else usual
         readings, right = zip(*head.judged(lesson, names, features), strict=True)
-        signs, targets = torch.cat(list(map(head.signs, readings))), features.new_tensor(list(chain(*right)))
-        head.weights = logistic(signs, targets, head.weights, PULL * len(readings))
+        predictors, targets = torch.cat(list(map(head.predictors, readings))), features.new_tensor(list(chain(*right)))
+        head.weights = logistic(predictors, targets, head.weights, PULL * len(readings))
         return head
 
     def _span(self, views: list[Features], first: bool) -> None:
@@ -133,7 +135,7 @@ class TagConfidence(Confidence):
                 return None  # the captions are about something else than the tags
         return cls.fitted_on(lesson, names[:: -(-len(names) // TAGGED_IMAGES)]) if names and tags else None
 
-    def caption_signs(self, reading: Reading) -> list[Tensor]:
+    def caption_predictors(self, reading: Reading) -> list[Tensor]:
         """Return the log-odds that all the named things are there. A caption that names none has even odds."""
         naming, chances = reading.captioner.naming, []
         for one, probabilities in zip(reading.written, reading.tags.tolist(), strict=True):
@@ -162,21 +164,21 @@ class WordConfidence(Confidence):
         names = sorted(val, key=lambda name: -len(set(val[name]) - known))[:IMAGES]
         return None if lesson.captioner.calibration else cls.fitted_on(lesson, names)
 
-    def caption_signs(self, reading: Reading) -> list[Tensor]:
+    def caption_predictors(self, reading: Reading) -> list[Tensor]:
         """Return the strangeness, the match, the samples' agreement, the words' probability and the claims' count."""
         captioner, features = reading.captioner, reading.features
         captions, *numbers = zip(*reading.written, strict=True)
-        (ease, agreement), fit = map(features.new_tensor, numbers), features.new_zeros(len(features))
+        (fluency, agreement), fit = map(features.new_tensor, numbers), features.new_zeros(len(features))
         if match := captioner.match:
             ids = Ragged.of([[*captioner.vocabulary.read(text), END] for text in captions])
-            texts = match.texts(to_device(ids.padded(np.arange(len(ids))), captioner.device))
+            texts = match.texts(to_device(ids.padded(), captioner.device))
             fit = (texts * match.images(features)).sum(1)
         claims = features.new_tensor([len(content_words(caption)) for caption in captions])
         optional = 10 * (fit - 0.6) * (fit != 0), 6 * (agreement - 0.7) * (agreement != 0)  # 0 means that there is none
-        return [self.strangeness(features), *optional, 3 * ease.clamp(min=0.01).log(), (claims - 5) / 2]
+        return [self.strangeness(features), *optional, 3 * fluency.clamp(min=0.01).log(), (claims - 5) / 2]
 
     def judged(self, lesson: Lesson, names: list[str], features: Tensor) -> list[tuple[Reading, list[bool]]]:
-        """The signs tell of a caption and not of its search, so both a beam's and a consensus's captions are judged."""
+        """Judge both a beam's and a consensus's captions, since one regression must serve either search."""
         searches = [lesson.captioner.settings.selecting()]
         if isinstance(searches[0], DecoderSettings):
             searches.append(searches[0].model_copy(update={"consensus": SAMPLES}))

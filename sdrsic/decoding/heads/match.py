@@ -47,7 +47,7 @@ class MatchHead(Match, Head):
             return match(lesson.view().pooled(images[rows]), to_device(texts.padded(rows), captioner.device))
 
         def validate() -> dict[str, float]:
-            vectors = match.texts(to_device(val_texts.padded(np.arange(len(val_texts))), captioner.device))
+            vectors = match.texts(to_device(val_texts.padded(), captioner.device))
             return {
                 "val_mean_recall": recalls((vectors @ match.images(val).T).cpu().numpy(), val_images)["mean_recall"]
             }

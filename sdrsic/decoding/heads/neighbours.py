@@ -64,8 +64,8 @@ class Neighbours(Head):
     def references(self, places: Tensor) -> tuple[Texts, np.ndarray]:
         """Return the captions of the nearest training images to each of these places (B, D), and their weights."""
         scores = SHARPNESS * places @ self.places.T + VARIETY * self.counts.log()  # (B, N)
-        best, nearest = scores.topk(min(self.wanted, len(self.places)))
-        weights, nearest = best.softmax(1).flatten().cpu().numpy(), nearest.cpu().numpy()
+        best, images = scores.topk(min(self.wanted, len(self.places)))
+        weights, nearest = best.softmax(1).flatten().cpu().numpy(), images.cpu().numpy()
         counts, shares, lengths, words = (x.cpu().numpy() for x in (self.counts, self.shares, self.lengths, self.words))
         firsts = counts.cumsum() - counts
         captions = np.concatenate([firsts[image] + np.arange(counts[image]) for image in nearest.flat])
