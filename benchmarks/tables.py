@@ -44,6 +44,7 @@ JOBS = {  # each with its baseline
     "summarizer_speedup": ("Pretraining on one pair", "A full softmax at every step"),
 }
 
+BEST = ("best_ensemble", "best")
 DESCRIBED = "encoder: siglip2_fast, described: true, min_steps: 450, match: 8"
 NEIGHBOURS, TAGGED = f"{DESCRIBED}, neighbours: 96", f"{DESCRIBED}, architecture: tagged, tags: 6"
 PART = "min_steps: 400, encoder: "
@@ -69,6 +70,7 @@ IDEAS = {  # by dataset and changes
     ("rsicd", f"{DESCRIBED}, test_views: 2"): "Two views averaged at test time",
     ("rsicd", NEIGHBOURS): "**Neighbours' captions judge the consensus**",
     ("rsicd", f"{NEIGHBOURS}, consensus: 256"): "**With neighbours, the gain of 256 samples over 64**",
+    ("rsicd", f"{NEIGHBOURS}, test_views: 2"): "With neighbours, the gain of two views at test time",
     ("rsicd", f"{NEIGHBOURS}, members: 2"): "With neighbours, the gain of a second decoder",
 }
 
@@ -89,9 +91,13 @@ def _test_scores(keys: list[str], protocol: str = "standard") -> pd.DataFrame:
 
 def headline() -> str:
     means, datasets = _test_scores(RUN).set_index(RUN), ("ucm", "rsicd")
+
+    def cell(dataset: str, model: str, name: str) -> str:
+        return f"{means.xs((dataset, model))[name]:.1f}" if (dataset, model) in means.index else "not run"
+
     rows = (
-        [model, *(f"{means.xs((dataset, model))[name]:.1f}" for dataset in datasets for name in MAIN)]
-        for model in ("nic", "sdrsic", "topic", "best")
+        [model, *(cell(dataset, model, name) for dataset in datasets for name in MAIN)]
+        for model in ("nic", "sdrsic", "topic", *BEST)
     )
     return markdown(["Model", *(f"{dataset.upper()} {title}" for dataset in datasets for title in MAIN.values())], rows)
 
@@ -117,9 +123,9 @@ def runs() -> str:
 
 
 def best() -> str:
-    found = _test_scores(RUN).query("model == 'best'").to_dict("records")
-    rows = ([row["dataset"], *(f"{row[name]:.0f}%" for name in DIAGNOSTIC_TITLES)] for row in found)
-    return markdown(["Dataset", *DIAGNOSTIC_TITLES.values()], rows)
+    found = _test_scores(RUN).query("model in @BEST").to_dict("records")
+    rows = ([row["dataset"], row["model"], *(f"{row[name]:.0f}%" for name in DIAGNOSTIC_TITLES)] for row in found)
+    return markdown(["Dataset", "Model", *DIAGNOSTIC_TITLES.values()], rows)
 
 
 def ingredients() -> str:
@@ -236,7 +242,7 @@ def recall() -> str:
         for way, title in (("text_to_image", "Text"), ("image_to_text", "Image"))
         for k in RANKS
     }
-    titles, found = ways | {"mean_recall": "Mean"}, _test_scores(RUN).query("model == 'best'").to_dict("records")
+    titles, found = ways | {"mean_recall": "Mean"}, _test_scores(RUN).dropna(subset="mean_recall").to_dict("records")
     rows = ([row["dataset"], *(f"{row[name]:.1f}" for name in titles)] for row in found)
     return markdown(["Dataset", *titles.values()], rows)
 

@@ -1,6 +1,6 @@
 """Check the scores against people's labels, and write metrics/truth.json.
 
-On UCM's test split, `best`'s captions and altered copies of them are set against the tags of Chaudhuri et al. (2018).
+On UCM's test split, `best_ensemble`'s captions and altered copies are set against the tags of Chaudhuri et al. (2018).
 On Flickr8k, every score is set against the experts' ratings of Hodosh et al. (2013), as in the CLIPScore paper.
 """
 

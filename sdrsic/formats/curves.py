@@ -37,9 +37,13 @@ def start_curves(folder: Path, members: int = 1) -> Recorder:
         return record_nothing
     from dvclive import Live  # type: ignore[attr-defined]  # it needs DVC, which the fit loop does without
 
+    class Curves(Live):
+        def sync(self) -> None:
+            """Write no summary beside the curves. It would fill every diff, and turn off the stage's run cache."""
+
     os.environ["DVC_STUDIO_OFFLINE"] = "true"  # DVCLive would otherwise post to any DVC Studio that the user has set up
     shutil.rmtree(folder, ignore_errors=True)
-    live, epochs = Live(str(folder), save_dvc_exp=False, dvcyaml=None), Counter[int]()
+    live, epochs = Curves(str(folder), save_dvc_exp=False, dvcyaml=None), Counter[int]()
 
     def record(row: Mapping[str, float], member: int = 0) -> None:
         epochs[member] += 1
@@ -48,9 +52,6 @@ def start_curves(folder: Path, members: int = 1) -> Recorder:
             if name != "epoch":
                 live.log_metric(f"{MEMBER}{member + 1}/{name}" if members > 1 else name, value)
         live.next_step()  # this also tells DVC's editor extension to draw again
-        # Its summary repeats the last epoch. As a metric it would fill every diff, and as any other output in git it
-        # would turn off the stage's run cache.
-        Path(live.metrics_file).unlink()
 
     return record
 

@@ -26,11 +26,16 @@ def fit_retriever(task: CaptionTask, turn: Turn) -> History:
     if isinstance(network, VectorRetriever):
         network.set_vectors(_word_vectors(task.captioner, network, turn.seed))
     assert isinstance(network, LinearRetriever)
+    return fit(exercise_of(task, network), settings, turn)
+
+
+def exercise_of(task: CaptionTask, network: LinearRetriever) -> Exercise:
+    """Return a linear retriever's loss over the training images, in the form that the fit loop takes."""
 
     def loss(images: np.ndarray) -> Tensor:
         return network.loss(task.features[images], images.tolist())
 
-    return fit(Exercise(network, len(task.features), loss, task.validate), settings, turn)
+    return Exercise(network, len(task.features), loss, task.validate)
 
 
 def _choose_neighbours(task: CaptionTask, nearest: Nearest, counts: list[int], turn: Turn) -> History:

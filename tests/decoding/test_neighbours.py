@@ -62,6 +62,12 @@ def test_a_large_training_set_keeps_its_most_varied_images(tmp_path, monkeypatch
     assert "a river" not in found[2]
 
 
+def test_a_retrieval_model_with_a_match_keeps_none_though_it_has_a_setting_of_that_name(tmp_path):
+    task = caption_task(tmp_path, architecture="nearest", match=1, tags=0)
+    fit_heads(task.captioner, task.views, tmp_path, Turn(0, "test"))
+    assert [head.name for head in task.captioner.heads] == ["match", "confidence"]
+
+
 def test_neighbours_without_a_match_are_refused():
     with pytest.raises(SdrsicError, match="set `match` too"):
         parse_model({"architecture": "nic", "neighbours": 8}, "models.nic")

@@ -15,7 +15,7 @@ from sdrsic.models.retrieval import LinearRetriever, VectorRetriever
 from sdrsic.training.fit import Turn, fit, make_optimizer, take_steps
 from sdrsic.training.guidance import GuidanceSettings, guide
 from sdrsic.training.pretraining import headline_task
-from sdrsic.training.retrieval import RetrievalTask
+from sdrsic.training.retrieval import exercise_of
 from sdrsic.training.run import fit_heads
 from sdrsic.training.self_critical import SelfCriticalTask
 from sdrsic.training.summaries import summarize_captions
@@ -43,7 +43,7 @@ def task_of(name, folder, device, **settings):
     if isinstance(network, VectorRetriever):
         network.set_vectors(torch.randn(network.vectors.shape).to(device))
     if isinstance(network, LinearRetriever):
-        return RetrievalTask(task, network)
+        return exercise_of(task, network)
     if name in ("probabilities", "logits"):
         guide(task, GuidanceSettings(mix=name), summarize_captions(summarizer(["a", "red", "river"], device), TRAIN))
     if name == "match":

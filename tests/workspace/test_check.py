@@ -41,7 +41,7 @@ def changed(workspace, changes):
         ("summarizer.coverage.wieght", 1, "summarizer.coverage.wieght is not a known parameter. Did you mean weight?"),
         ("summarizer.cutoffs", [90, 10], "summarizer.cutoffs is [90, 10]: it should be increasing"),
         ("encoders.resnet18.image_size", 8, "encoders.resnet18.image_size is 8"),
-        ("metrics", ["spice"], "metrics is ['spice']"),
+        ("metrics", ["spice"], "metrics has 'spice'"),
         ("optimiser", "sgd", "optimiser is not a known parameter"),
         ("grid.encoders", ["vgg"], "grid.encoders lists vgg"),
         ("grid.seeds", [1, 1], "grid.seeds is [1, 1]"),

@@ -83,19 +83,12 @@ class Confidence(Standardizer, Head):
         """Return a head that is calibrated on these validation images."""
         captioner, start = lesson.captioner, lesson.start
         head, before = cls(captioner).to(captioner.device), start.calibration if start else None
-        features = lesson.features_of(names)[np.arange(len(names))]
         if before:
             head.restore(before.state_dict() | ({} if isinstance(before, cls) else {"weights": head.weights}))
         if start and isinstance(before, cls) and lesson.is_correcting:
-            # Training on its own captions makes a model surer of them, and no more right. So take that gain back.
-            # Both must search alike, and the new model is given its own search only when it is exported.
-            search = start.settings.model_dump(include=set(start.settings.SEARCH))
-            captioner = captioner.searching(captioner.settings.model_copy(update=search))
-            gain = (
-                head.predictors(captioner.reading(features)) - head.predictors(start.reading(features))
-            ) @ head.weights
-            head.weights[-1] -= gain.median()
+            head._take_back_gain(lesson, start)
             return head
+        features = lesson.features_of(names)[np.arange(len(names))]
         head._span(lesson.views, first=not before)
         distances = head._distance(features)
         usual = torch.stack([distances.median(), distances.std(correction=0).clamp(min=LEAST_DEVIATION)])
@@ -104,6 +97,20 @@ class Confidence(Standardizer, Head):
         predictors, targets = torch.cat(list(map(head.predictors, readings))), features.new_tensor(list(chain(*right)))
         head.weights = logistic(predictors, targets, head.weights, PULL * len(readings))
         return head
+
+    def _take_back_gain(self, lesson: Lesson, start: "Captioner") -> None:
+        """Shift the confidence so that the median uncorrected row keeps the one that the start gave it.
+
+        Training on its own captions makes a model surer of them, and no more right. Most rows are trained on, and
+        they gain most, so they count here too. The new model must search as the start does for this comparison.
+        """
+        names = [name for name in (*lesson.train, *lesson.val) if name not in lesson.weighed] or list(lesson.val)
+        names = names[:: -(-len(names) // IMAGES)]
+        features, captioner = lesson.features_of(names)[np.arange(len(names))], lesson.captioner
+        search = start.settings.model_dump(include=set(start.settings.SEARCH))
+        new = captioner.searching(captioner.settings.model_copy(update=search))
+        gain = (self.predictors(new.reading(features)) - self.predictors(start.reading(features))) @ self.weights
+        self.weights[-1] -= gain.median()
 
     def _span(self, views: list[Features], first: bool) -> None:
         """Add the principal directions of the training features to any that the start had."""

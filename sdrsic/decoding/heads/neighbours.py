@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from sdrsic.decoding.heads.base import Head, Lesson
 from sdrsic.formats.vocabulary import END, Ragged
 from sdrsic.metrics.cider import Texts
+from sdrsic.models.base import DecoderSettings
 from sdrsic.models.match import WIDTH
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class Neighbours(Head):
     @torch.no_grad()
     def fit(cls, lesson: Lesson) -> Self | None:
         captioner, features, match = lesson.captioner, lesson.views[0], lesson.captioner.match
-        if not match or not getattr(captioner.settings, "neighbours", 0):
+        if not match or not isinstance(captioner.settings, DecoderSettings) or not captioner.settings.neighbours:
             return None
         every = [Counter(texts) for texts in lesson.train.values()]
         images = np.sort(np.argsort([-len(own) for own in every], kind="stable")[:MOST_IMAGES])
