@@ -25,9 +25,10 @@ CELLS = 1 << 20  # of replicates by images, held at once
 class Estimate:
     value: float
     replicates: np.ndarray
+    least_p: float = 0  # the chance that all the images favour one side by luck, which resampling cannot reveal
 
     def __sub__(self, other: "Estimate") -> "Estimate":
-        return Estimate(self.value - other.value, self.replicates - other.replicates)
+        return Estimate(self.value - other.value, self.replicates - other.replicates, self.least_p)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -36,16 +37,16 @@ class Estimate:
 
     @property
     def significant(self) -> bool:
-        """Tell whether the interval leaves out zero."""
+        """Tell whether the interval leaves out zero, and there are enough images for that to mean anything."""
         low, high = self.interval
-        return low > 0 or high < 0
+        return (low > 0 or high < 0) and self.least_p < 1 - LEVEL / 100
 
     @property
     def p(self) -> float:
         """Return twice the share of replicates on the rarer side of zero. A tie counts for both sides."""
         values = self.replicates.round(DECIMALS)
         rarer = min(np.count_nonzero(values <= 0), np.count_nonzero(values >= 0))
-        return min(1.0, 2 * (int(rarer) + 1) / (len(values) + 1))
+        return min(1.0, max(2 * (int(rarer) + 1) / (len(values) + 1), self.least_p))
 
 
 def decimals_for(low: float, high: float) -> int:
@@ -71,7 +72,7 @@ def bootstrap(
         for model, stack in stacks.items():
             sums[model].append({name: counts @ values for name, values in stack.items()})
 
-    estimates = {}
+    estimates, least_p = {}, 0.5 ** (images - 1)
     for model, stack in stacks.items():
         seeds, parts = len(models[model]), sums.pop(model)
         whole = scores_of({name: values.sum(axis=1) for name, values in stack.items()})  # (seeds,)
@@ -80,7 +81,7 @@ def bootstrap(
         drawn = rng.integers(seeds, size=(max(seeds - 1, 1), replicates))
         means = {metric: float(values.mean()) for metric, values in whole.items()}
         estimates[model] = {
-            metric: Estimate(means[metric], np.take_along_axis(sampled[metric], drawn, 0).mean(axis=0))
+            metric: Estimate(means[metric], np.take_along_axis(sampled[metric], drawn, 0).mean(axis=0), least_p)
             for metric in in_order(whole)
             if metric in metrics or not metrics
         }

@@ -100,3 +100,10 @@ def test_a_models_result_is_the_same_whatever_stands_beside_it():
     for name in "ab":
         assert len(set(alone[name]["cider"].replicates)) == 1200
         assert alone[name]["cider"].replicates.tolist() == among[name]["cider"].replicates.tolist()
+
+
+@pytest.mark.parametrize(("images", "p", "significant"), [(2, 0.5, False), (5, 1 / 16, False), (6, 1 / 32, True)])
+def test_a_few_images_that_all_agree_may_do_so_by_luck(images, p, significant):
+    found = bootstrap({name: [{"cider": np.tile([score, 1.0], (images, 1))}] for name, score in (("a", 1), ("b", 2))})
+    gain = found["b"]["cider"] - found["a"]["cider"]
+    assert (gain.interval, gain.p, gain.significant) == ((100, 100), p, significant)
