@@ -44,7 +44,6 @@ JOBS = {  # each with its baseline
     "summarizer_speedup": ("Pretraining on one pair", "A full softmax at every step"),
 }
 
-BEST = ("best_ensemble", "best")
 DESCRIBED = "encoder: siglip2_fast, described: true, min_steps: 450, match: 8"
 NEIGHBOURS, TAGGED = f"{DESCRIBED}, neighbours: 96", f"{DESCRIBED}, architecture: tagged, tags: 6"
 PART = "min_steps: 400, encoder: "
@@ -91,13 +90,9 @@ def _test_scores(keys: list[str], protocol: str = "standard") -> pd.DataFrame:
 
 def headline() -> str:
     means, datasets = _test_scores(RUN).set_index(RUN), ("ucm", "rsicd")
-
-    def cell(dataset: str, model: str, name: str) -> str:
-        return f"{means.xs((dataset, model))[name]:.1f}" if (dataset, model) in means.index else "not run"
-
     rows = (
-        [model, *(cell(dataset, model, name) for dataset in datasets for name in MAIN)]
-        for model in ("nic", "sdrsic", "topic", *BEST)
+        [model, *(f"{means.xs((dataset, model))[name]:.1f}" for dataset in datasets for name in MAIN)]
+        for model in ("nic", "sdrsic", "topic", "best")
     )
     return markdown(["Model", *(f"{dataset.upper()} {title}" for dataset in datasets for title in MAIN.values())], rows)
 
@@ -123,9 +118,9 @@ def runs() -> str:
 
 
 def best() -> str:
-    found = _test_scores(RUN).query("model in @BEST").to_dict("records")
-    rows = ([row["dataset"], row["model"], *(f"{row[name]:.0f}%" for name in DIAGNOSTIC_TITLES)] for row in found)
-    return markdown(["Dataset", "Model", *DIAGNOSTIC_TITLES.values()], rows)
+    found = _test_scores(RUN).query("model == 'best'").to_dict("records")
+    rows = ([row["dataset"], *(f"{row[name]:.0f}%" for name in DIAGNOSTIC_TITLES)] for row in found)
+    return markdown(["Dataset", *DIAGNOSTIC_TITLES.values()], rows)
 
 
 def ingredients() -> str:

@@ -98,7 +98,7 @@ def altered(captions: list[str], present: list[set[str]], judged: set[str]) -> d
 def ucm(folder: Path, tag_file: Path) -> dict[str, Any]:
     table = pd.read_csv(tag_file, sep="\t", index_col=0)
     tags = {f"{number}.tif": list(table.columns[row > 0]) for number, row in enumerate(table.to_numpy(), 1)}
-    matched = match_predictions(METRICS / "predictions/ucm.json", folder)
+    matched = match_predictions(METRICS / "predictions/ucm_best_ensemble.json", folder)
     captions, references, images = matched.captions, matched.references, matched.images
     names = thing_names(table.columns)
     judged, present = set(names.values()), [with_implied(map(names.__getitem__, tags[image])) for image in images]
