@@ -27,6 +27,12 @@ LOSSES = [*LEARNING, "ensemble", "probabilities", "logits", "self-critical", "ma
 ROWS = np.arange(4)
 
 
+def retrieval_exercise(task, network):
+    if isinstance(network, VectorRetriever):
+        network.set_vectors(torch.randn(network.vectors.shape).to(network.vectors))
+    return exercise_of(task, network)
+
+
 def task_of(name, folder, device, **settings):
     """By the name of a model or of another loss. Its weights do not depend on the device."""
     torch.manual_seed(0)
@@ -40,10 +46,8 @@ def task_of(name, folder, device, **settings):
     settings |= {"architecture": name} if name in MODELS else {"members": 2} if name == "ensemble" else {}
     task = caption_task(folder, device=device, **settings)
     network = task.captioner.network
-    if isinstance(network, VectorRetriever):
-        network.set_vectors(torch.randn(network.vectors.shape).to(device))
     if isinstance(network, LinearRetriever):
-        return exercise_of(task, network)
+        return retrieval_exercise(task, network)
     if name in ("probabilities", "logits"):
         guide(task, GuidanceSettings(mix=name), summarize_captions(summarizer(["a", "red", "river"], device), TRAIN))
     if name == "match":
@@ -88,9 +92,12 @@ def test_a_resumed_run_has_the_bytes_of_an_unbroken_one(card, tmp_path, monkeypa
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_that_the_card_trained_writes_the_same_captions_on_the_cpu(card, tmp_path, name):
     task = caption_task(tmp_path, device=card, architecture=name, match=1)
-    if name in LEARNING:
+    schedule, network = Schedule(epochs=1, min_steps=40, learning_rate=0.02), task.captioner.network
+    if isinstance(network, LinearRetriever):
+        fit(retrieval_exercise(task, network), schedule, Turn(0, "test"))
+    elif name in LEARNING:
         task = task_of(name, tmp_path, card, match=1)
-        fit(task, Schedule(epochs=1, min_steps=40, learning_rate=0.02), Turn(0, "test"))
+        fit(task, schedule, Turn(0, "test"))
     task = getattr(task, "base", task)
     trained, pairs = task.captioner, task.pairs
     features = task.features[ROWS[:3]]  # for csmlf the last image's two captions tie, and rounding decides

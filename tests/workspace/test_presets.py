@@ -24,7 +24,7 @@ def preset(*arguments):
 
 def test_each_preset_gives_a_valid_grid_after_any_other():
     for name, runs in {"topics": 3, "encoders": 33, "methods": 54, "best": 2, "ready": 1, "ablations": 7}.items():
-        assert f"{runs} runs" in preset(name)
+        assert f": {runs} run{'s' * (runs > 1)} on" in preset(name)
         check_params(read_yaml(PARAMS))
     assert param("vocabulary", "min_count") == 1
 
