@@ -150,7 +150,7 @@ models:  # a variant is one more name here, listed in the grid
     match: 8
     neighbours: 96
     consensus: 256
-  best_ensemble:  # the recipe of release 0.1.0, which has no neighbours
+  best_ensemble:  # keeps no training captions, so `sdrsic train` uses it
     {architecture: attention, width: 256, epochs: 7, min_steps: 400, learning_rate: 0.003, anneal: true,
      members: 4, match: 8, consensus: 128}
   ready:  # the model that comes with the package; it names the tags that are sure

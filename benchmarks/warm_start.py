@@ -1,6 +1,6 @@
 """Measure CIDEr against the number of training images, with and without a warm start, for metrics/warm_start.csv.
 
-Each run is one member of `best`, with the schedule that `sdrsic train` gives it, and a small consensus without the
+Each run is the decoder of `best`, with the schedule that `sdrsic train` gives it, and a small consensus without the
 match. Its seed also draws its images. It takes one thread.
 """
 
@@ -41,7 +41,7 @@ def measure(dataset: str, start: Start | None, size: int, seed: int, split: str)
     write_captions(tokens / "train.json", train)
     write_captions(tokens / "val.json", dict(list(val.items())[:2]))  # an annealed run selects nothing
     vocabulary = Vocabulary.from_texts(chain(*train.values()))
-    values = param("models", "best") | (WARM if start else {}) | {"members": 1, "consensus": 32}
+    values = param("models", "best") | (WARM if start else {}) | {"consensus": 32}
     settings, features = parse_model(values, "models.best"), feature_file(dataset, param("grid", "encoders")[0])
     task = CaptionTask.load(settings, start.grown(vocabulary) if start else vocabulary, tokens, features, seed, CPU)
     if start:

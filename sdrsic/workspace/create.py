@@ -75,7 +75,7 @@ def dataset_name(folder: Path) -> str:
 
 
 def prepare_recipe(workspace: Path, folder: Path, encoder: str | None) -> None:
-    """Make a workspace with the `best` preset. One that was made for the same data keeps its settings."""
+    """Make a workspace whose `best` keeps no captions. One that was made for the same data keeps its settings."""
     if Path(os.path.realpath(workspace)).is_relative_to(folder):
         raise SdrsicError(f"The workspace {workspace} would be inside {folder}. Give --workspace a folder outside it.")
     mark = workspace / TRAINED_FROM
@@ -104,5 +104,7 @@ def _create_for(workspace: Path, folder: Path) -> None:
         apply_preset(workspace, "best", [DEMO_DATASET])  # until the data is added in its place
         with edit_yaml(workspace / PARAMS) as params:
             refill(params["recall"], [])
+            # Neighbours would put a user's own captions into a model folder, which is made to be passed on.
+            params["models"]["best"] = dict(params["models"]["best_ensemble"])
         write_text(workspace / TRAINED_FROM, ascii(str(folder)))
     marker.unlink(missing_ok=True)

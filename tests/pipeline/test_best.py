@@ -58,10 +58,11 @@ def test_one_command_ends_in_a_model_that_captions_as_it_was_scored(trained):
         api.load(home.root / model, weights=home.root / "vit")
 
 
-def test_it_shows_a_few_lines_and_fits_no_topics(trained):
+def test_it_shows_a_few_lines_fits_no_topics_and_keeps_no_captions(trained):
     _, workspace = trained
     assert "left in all" in workspace.errors and "WARNING" not in workspace.errors
     assert len(workspace.errors.splitlines()) < 18 and "Running stage" not in workspace.output
+    assert not (workspace.root / "data/models" / RUN / "neighbours.safetensors").exists()  # the user's captions
     assert not {"topics", "summarizers"} & {path.name for path in (workspace.root / "data").iterdir()}
 
 
